@@ -49,6 +49,22 @@ static int find_key(SSL *ssl, const unsigned char *name, size_t length, SSL_SESS
     return 1;
 }
 
+/* A line of the key log is the only form in which libssl gives out a secret: a label, the client's random bytes, and
+ * the secret. */
+static void note_secret(const SSL *ssl, const char *line)
+{
+    static const char *const labels[] = {"CLIENT_TRAFFIC_SECRET_0 ", "SERVER_TRAFFIC_SECRET_0 "};
+    const struct tls_keys *keys = SSL_get_app_data(ssl);
+    for (int end = 0; end < 2; end++) {
+        if (strncmp(line, labels[end], strlen(labels[end])) != 0 || !keys->traffic)
+            continue;
+        struct tls_secret *secret = &keys->traffic[end];
+        size_t size;
+        secret->known = OPENSSL_hexstr2buf_ex(secret->bytes, TLS_SECRET_SIZE, &size, strrchr(line, ' ') + 1, '\0') &&
+                        size == TLS_SECRET_SIZE;
+    }
+}
+
 static void make_context(void)
 {
     if (!OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT | OPENSSL_INIT_NO_LOAD_CONFIG | OPENSSL_INIT_NO_LOAD_SSL_STRINGS |
@@ -66,6 +82,7 @@ static void make_context(void)
     SSL_CTX_clear_options(made, SSL_OP_ENABLE_MIDDLEBOX_COMPAT);
     SSL_CTX_set_psk_use_session_callback(made, offer_key);
     SSL_CTX_set_psk_find_session_callback(made, find_key);
+    SSL_CTX_set_keylog_callback(made, note_secret);
     context = made;
 }
 

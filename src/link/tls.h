@@ -2,8 +2,14 @@
 #pragma once
 
 #include "link/key.h"
+#include "link/tls_record.h"
 
 #include <openssl/types.h>
+
+struct tls_secret {
+    bool known;
+    uint8_t bytes[TLS_SECRET_SIZE];
+};
 
 /* The keys that one end may use, by their identities. A client offers the first. */
 struct tls_keys {
@@ -11,6 +17,7 @@ struct tls_keys {
     size_t count;
     const struct key *chosen; /* set during the handshake, and proven once that has succeeded */
     char identity[KEY_IDENTITY_SIZE];
+    struct tls_secret *traffic; /* null, or where to put the secrets of the client's records and the server's */
 };
 
 /* Starts OpenSSL as a guest should: no configuration file, no handler at exit. Call it before any other use. */

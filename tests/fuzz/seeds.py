@@ -71,6 +71,13 @@ def jobs() -> Iterator[bytes]:
     yield b"JobID|Start|Elapsed|AllocTRES|TRESUsageInTot\n7|0|10:00|gres/gpu:a=2|\n7.0|0|5:00||gres/gpuutil=9\n"
 
 
+def records() -> Iterator[bytes]:
+    """Steps of a kind, a size and bytes, after the sizes in which to deliver and to read."""
+    steps = [(23, b"data"), (22, b"\x18\0\0\1\0"), (0, b"padded\x17\0"), (21, b"\1\0"), (255, b"\x17\3\3\0\x11")]
+    for delivery in (b"\0\0", b"\xff\xff"):
+        yield delivery + b"".join(bytes([kind, len(text)]) + text for kind, text in steps)
+
+
 def settings() -> Iterator[bytes]:
     key = f"# a comment\nyonder-key-v1 lab {'0f' * 32}\r\n"
     yield from (key.encode(), key.encode("utf-16"), b"gpu7:8308", b"[::1]:80", b"::1", b"1.5 GiB", b" Yes", b"shm")
@@ -78,7 +85,7 @@ def settings() -> Iterator[bytes]:
 
 def main() -> None:
     folder = Path(sys.argv[2])
-    for target in (frames, hello, images, jobs, ptx, settings):
+    for target in (frames, hello, images, jobs, ptx, records, settings):
         (folder / target.__name__).mkdir(parents=True, exist_ok=True)
         for index, seed in enumerate(target()):
             (folder / target.__name__ / f"seed{index}").write_bytes(seed)

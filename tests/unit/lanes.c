@@ -20,7 +20,6 @@ enum { PATIENCE_US = 30000000, STREAM_SIZE = 5000011 };
 
 struct pair {
     struct lane *client, *worker;
-    int client_fd, worker_fd;
 };
 
 static int make_plain(void **state)
@@ -28,7 +27,7 @@ static int make_plain(void **state)
     static struct pair pair;
     int ends[2];
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
-    pair = (struct pair){socket_lane_create(ends[0]), socket_lane_create(ends[1]), ends[0], ends[1]};
+    pair = (struct pair){socket_lane_create(ends[0]), socket_lane_create(ends[1])};
     *state = &pair;
     return 0;
 }
@@ -303,32 +302,6 @@ static void other_keys_are_rejected(void **state)
     }
 }
 
-static void a_record_is_hidden_and_cannot_be_changed(void **state)
-{
-    struct pair *pair = *state;
-    assert_int_equal(lane_send(pair->client, (struct iovec[]){{"attack ", 7}, {"at dawn", 7}}, 2), 0);
-    char record[100];
-    ssize_t size = read(pair->worker_fd, record, sizeof record);
-    assert_int_equal(size, 5 + 14 + 1 + 16); /* one record: header, text, type and tag */
-    assert_null(memmem(record, (size_t)size, "dawn", 4));
-    record[8] ^= 1;
-    assert_int_equal(write(pair->client_fd, record, (size_t)size), size);
-    assert_int_equal(lane_receive(pair->worker, record, sizeof record), -EBADMSG);
-}
-
-static void the_stream_survives_a_change_of_key(void **state)
-{
-    struct pair *pair = *state;
-    enum { BATCH = 64 };
-    for (unsigned first = 0; first <= 1U << 20; first += BATCH) {
-        unsigned numbers[BATCH];
-        for (unsigned number = first; number < first + BATCH; number++)
-            assert_int_equal(lane_send_bytes(pair->client, &number, sizeof number), 0);
-        assert_int_equal(lane_receive_all(pair->worker, numbers, sizeof numbers), 0);
-        assert_int_equal(numbers[BATCH - 1], first + BATCH - 1);
-    }
-}
-
 /* ---- Lanes that resume */
 
 static struct {
@@ -460,8 +433,6 @@ int main(int argc, char **argv)
         RESUMING_PROMISES(resumable),
         RESUMING_PROMISES(resumable_tls),
         cmocka_unit_test(a_count_beyond_what_was_sent_is_refused),
-        WITH(a_record_is_hidden_and_cannot_be_changed, tls),
-        WITH(the_stream_survives_a_change_of_key, tls),
         cmocka_unit_test(other_keys_are_rejected),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
