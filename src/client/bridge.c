@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/pace.h"
 #include "client/coherence.h"
+#include "client/memory.h"
 #include "client/stream.h"
 #include "generated/client.h"
 #include "wire/frame.h"
@@ -89,6 +90,19 @@ CUresult bridge_begin_detour(struct detour *detour, const struct stream *stream,
         return result;
     detour->legacy = &host->context.legacy;
     return bridge_order(detour->legacy, detour->beside);
+}
+
+CUresult bridge_detour_to(struct detour *detour, CUstream *stream, uint64_t address, CUcontext context)
+{
+    *detour = (struct detour){0};
+    const struct stream *known = session_has_several() ? stream_find(*stream) : NULL;
+    const struct remote *owner = known && !known->capture ? memory_owner(address) : NULL;
+    if (!owner || owner == context_remote(known->context))
+        return CUDA_SUCCESS;
+    CUresult result = bridge_begin_detour(detour, known, owner, context, false);
+    if (!result)
+        *stream = detour->beside->handle;
+    return result;
 }
 
 CUresult bridge_end_detour(const struct detour *detour, CUresult result)

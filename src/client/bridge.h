@@ -27,6 +27,9 @@ struct detour {
 CUresult bridge_begin_detour(struct detour *detour, const struct stream *stream, const struct remote *remote,
                              CUcontext context, bool with_legacy);
 
+/* Begins a detour if `address` is on another server than `*stream`, and then puts the stream beside it there. */
+CUresult bridge_detour_to(struct detour *detour, CUstream *stream, uint64_t address, CUcontext context);
+
 /* Returns `result`, unless that is success and this fails. It takes a detour that is zero or failed to begin. */
 CUresult bridge_end_detour(const struct detour *detour, CUresult result);
 

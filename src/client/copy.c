@@ -1,15 +1,11 @@
 #include "client/copy.h"
 
-#include "base/map.h"
 #include "client/bridge.h"
 #include "client/callback.h"
 #include "client/capture.h"
 #include "client/coherence.h"
-#include "client/ferry.h"
-#include "client/graph.h"
-#include "client/memory.h"
+#include "client/copy_plan.h"
 #include "client/progress.h"
-#include "client/route.h"
 #include "client/stats.h"
 #include "client/stream.h"
 #include "client/transfer.h"
@@ -20,157 +16,6 @@ enum {
     KEEP_SIZE = 2 * INLINE_UPLOAD_LIMIT,
     SCAN_LIMIT = 64 << 10, /* of shared memory, which is not otherwise read here, for addresses of registered memory */
 };
-
-enum place {
-    PLACE_DEVICE,
-    PLACE_MIRRORED, /* at both ends, and copied at the worker's */
-    PLACE_STAGED,
-    PLACE_PAGEABLE,
-};
-
-struct end {
-    CUmemorytype type;
-    yd_box box;
-    struct transfer rows; /* unless it is an array */
-    enum place place;
-    struct range range;
-    bool known; /* it lies wholly in memory that the table has */
-};
-
-struct plan {
-    const CUDA_MEMCPY3D *copy;
-    struct end to, from;
-    CUstream stream;
-    unsigned hold; /* HOW_HOLD if a wait follows */
-};
-
-static bool is_here(const struct end *end)
-{
-    return end->place >= PLACE_STAGED;
-}
-
-static bool is_host(const struct end *end)
-{
-    return is_here(end) || (end->place == PLACE_MIRRORED && range_is_host(&end->range));
-}
-
-static struct remote *remote_of(const struct plan *plan)
-{
-    const struct stream *stream = stream_find(plan->stream);
-    return stream ? context_remote(stream->context) : route_current();
-}
-
-/* ---- Ends */
-
-static bool fold_offsets(struct end *end)
-{
-    yd_box *box = &end->box;
-    box->pitch = box->pitch ? box->pitch : box->x + box->width;
-    box->rows = box->rows ? box->rows : box->y + box->height;
-    if (box->pitch < box->x + box->width || (box->depth > 1 && box->rows < box->y + box->height))
-        return false;
-    /* No address reaches 2^57, and in floating point the sum cannot wrap. */
-    double last = ((double)(box->z + box->depth - 1) * (double)box->rows + (double)(box->y + box->height - 1));
-    if (!box->address ||
-        last * (double)box->pitch + (double)box->x + (double)box->width + (double)box->address > 0x1p57)
-        return false;
-    box->address += (box->z * box->rows + box->y) * box->pitch + box->x;
-    box->x = box->y = box->z = 0;
-    end->rows = (struct transfer){
-        .first = (uint8_t *)box->address,
-        .width = box->width,
-        .height = box->height,
-        .depth = box->depth,
-        .pitch = box->pitch,
-        .slice = box->pitch * box->rows,
-    };
-    return true;
-}
-
-static void note_copied(struct range *range)
-{
-    range->copied = true;
-}
-
-static CUresult locate(struct end *end)
-{
-    if (end->type == CU_MEMORYTYPE_ARRAY)
-        return end->box.array ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
-    end->box.array = NULL;
-    if (end->type < CU_MEMORYTYPE_HOST || end->type > CU_MEMORYTYPE_UNIFIED || !fold_offsets(end))
-        return CUDA_ERROR_INVALID_VALUE;
-    struct span span = transfer_span(&end->rows);
-    enum memory_fit fit = memory_fit(span, &end->range);
-    end->known = fit == MEMORY_INSIDE;
-    if (fit == MEMORY_OVERRUN)
-        return CUDA_ERROR_INVALID_VALUE;
-    if (!end->known)
-        end->place = end->type == COPY_DEVICE || session_owner(span.start) ? PLACE_DEVICE : PLACE_PAGEABLE;
-    else if (end->range.state != RANGE_DEVICE_ONLY)
-        end->place = end->range.state == RANGE_STAGED ? PLACE_STAGED : PLACE_MIRRORED;
-    if (end->place == PLACE_STAGED && !end->range.copied)
-        range_update(span, note_copied);
-    return CUDA_SUCCESS;
-}
-
-static CUresult locate_both(struct plan *plan)
-{
-    const CUDA_MEMCPY3D *c = plan->copy;
-    CUdeviceptr to = c->dstMemoryType == CU_MEMORYTYPE_HOST ? (CUdeviceptr)c->dstHost : c->dstDevice;
-    CUdeviceptr from = c->srcMemoryType == CU_MEMORYTYPE_HOST ? (CUdeviceptr)c->srcHost : c->srcDevice;
-    plan->to.type = c->dstMemoryType;
-    plan->to.box = (yd_box){c->dstArray, to,           c->dstXInBytes,  c->dstY,   c->dstZ, c->dstLOD,
-                            c->dstPitch, c->dstHeight, c->WidthInBytes, c->Height, c->Depth};
-    plan->from.type = c->srcMemoryType;
-    plan->from.box = (yd_box){c->srcArray, from,         c->srcXInBytes,  c->srcY,   c->srcZ, c->srcLOD,
-                              c->srcPitch, c->srcHeight, c->WidthInBytes, c->Height, c->Depth};
-    CUresult result = locate(&plan->to);
-    return result ? result : locate(&plan->from);
-}
-
-static bool is_line(const struct end *end)
-{
-    return !end->box.array && end->box.height == 1 && end->box.depth == 1;
-}
-
-/* Within known memory, the driver looks at an address for its alignment only. */
-static uint64_t end_key(uint64_t key, const struct end *end)
-{
-    yd_box box = end->box;
-    box.address = end->known ? box.address % 512 : box.address;
-    const uint64_t parts[] = {end->type, end->place, end->range.kind, end->range.device, (uint64_t)this_thread.current};
-    return hash_bytes(hash_bytes(key, &box, sizeof box), parts, sizeof parts);
-}
-
-static bool is_sure(const struct end *end)
-{
-    return end->known || end->box.array || is_here(end);
-}
-
-/* A line in known memory is always accepted. Other shapes are tried once. */
-static unsigned how_to_copy(const struct plan *plan, uint64_t *key)
-{
-    *key = 0;
-    if (!is_sure(&plan->to) || !is_sure(&plan->from))
-        return HOW_WAIT;
-    if (is_line(&plan->to) && is_line(&plan->from))
-        return HOW_POST | plan->hold;
-    *key = end_key(end_key(0, &plan->to), &plan->from);
-    return call_how(*key) | plan->hold;
-}
-
-/* The worker's driver would take an address that it does not know for the worker's own memory. */
-static bool exists(const struct end *end)
-{
-    CUdeviceptr base;
-    return is_sure(end) || graph_allocates(end->box.address) ||
-           !remote_cuMemGetAddressRange_v2(0, &base, NULL, end->box.address);
-}
-
-static CUresult check_both(const struct plan *plan)
-{
-    return exists(&plan->to) && exists(&plan->from) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
-}
 
 /* ---- Routes */
 
@@ -194,10 +39,10 @@ static CUresult copy_line(const struct plan *plan, unsigned how)
 static CUresult within_worker(const struct plan *plan)
 {
     uint64_t key;
-    unsigned how = how_to_copy(plan, &key);
-    bool linear = is_line(&plan->to) && is_line(&plan->from);
+    unsigned how = plan_how(plan, &key);
+    bool linear = end_is_line(&plan->to) && end_is_line(&plan->from);
     bool on_device = plan->to.type == COPY_DEVICE && plan->from.type == COPY_DEVICE;
-    CUresult result = linear && on_device ? CUDA_SUCCESS : check_both(plan);
+    CUresult result = linear && on_device ? CUDA_SUCCESS : plan_check(plan);
     if (result)
         return result;
     if (linear)
@@ -254,7 +99,7 @@ static CUresult upload(struct plan *plan)
 {
     struct end *from = &plan->from;
     uint64_t key;
-    unsigned how = how_to_copy(plan, &key);
+    unsigned how = plan_how(plan, &key);
     size_t size = transfer_size(&from->rows);
     bool pageable = from->place == PLACE_PAGEABLE;
     /* A pageable source is read during the call. CUDA lets earlier work finish first, unless the copy is small. */
@@ -267,7 +112,7 @@ static CUresult upload(struct plan *plan)
         if (early)
             return call_learn(key, how, remote_ydUploadInline(how, &plan->to.box, bytes, plan->stream));
     }
-    uint64_t name = transfer_begin(&from->rows, remote_of(plan));
+    uint64_t name = transfer_begin(&from->rows, plan_remote(plan));
     if (!name)
         return CUDA_ERROR_OUT_OF_MEMORY;
     CUresult result = remote_ydUpload(how, &plan->to.box, name, early, plan->stream);
@@ -278,10 +123,10 @@ static CUresult download(struct plan *plan)
 {
     struct end *to = &plan->to;
     uint64_t key;
-    unsigned how = how_to_copy(plan, &key) | (to->place == PLACE_PAGEABLE ? HOW_HOLD : 0);
+    unsigned how = plan_how(plan, &key) | (to->place == PLACE_PAGEABLE ? HOW_HOLD : 0);
     to->rows.inward = true;
     uint64_t name =
-        transfer_begin(&to->rows, transfer_size(&to->rows) > INLINE_DOWNLOAD_LIMIT ? remote_of(plan) : NULL);
+        transfer_begin(&to->rows, transfer_size(&to->rows) > INLINE_DOWNLOAD_LIMIT ? plan_remote(plan) : NULL);
     if (!name)
         return CUDA_ERROR_OUT_OF_MEMORY;
     CUresult result = remote_ydDownload(how, &plan->from.box, name, plan->stream);
@@ -292,7 +137,7 @@ static CUresult share(const struct end *end)
 {
     if (end->place == PLACE_PAGEABLE)
         return coherence_borrow(transfer_span(&end->rows));
-    return is_host(end) ? coherence_expose(end->box.address) : CUDA_SUCCESS;
+    return end_is_host(end) ? coherence_expose(end->box.address) : CUDA_SUCCESS;
 }
 
 static CUresult share_both(const struct plan *plan)
@@ -301,63 +146,11 @@ static CUresult share_both(const struct plan *plan)
     return result ? result : share(&plan->from);
 }
 
-static CUresult on_one_server(struct plan *plan)
+CUresult copy_on_one_server(struct plan *plan)
 {
-    if (!is_here(&plan->to) && !is_here(&plan->from))
+    if (!end_is_here(&plan->to) && !end_is_here(&plan->from))
         return within_worker(plan);
-    return is_here(&plan->from) ? upload(plan) : download(plan);
-}
-
-/* ---- Ends that are not on the stream's server */
-
-/* The worker that alone can reach an end. Null if any can, or none. */
-static struct remote *owner_of(const struct end *end)
-{
-    const struct object *array = object_find(end->box.array, KIND_ARRAY);
-    if (array || end->place != PLACE_DEVICE)
-        return array ? array->remote : NULL;
-    return memory_owner(end->box.address);
-}
-
-static bool is_afar(const struct plan *plan)
-{
-    if (!session_has_several())
-        return false;
-    const struct remote *near = remote_of(plan), *to = owner_of(&plan->to), *from = owner_of(&plan->from);
-    return (to && to != near) || (from && from != near);
-}
-
-static CUresult between_servers(const struct plan *plan, const struct stream *to, const struct stream *from)
-{
-    /* A shape that one server refuses must be known before the other has been given all its parts. */
-    bool sure = plan->to.known && plan->from.known && is_line(&plan->to) && is_line(&plan->from);
-    unsigned how = sure ? HOW_POST : HOW_WAIT;
-    CUresult result = check_both(plan);
-    return result
-               ? result
-               : ferry_copy((struct ferry_end){&plan->to.box, to, how}, (struct ferry_end){&plan->from.box, from, how});
-}
-
-/* The copy runs in a stream beside each end, and the program's stream waits for it. */
-static CUresult from_afar(const struct plan *plan, const struct stream *stream, enum copy_when when)
-{
-    struct remote *to = owner_of(&plan->to), *from = owner_of(&plan->from);
-    struct detour detours[2] = {0};
-    bool two = to && from && to != from, legacy = when == COPY_NOW;
-    const struct end *first = to ? &plan->to : &plan->from;
-    CUresult result = bridge_begin_detour(&detours[0], stream, to ? to : from, first->range.context, legacy);
-    if (!result && two)
-        result = bridge_begin_detour(&detours[1], stream, from, plan->from.range.context, legacy);
-    if (!result && two) {
-        result = between_servers(plan, detours[0].beside, detours[1].beside);
-    } else if (!result) {
-        struct plan moved = *plan;
-        moved.stream = detours[0].beside->handle;
-        moved.hold = 0;
-        result = on_one_server(&moved);
-    }
-    result = bridge_end_detour(&detours[1], result);
-    return bridge_end_detour(&detours[0], result);
+    return end_is_here(&plan->from) ? upload(plan) : download(plan);
 }
 
 /* ---- Copies */
@@ -370,11 +163,11 @@ static bool is_empty(const CUDA_MEMCPY3D *copy)
 CUresult copy_share(const CUDA_MEMCPY3D *copy, uint64_t *key)
 {
     struct plan plan = {.copy = copy};
-    CUresult result = is_empty(copy) ? CUDA_ERROR_INVALID_VALUE : locate_both(&plan);
+    CUresult result = is_empty(copy) ? CUDA_ERROR_INVALID_VALUE : plan_locate(&plan);
     if (result)
         return result;
-    *key = end_key(end_key(0, &plan.to), &plan.from);
-    result = check_both(&plan);
+    *key = plan_key(&plan);
+    result = plan_check(&plan);
     return result ? result : share_both(&plan);
 }
 
@@ -391,21 +184,21 @@ CUresult copy_3d(const CUDA_MEMCPY3D *copy, CUstream stream, enum copy_when when
     if (is_empty(copy))
         return capture_count ? remote_cuMemcpyAsync(HOW_WAIT, 0, 0, 0, stream) : CUDA_SUCCESS;
     struct plan plan = {.copy = copy, .stream = stream};
-    if ((result = locate_both(&plan)))
+    if ((result = plan_locate(&plan)))
         return result;
-    bool here = is_here(&plan.to) || is_here(&plan.from);
+    bool here = end_is_here(&plan.to) || end_is_here(&plan.from);
     bool hosted = here || plan.to.place == PLACE_MIRRORED || plan.from.place == PLACE_MIRRORED;
     bool captured = known && known->capture;
     bool waits = (when == COPY_NOW && hosted) ||
                  (when == COPY_SNAPSHOT && plan.from.place != PLACE_DEVICE && plan.from.place != PLACE_PAGEABLE);
     plan.hold = waits ? HOW_HOLD : 0;
 
-    if (!captured && is_host(&plan.to) && is_host(&plan.from))
+    if (!captured && end_is_host(&plan.to) && end_is_host(&plan.from))
         return within_client(&plan);
-    if (known && is_afar(&plan))
-        result = captured ? bridge_refuse("a graph cannot copy memory that is") : from_afar(&plan, known, when);
+    if (known && copy_is_afar(&plan))
+        result = captured ? bridge_refuse("a graph cannot copy memory that is") : copy_from_afar(&plan, known, when);
     else if (!captured)
-        result = on_one_server(&plan);
+        result = copy_on_one_server(&plan);
     else if (!(result = share_both(&plan)))
         result = within_worker(&plan);
     return !result && waits ? client_cuStreamSynchronize(stream) : result;

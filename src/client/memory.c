@@ -194,13 +194,11 @@ static CUresult fill(CUdeviceptr target, size_t pitch, unsigned value, unsigned 
         known->capture->plain = false; /* it may add no node */
     unsigned how = (sure ? HOW_POST : HOW_WAIT) | (waits ? HOW_HOLD : 0);
     struct detour detour = {0};
-    const struct remote *owner =
-        session_has_several() && range.state == RANGE_DEVICE_ONLY ? memory_owner(target) : NULL;
-    bool afar = known && !known->capture && owner && owner != context_remote(known->context);
-    CUresult result = afar ? bridge_begin_detour(&detour, known, owner, range.context, false) : CUDA_SUCCESS;
+    CUstream taker = stream;
+    CUresult result =
+        range.state == RANGE_DEVICE_ONLY ? bridge_detour_to(&detour, &taker, target, range.context) : CUDA_SUCCESS;
     if (!result)
-        result =
-            remote_ydMemset(how, target, pitch, value, element, width, height, afar ? detour.beside->handle : stream);
+        result = remote_ydMemset(how, target, pitch, value, element, width, height, taker);
     result = bridge_end_detour(&detour, result);
     return !result && waits ? client_cuStreamSynchronize(stream) : result;
 }

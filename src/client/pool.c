@@ -49,14 +49,12 @@ CUresult client_cuMemFreeAsync(CUdeviceptr dptr, CUstream hStream)
     struct range range;
     if (range_find(dptr, 1, &range) && range.kind == RANGE_MANAGED)
         return CUDA_ERROR_NOT_SUPPORTED; /* as NVIDIA's driver says */
-    const struct remote *owner = stream && !stream->capture ? memory_owner(dptr) : NULL;
-    bool afar = owner && owner != context_remote(stream->context);
+    struct detour detour;
+    CUresult result = bridge_detour_to(&detour, &hStream, dptr, NULL);
     bool taken = range_take(dptr, 1 << RANGE_POOLED | 1 << RANGE_PLAIN, &range);
     bool sure = taken && range.kind == RANGE_POOLED && stream && !stream->capture;
-    struct detour detour = {0};
-    CUresult result = afar ? bridge_begin_detour(&detour, stream, owner, NULL, false) : CUDA_SUCCESS;
     if (!result)
-        result = remote_cuMemFreeAsync(sure ? HOW_POST : HOW_WAIT, dptr, afar ? detour.beside->handle : hStream);
+        result = remote_cuMemFreeAsync(sure ? HOW_POST : HOW_WAIT, dptr, hStream);
     result = bridge_end_detour(&detour, result);
     if (result && taken)
         range_add(&range);
