@@ -1,5 +1,6 @@
 """The cost of single calls and copies (micro.cu), of starting, of memory and of idling, beside raw TCP."""
 
+import contextlib
 import json
 import re
 import statistics
@@ -11,7 +12,13 @@ from harness import ROOT, run
 from routes import Dialogue, Failure, Route
 from toolchain import compile_program
 
-CALLS = ["launch_sustained", "launch_calling_thread", "launch_and_wait", "graph_replay_and_wait"]
+CALLS = [
+    "launch_sustained",
+    "launch_calling_thread",
+    "launch_and_wait",
+    "graph_replay_and_wait",
+    "launch_and_host_function",
+]
 COPIES = ["up_pinned", "down_pinned", "up_pageable", "down_pageable"]
 SETTLE_SECONDS, IDLE_SECONDS, WARMING_SECONDS = 0.2, 1, 0.8
 
@@ -55,17 +62,31 @@ def first_kernel(route: Route, timeout: float) -> dict[str, float]:
     return {"first_kernel": statistics.median(times)}
 
 
-def measure(route: Route, names: list[str], mebibytes: int, timeout: float, stats: bool = False) -> dict[str, float]:
-    """Each measure checks its result. Counting calls costs time, so `stats` is off for figures that are published."""
-    with route.start([programs()[0], str(mebibytes)], stats=stats) as process:
-        dialogue = Dialogue(route.name, process, timeout)
-        pid = dialogue.answer()["pid"]
-        figures = {"start_peak_mib": peak_mebibytes(pid)}
-        figures.update({name: dialogue.ask(name)["seconds"] for name in names})
-        if "deep_queue" in names:
-            figures.update(footprint(route, pid))
-        dialogue.finish()
-    return figures
+def medians(samples: list[dict[str, float]]) -> dict[str, float]:
+    return {name: statistics.median(sample[name] for sample in samples) for name in samples[0]}
+
+
+class Measurer:
+    """micro.cu on one route. It checks its results. Counting calls costs time, so published figures have no `stats`."""
+
+    def __init__(self, route: Route, mebibytes: int, timeout: float, stats: bool, stack: contextlib.ExitStack) -> None:
+        self.route = route
+        process = stack.enter_context(route.start([programs()[0], str(mebibytes)], stats=stats))
+        self.dialogue = Dialogue(route.name, process, timeout)
+        self.pid = self.dialogue.answer()["pid"]
+        self.start = {"start_peak_mib": peak_mebibytes(self.pid)}
+        self.rounds: list[dict[str, float]] = []
+
+    def play(self) -> None:
+        self.rounds.append({name: self.dialogue.ask(name)["seconds"] for name in CALLS + COPIES})
+
+    def finish(self, with_footprint: bool) -> dict[str, float]:
+        figures = {**self.start, **medians(self.rounds)}
+        if with_footprint:
+            self.dialogue.ask("deep_queue")
+            figures.update(footprint(self.route, self.pid))
+        self.dialogue.finish()
+        return figures
 
 
 def raw_tcp(mebibytes: int) -> dict[str, Any]:

@@ -1,12 +1,14 @@
 // The cost of single calls. Prints one line of JSON once its first kernel is done, and another for each measure that
 // its input names. Usage: micro [MIB], the size of the copies.
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <cstring>
 #include <functional>
 #include <map>
 #include <string>
 #include <unistd.h>
+#include <utility>
 #include <vector>
 
 #include "measure.h"
@@ -54,7 +56,7 @@ static double typical(
 static double burst()
 {
     auto launches = [] { launch(256); };
-    return typical(100, launches, wait) / 256;
+    return typical(30, launches, wait) / 256;
 }
 
 // Far more than any queue holds, to show in the peak of memory.
@@ -76,11 +78,25 @@ static double replay()
     expected -= 20;
     OK(cudaStreamEndCapture(stream, &graph));
     OK(cudaGraphInstantiate(&executable, graph));
-    return typical(2000, [&] {
+    return typical(1000, [&] {
         OK(cudaGraphLaunch(executable, stream));
         expected += 20;
         wait();
     });
+}
+
+// From a launch until the host function behind it has begun.
+static double host_function()
+{
+    static std::atomic<bool> called;
+    auto call = [] {
+        launch(1);
+        OK(cudaLaunchHostFunc(
+            stream, [](void *) { called = true; }, nullptr));
+        while (!called.exchange(false)) {
+        }
+    };
+    return typical(1000, call, wait);
 }
 
 static uint64_t pattern(size_t index)
@@ -102,11 +118,15 @@ static double copy(bool pinned, cudaMemcpyKind timed)
         OK(cudaMemcpyAsync(up ? device : host, up ? host : device, copy_size, kind, stream));
         wait();
     };
+    static bool checked[2][2];
+    auto time = [&] { return typical(3, [&] { move(timed); }); };
+    if (std::exchange(checked[pinned][timed == cudaMemcpyHostToDevice], true))
+        return time();
     for (size_t i = 0; i < copy_size / 8; i++)
         host[i] = pattern(i);
     OK(cudaMemsetAsync(device, 0, copy_size, stream));
     move(cudaMemcpyHostToDevice);
-    double seconds = typical(7, [&] { move(timed); });
+    double seconds = time();
     memset(host, 0, copy_size);
     move(cudaMemcpyDeviceToHost);
     for (size_t i = 0; i < copy_size / 8; i++)
@@ -126,11 +146,12 @@ int main(int argc, char **argv)
     fflush(stdout);
 
     const std::map<std::string, std::function<double()>> measures = {
-        {"launch_sustained", [] { return typical(7, [] { launch(10000), wait(); }) / 10000; }},
+        {"launch_sustained", [] { return typical(3, [] { launch(10000), wait(); }) / 10000; }},
         {"launch_calling_thread", burst},
-        {"launch_and_wait", [] { return typical(5000, [] { launch(1), wait(); }); }},
+        {"launch_and_wait", [] { return typical(2000, [] { launch(1), wait(); }); }},
         {"deep_queue", deep_queue},
         {"graph_replay_and_wait", replay},
+        {"launch_and_host_function", host_function},
         {"up_pinned", [] { return copy(true, cudaMemcpyHostToDevice); }},
         {"down_pinned", [] { return copy(true, cudaMemcpyDeviceToHost); }},
         {"up_pageable", [] { return copy(false, cudaMemcpyHostToDevice); }},

@@ -48,7 +48,10 @@ def call_targets(figures: Figures) -> Iterator[Target]:
     for name, limit in (("launch_calling_thread", 0.25), ("launch_sustained", 1.05), ("first_kernel", 0.5)):
         if name in tcp and name in local:
             yield Target(name, tcp[name] / local[name], limit, "x local")
-    waits = {"launch_and_wait": raw["polling"] * 1e6 + 10, "graph_replay_and_wait": MICROSECONDS_FOR_A_WAIT}
+    waits: dict[str, float] = dict.fromkeys(
+        ["graph_replay_and_wait", "launch_and_host_function"], MICROSECONDS_FOR_A_WAIT
+    )
+    waits["launch_and_wait"] = raw["polling"] * 1e6 + 10
     for name in waits.keys() & tcp.keys():
         yield Target(name, (tcp[name] - local[name]) * 1e6, waits[name], "us added")
     for route, share in (("tcp", 60), ("no-encrypt", 85)):

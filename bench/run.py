@@ -22,7 +22,7 @@ from report import Figures, print_report
 from routes import Failure, Relay, local_route, remote_route
 from trial import WORKLOADS, Trial
 
-ROUNDS = 12
+ROUNDS, CALL_ROUNDS = 12, 5
 TRANSPORTS = ["tcp", "no-encrypt", "shm"]
 
 
@@ -109,23 +109,27 @@ class Benchmark:
 
     def time_calls(self, transports: list[str]) -> None:
         tcp = remote_route(self.server)
-        everything = calls.CALLS + calls.COPIES
-        plans = {
-            "local": (self.local, everything),
-            "tcp": (tcp, [*everything, "deep_queue"]),
-            "no-encrypt": (tcp.varied("no-encrypt", YONDER_NO_ENCRYPT="1"), everything),
-            "shm": (remote_route(self.server, "shm"), everything),
-        }
+        bare = tcp.varied("no-encrypt", YONDER_NO_ENCRYPT="1")
+        routes = {"local": self.local, "no-encrypt": bare, "shm": remote_route(self.server, "shm"), "tcp": tcp}
         mebibytes, timeout = self.figures["mebibytes"], min(self.options.timeout, 20)
-        with self.attempt("raw TCP"):
-            self.figures["raw_tcp"] = calls.raw_tcp(mebibytes)
-        for name in ["local", *transports]:
-            route, measures = plans[name]
-            with self.attempt(f"calls, {name}"):
-                self.figures["calls"][name] = calls.measure(route, measures, mebibytes, timeout, self.options.stats)
-                if name in ("local", "tcp"):
-                    self.figures["calls"][name].update(calls.first_kernel(route, timeout))
-            self.progress(f"the calls are timed: {name}")
+        with self.attempt("calls"), contextlib.ExitStack() as stack:
+            measurers = {
+                name: calls.Measurer(route, mebibytes, timeout, self.options.stats, stack)
+                for name, route in routes.items()
+                if name in ["local", *transports]
+            }
+            raw = []
+            for _ in range(1 if self.options.rehearse else CALL_ROUNDS):
+                raw.append(calls.raw_tcp(mebibytes))
+                for measurer in measurers.values():
+                    measurer.play()
+            self.figures["raw_tcp"] = calls.medians(raw)
+            # TCP is last, so that its footprint is not taken for another worker's.
+            for name, measurer in measurers.items():
+                self.figures["calls"][name] = measurer.finish(with_footprint=name == "tcp")
+            for name in measurers.keys() & {"local", "tcp"}:
+                self.figures["calls"][name].update(calls.first_kernel(routes[name], timeout))
+        self.progress("the calls are timed")
 
     def print_failures(self) -> None:
         # All of it has to fit a screen or two.
