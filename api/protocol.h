@@ -47,7 +47,12 @@ CUresult ydRecordEvent(CUevent event, CUstream stream, unsigned flags, uint64_t 
 
 /* ---- Host functions. A token is the client's name for a function and its data. */
 
-CUresult ydLaunchHost(CUstream stream, uint64_t token, int with_status);
+enum yd_host_flags {
+    YD_HOST_STATUS = 1, /* as cuStreamAddCallback: it is called after an error too */
+    YD_HOST_AHEAD = 2,  /* it may be called before the driver has woken its thread for it */
+};
+
+CUresult ydLaunchHost(CUstream stream, uint64_t token, unsigned flags);
 CUresult ydCreateUserObject(CUuserObject *object, uint64_t token, unsigned references, unsigned flags);
 
 /* ---- Gates, by which a stream waits for one on another server. The client numbers them in turn, opens them on the

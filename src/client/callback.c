@@ -32,7 +32,7 @@ static void run(const struct summons *summons)
     if (!object)
         return;
     struct callback callback = object->callback;
-    stats_add(STAT_CALLBACKS, 1);
+    stats_callback();
     if (callback.form == CALLBACK_WITH_STATUS)
         ((CUstreamCallback)callback.function)(callback.stream, summons->status, callback.data);
     else
@@ -135,7 +135,12 @@ static CUresult launch_once(CUstream stream, struct callback callback, unsigned 
     uint64_t token = create(callback);
     if (!token)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    CUresult result = remote_ydLaunchHost(how, stream, token, callback.form == CALLBACK_WITH_STATUS);
+    unsigned flags = callback.form == CALLBACK_WITH_STATUS ? YD_HOST_STATUS : 0;
+    if (session_allows(SHORTCUT_AHEAD)) {
+        flags |= YD_HOST_AHEAD;
+        stats_shortcut(SHORTCUT_AHEAD);
+    }
+    CUresult result = remote_ydLaunchHost(how, stream, token, flags);
     if (result) {
         object_destroy((void *)token);
         return result;
@@ -156,7 +161,7 @@ CUresult client_cuLaunchHostFunc(CUstream hStream, CUhostFn fn, void *userData)
     if (!stream || !stream->capture)
         return launch_once(hStream, (struct callback){fn, userData, hStream, CALLBACK_ONCE}, 0);
     uint64_t token = callback_for_node(fn, userData);
-    return token ? remote_ydLaunchHost(0, hStream, token, false) : CUDA_ERROR_OUT_OF_MEMORY;
+    return token ? remote_ydLaunchHost(0, hStream, token, 0) : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 CUresult client_cuStreamAddCallback(CUstream hStream, CUstreamCallback callback, void *userData, unsigned int flags)

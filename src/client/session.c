@@ -15,7 +15,7 @@
 #include <strings.h>
 #include <sys/param.h>
 
-const char *const shortcut_names[SHORTCUT_COUNT] = {"posted", "cache", "idle", "early", "staging", "sharing"};
+const char *const shortcut_names[SHORTCUT_COUNT] = {"posted", "cache", "idle", "early", "staging", "sharing", "ahead"};
 
 struct session session;
 atomic_bool session_ready;
@@ -81,7 +81,7 @@ static bool read_shortcuts(void)
             if (length == strlen(shortcut_names[i]) && strncasecmp(list, shortcut_names[i], length) == 0)
                 named = 1U << i;
         if (!named) {
-            log_error("YONDER_DISABLE names \"%.*s\". Use posted, cache, idle, early, staging, sharing or all.",
+            log_error("YONDER_DISABLE names \"%.*s\". Use posted, cache, idle, early, staging, sharing, ahead or all.",
                       (int)length, list);
             return false;
         }

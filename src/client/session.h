@@ -17,6 +17,7 @@ enum shortcut {
     SHORTCUT_EARLY,   /* pinned sources are read before their stream reaches the copy */
     SHORTCUT_STAGING, /* pinned memory is not mirrored until the device may see its address */
     SHORTCUT_SHARING, /* over shared memory, pinned memory is the same memory at both ends */
+    SHORTCUT_AHEAD,   /* a host function is called as soon as the work before it is seen to be done */
     SHORTCUT_COUNT,
 };
 

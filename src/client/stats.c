@@ -15,6 +15,7 @@ bool stats_observing;
 _Atomic uint64_t stats_counters[STAT_COUNT];
 
 static char *folder;
+static int64_t began_us;
 static atomic_bool in_region, region_reported;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct map trips_by_name, time_by_name;
@@ -24,6 +25,7 @@ __attribute__((constructor)) static void stats_init(void)
 {
     const char *wanted = getenv("YONDER_STATS_DIR");
     folder = wanted && *wanted ? strdup(wanted) : NULL;
+    began_us = pace_now_us();
     stats_observing = folder || log_enabled(LOG_LEVEL_TRACE);
 }
 
@@ -39,14 +41,25 @@ static void charge(struct map *map, const char *name, uint64_t amount)
     map_put(map, (uint64_t)name, map_get(map, (uint64_t)name) + amount);
 }
 
+/* The start of a line of the trace: the thread, and the seconds since the process began. */
+#define TRACE(format, ...)                                                                                             \
+    log_trace("[%d] %.6f " format, gettid(), (double)(pace_now_us() - began_us) / 1e6, __VA_ARGS__)
+
+void stats_callback(void)
+{
+    stats_add(STAT_CALLBACKS, 1);
+    if (stats_observing)
+        TRACE("%s", "a host function runs");
+}
+
 void stats_call(const char *name, CUresult result)
 {
     stats_counters[STAT_CALLS]++;
     if (!trips_in_call) {
-        log_trace("[%d] %s = %d", gettid(), name, result);
+        TRACE("%s = %d", name, result);
         return;
     }
-    log_trace("[%d] %s = %d, %lu round trips in %lu us", gettid(), name, result, trips_in_call, time_in_call);
+    TRACE("%s = %d, %lu round trips in %lu us", name, result, trips_in_call, time_in_call);
     pthread_mutex_lock(&lock);
     charge(&trips_by_name, name, trips_in_call);
     charge(&time_by_name, name, time_in_call ? time_in_call : 1);

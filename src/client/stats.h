@@ -32,6 +32,9 @@ static inline void stats_shortcut(enum shortcut shortcut)
 /* Charges a round trip, begun at `since_us`, to the call that this thread is in. */
 void stats_round_trip(int64_t since_us);
 
+/* The start of a host function. */
+void stats_callback(void);
+
 /* The end of an exported call. `name` is a literal. */
 void stats_call(const char *name, CUresult result);
 

@@ -70,6 +70,13 @@ CUresult context_mark(CUstream stream, CUevent *marker)
     return result;
 }
 
+bool context_is_capturing(CUstream stream)
+{
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    CUresult result = driver.cuStreamIsCapturing(stream, &status);
+    return result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT || status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
 void context_abandon_copies(CUcontext context)
 {
     conveyor_cancel(context);

@@ -21,6 +21,9 @@ CUdevice context_device(CUcontext context);
 /* Records a new event, which the caller destroys, behind the present work of that stream. */
 CUresult context_mark(CUstream stream, CUevent *marker);
 
+/* The legacy stream counts as capturing while a stream that it waits for is. */
+bool context_is_capturing(CUstream stream);
+
 /* Creates the first device's primary context before any client has asked for it, and gives it up. */
 void context_warm(void);
 void context_cool(void);

@@ -2,6 +2,7 @@
 
 #include "base/pace.h"
 #include "channel/inbox.h"
+#include "worker/callback.h"
 #include "worker/coherence.h"
 #include "worker/context.h"
 #include "worker/job.h"
@@ -129,6 +130,7 @@ static bool call_has_come(void)
 
 bool dispatch_idle(int64_t since_us)
 {
+    callback_look_ahead();
     /* A short wait ends before a look at the lane would. */
     if (pace_now_us() - since_us < DEAF_US)
         return true;
@@ -143,6 +145,7 @@ bool dispatch_idle(int64_t since_us)
 static void await_call(bool replied)
 {
     for (int64_t since = pace_now_us(); !call_has_come(); replied = false) {
+        callback_look_ahead();
         bool working = turns_poll(replied);
         if (!pace_spin(since, DISPATCHER_SPIN_US))
             lane_wait(inbox.lane, working ? MAX(pace_nap_us(since), METERING_NAP_US) : -1);

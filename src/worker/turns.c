@@ -80,20 +80,12 @@ static void remove_locked(struct active *active)
     account_set_busy(device, false);
 }
 
-/* The legacy stream counts as capturing while a stream that it waits for is. */
-static bool is_capturing(CUstream stream)
-{
-    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    CUresult result = driver.cuStreamIsCapturing(stream, &status);
-    return result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT || status != CU_STREAM_CAPTURE_STATUS_NONE;
-}
-
 static bool is_working(const struct active *active)
 {
     CUcontext before = context_enter(active->context);
-    bool working = active->last
-                       ? driver.cuEventQuery(active->last) == CUDA_ERROR_NOT_READY
-                       : is_capturing(active->stream) || driver.cuStreamQuery(active->stream) == CUDA_ERROR_NOT_READY;
+    bool working = active->last ? driver.cuEventQuery(active->last) == CUDA_ERROR_NOT_READY
+                                : context_is_capturing(active->stream) ||
+                                      driver.cuStreamQuery(active->stream) == CUDA_ERROR_NOT_READY;
     context_enter(before);
     return working;
 }
@@ -171,7 +163,7 @@ void turns_begin(const struct job *job)
         pthread_mutex_unlock(&lock);
     }
     paced = given.device >= 0 && (account_is_contended(given.device) || account_is_held(given.device)) &&
-            !is_capturing(stream);
+            !context_is_capturing(stream);
     if (!paced)
         return;
     if (pacings[given.device].launches == 0)
@@ -184,7 +176,7 @@ void turns_end(void)
 {
     if (given.device < 0)
         return;
-    if (!given_is_listed && !is_capturing(given.stream)) {
+    if (!given_is_listed && !context_is_capturing(given.stream)) {
         pthread_mutex_lock(&lock);
         if (!find_locked(given.context, given.stream))
             buffer_append(&actives, &given, sizeof given);
@@ -202,7 +194,7 @@ CUresult worker_cuStreamDestroy_v2(CUstream hStream)
     pthread_mutex_lock(&lock);
     struct active *active = serving->stream ? find_locked(context_of_stream(hStream), hStream) : NULL;
     given_is_listed = false;
-    if (active && (is_capturing(hStream) || context_mark(hStream, &active->last))) {
+    if (active && (context_is_capturing(hStream) || context_mark(hStream, &active->last))) {
         active->last = NULL;
         remove_locked(active);
     }

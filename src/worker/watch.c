@@ -18,7 +18,8 @@ struct watch {
     CUevent event; /* the program's, or for a stream one of our own */
     enum news_type news;
     uint64_t subject, sequence;
-    struct queue *queue; /* null while nothing is watched */
+    struct reaction *reaction; /* takes the place of the news */
+    struct queue *queue;       /* null while nothing is watched */
     TAILQ_ENTRY(watch) link;
 };
 
@@ -52,7 +53,9 @@ static void remove_locked(struct watch *watch)
 static void retire_locked(struct watch *watch)
 {
     remove_locked(watch);
-    if (watch->news == NEWS_STREAM_DONE) {
+    if (watch->reaction)
+        watch->reaction->release(watch->reaction);
+    if (watch->news != NEWS_EVENT_DONE) {
         driver.cuEventDestroy_v2(watch->event);
         free(watch);
     }
@@ -148,7 +151,10 @@ static bool sweep(bool always)
         coherence_collect();
     for (struct watch *watch = TAILQ_FIRST(&done), *next; watch; watch = next) {
         next = TAILQ_NEXT(watch, link);
-        outbox_put(watch->news, watch->subject, watch->sequence, NULL, 0);
+        if (watch->reaction)
+            watch->reaction->act(watch->reaction);
+        else
+            outbox_put(watch->news, watch->subject, watch->sequence, NULL, 0);
         retire_locked(watch);
     }
     if (entered)
@@ -161,6 +167,12 @@ static bool sweep(bool always)
 void watch_sweep(void)
 {
     sweep(true);
+}
+
+void watch_poll(void)
+{
+    if (sweep(false))
+        outbox_flush();
 }
 
 static void *notifier_main(void *unused)
@@ -233,24 +245,36 @@ CUresult watch_record(struct name *event, CUstream stream, unsigned flags, uint6
     struct watch *watch = event->belonging ? (struct watch *)event->belonging : malloc(sizeof *watch);
     if (!watch)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    *watch = (struct watch){{destroy_watch}, raw, NEWS_EVENT_DONE, event->entry.handle, sequence, NULL, {0}};
+    *watch = (struct watch){{destroy_watch}, raw, NEWS_EVENT_DONE, event->entry.handle, sequence, NULL, NULL, {0}};
     event->belonging = &watch->belonging;
     return append(watch, event->context);
+}
+
+/* Takes over the model's event. */
+static CUresult watch_marker(struct watch model, CUstream stream)
+{
+    struct watch *watch = malloc(sizeof *watch);
+    if (watch)
+        *watch = model;
+    CUresult result = watch ? append(watch, context_of_stream(stream)) : CUDA_ERROR_OUT_OF_MEMORY;
+    if (result) {
+        driver.cuEventDestroy_v2(model.event);
+        free(watch);
+    }
+    return result;
 }
 
 /* The notifier must not ask the stream itself: it may be capturing by then, and the question would ruin that. */
 CUresult watch_stream(CUstream stream, uint64_t sequence)
 {
-    struct watch *watch = malloc(sizeof *watch);
-    if (!watch)
-        return CUDA_ERROR_OUT_OF_MEMORY;
     uint64_t subject = serving->stream ? serving->stream->entry.handle : serving->frame.subject;
-    *watch = (struct watch){.news = NEWS_STREAM_DONE, .subject = subject, .sequence = sequence};
-    CUcontext context = context_of_stream(stream);
-    CUresult result = context_mark(stream, &watch->event);
-    if (!result && (result = append(watch, context)))
-        driver.cuEventDestroy_v2(watch->event);
-    if (result)
-        free(watch);
-    return result;
+    struct watch model = {.news = NEWS_STREAM_DONE, .subject = subject, .sequence = sequence};
+    CUresult result = context_mark(stream, &model.event);
+    return result ? result : watch_marker(model, stream);
+}
+
+void watch_then(CUevent marker, CUstream stream, struct reaction *reaction)
+{
+    if (watch_marker((struct watch){.event = marker, .news = NEWS_CALLBACK, .reaction = reaction}, stream))
+        reaction->release(reaction);
 }

@@ -4,7 +4,7 @@ import pytest
 import suites
 from routes import local_route, remote_route
 
-SHORTCUTS = {**dict.fromkeys(["posted", "cache", "idle", "early", "staging"], "tcp"), "sharing": "shm"}
+SHORTCUTS = {**dict.fromkeys(["posted", "cache", "idle", "early", "staging", "ahead"], "tcp"), "sharing": "shm"}
 
 
 @pytest.mark.parametrize("suite", suites.SUITES)
@@ -35,6 +35,8 @@ def test_each_shortcut_is_counted_and_can_be_turned_off(own_server, shortcut):
         "a_pinned_source_is_free_once_its_event_is_done",
     ]
     command, route = [suites.program("copies"), "--share", *cases], remote_route(own_server, SHORTCUTS[shortcut])
+    if shortcut == "ahead":
+        command = [suites.program("streams"), "a_host_function_runs_once_and_only_after_what_other_streams_owe_it"]
     on, off = (route.run(command, {"YONDER_DISABLE": setting}) for setting in ("", shortcut))
     assert on.returncode == off.returncode == 0 and on.stdout == off.stdout, (on, off)
     assert on.stats["shortcuts"][shortcut] > 0 and off.stats["shortcuts"][shortcut] == 0

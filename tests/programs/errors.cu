@@ -60,6 +60,18 @@ CASE_THAT(ALONE, a_fault_reaches_a_query_and_a_callback)
     SHOW(status);
 }
 
+CASE_THAT(ALONE, a_host_function_behind_a_fault_is_not_called)
+{
+    static std::atomic<bool> called;
+    cudaStream_t s = new_stream();
+    store_after<<<1, 1, 0, s>>>(nullptr, 1, 200);
+    OK(cudaLaunchHostFunc(
+        s, [](void *) { called = true; }, nullptr));
+    EQUAL(cudaStreamSynchronize(s), cudaErrorIllegalAddress);
+    usleep(50000);
+    EXPECT(!called);
+}
+
 CASE_THAT(ALONE, a_fault_ends_the_waits_of_every_thread)
 {
     int *d = on_device<int>(1 << 20), *p = pinned<int>(1 << 20);

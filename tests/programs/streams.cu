@@ -169,6 +169,28 @@ CASE(host_functions_and_callbacks_run_in_order_on_another_thread)
         EQUAL(order[i], i);
 }
 
+CASE(a_host_function_runs_once_and_only_after_what_other_streams_owe_it)
+{
+    static int *seen, calls;
+    int *d = on_device<int>(1);
+    seen = pinned<int>(1), calls = 0;
+    cudaStream_t streams[] = {new_stream(), new_stream(), new_stream()};
+    cudaEvent_t done = new_event(cudaEventDisableTiming);
+    for (int i = 0; i < 300; i++) {
+        cudaStream_t worker = streams[i % 3], caller = streams[(i + 1) % 3];
+        add<<<1, 1, 0, worker>>>(d, 1);
+        OK(cudaMemcpyAsync(seen, d, 4, cudaMemcpyDeviceToHost, worker));
+        OK(cudaEventRecord(done, worker));
+        OK(cudaStreamWaitEvent(caller, done));
+        OK(cudaLaunchHostFunc(
+            caller, [](void *) { EQUAL(*seen, ++calls); }, nullptr));
+        if (i % 7 == 0)
+            usleep(i * 10);
+    }
+    OK(cudaDeviceSynchronize());
+    EQUAL(calls, 300);
+}
+
 // ---- Contexts
 
 CASE_THAT(ALONE, contexts_stack_for_each_thread)
