@@ -14,7 +14,14 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-enum { CHEAP_REGION = 4096, STRETCH = 1024, PUMP_IDLE_US = 20000, CATCH_UP_US = 2000000, CATCH_UP_NAP_US = 100 };
+enum {
+    CHEAP_REGION = 4096,
+    STRETCH = 1024,
+    PREFETCH = 4096,
+    PUMP_IDLE_US = 20000,
+    CATCH_UP_US = 2000000,
+    CATCH_UP_NAP_US = 100,
+};
 
 static void send_lines(struct mirror *mirror, const struct mirror_line *lines, size_t count);
 
@@ -72,6 +79,9 @@ static void scan_within(const uint8_t *bytes, size_t size, struct span bounds, e
 {
     uint32_t first = bounds.start >> 32, count = (span_end(&bounds) >> 32) - first + 1;
     for (size_t start = 0; start < size; start += STRETCH) {
+        /* The processor's own prefetching stops at the end of each page. */
+        for (size_t ahead = start + PREFETCH; ahead < MIN(size, start + PREFETCH + STRETCH); ahead += MIRROR_LINE)
+            __builtin_prefetch(bytes + ahead, 0, 2);
         if (size - start >= STRETCH && !may_point(bytes + start, first, count))
             continue;
         uint64_t word;

@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-enum { FEWEST_LANES = 2, AWAIT_US = 100 };
+enum { FEWEST_LANES = 2, AWAIT_US = 100, PIECE_SIZE = 256 << 10 };
 
 static pthread_mutex_t lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP; /* guards every transfer, and what follows */
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
@@ -143,10 +143,22 @@ bool transfer_deliver(uint64_t name, const void *bytes, size_t size)
 
 /* ---- Bulk lanes */
 
-static int answer(struct lane *lane, bool known, void *bytes, size_t size)
+/* Each piece is sent while its scan still has it in the core's cache. The worker uses only whole blocks, so memory
+ * that the pieces point to must be mirrored before the last. */
+static int answer(struct lane *lane, bool known, uint8_t *bytes, size_t size)
 {
     stats_add(STAT_BYTES_SENT, 1 + size);
-    return lane_send(lane, (struct iovec[]){{&known, 1}, {bytes, size}}, size ? 2 : 1);
+    bool points = false;
+    int error = size ? 0 : lane_send(lane, &(struct iovec){&known, 1}, 1);
+    for (size_t done = 0, piece; !error && done < size; done += piece) {
+        piece = MIN(size - done, PIECE_SIZE);
+        points |= coherence_scan(bytes + done, piece, SIGHTING_CLEAR);
+        if (points && done + piece == size)
+            coherence_catch_up();
+        struct iovec parts[] = {{&known, 1}, {bytes + done, piece}};
+        error = done ? lane_send(lane, parts + 1, 1) : lane_send(lane, parts, 2);
+    }
+    return error;
 }
 
 /* `spare` holds a block that cannot go straight to or from the program's memory. */
@@ -162,8 +174,6 @@ static int serve_block(const struct remote *remote, struct lane *lane, const str
     int error = inward ? lane_receive_all(lane, bytes, request->size) : 0;
     if (transfer && !direct && !error)
         transfer_move(transfer, request->offset, spare, request->size);
-    if (transfer && !inward && coherence_scan(bytes, request->size, SIGHTING_CLEAR))
-        coherence_catch_up();
     if (!inward)
         error = answer(lane, transfer != NULL, bytes, transfer ? request->size : 0);
     if (transfer)

@@ -65,7 +65,7 @@ static int tls_send(struct lane *lane, const struct iovec *parts, int count)
         if (!seal(&self->out, &parts, &done, size))
             return fail(self, -EPROTO);
         left -= size;
-        if (left == 0 || sizeof self->out.bytes - self->out.end < TLS_RECORD_ROOM)
+        if (left == 0 || sizeof self->out.bytes - self->out.end < MIN(left, TLS_MOST_TEXT) + TLS_MARGIN)
             status = flush(self);
     }
     return status;

@@ -12,9 +12,9 @@ enum {
     TLS_SECRET_SIZE = 32,
     TLS_HEADER_SIZE = 5,
     TLS_MOST_TEXT = 1 << 14,
-    TLS_RECORD_ROOM = TLS_MOST_TEXT + 256,  /* with its header and tag, and a key update before it */
-    TLS_BUFFER_SIZE = 16 * TLS_RECORD_ROOM, /* few system calls, yet still in the core's own cache */
-    TLS_RECORDS_PER_KEY = 1 << 20,          /* RFC 8446, 5.5, allows AES-GCM 2^24.5 */
+    TLS_MARGIN = 256,                                    /* for a record's header and tag, and a key update before it */
+    TLS_BUFFER_SIZE = 16 * (TLS_MOST_TEXT + TLS_MARGIN), /* few system calls, yet still in the core's own cache */
+    TLS_RECORDS_PER_KEY = 1 << 20,                       /* RFC 8446, 5.5, allows AES-GCM 2^24.5 */
 };
 
 enum tls_content { TLS_HANDSHAKE = 22, TLS_DATA = 23 };
@@ -36,7 +36,7 @@ void tls_flow_fini(struct tls_flow *flow);
 /* The size of what follows a record's header. */
 size_t tls_record_size(const uint8_t *header);
 
-/* A record is begun where there is TLS_RECORD_ROOM, given `size` bytes in any pieces, and ended. */
+/* A record is begun where it fits with TLS_MARGIN, given `size` bytes in any pieces, and ended. */
 bool tls_seal_begin(struct tls_flow *flow, size_t size);
 bool tls_seal_add(struct tls_flow *flow, const void *bytes, size_t size);
 bool tls_seal_end(struct tls_flow *flow, enum tls_content content);
