@@ -1,4 +1,5 @@
 /* Modules and libraries. An image goes by its hash, and is sent only if the server lacks it. */
+#include "base/log.h"
 #include "client/answers.h"
 #include "client/context.h"
 #include "client/file.h"
@@ -6,6 +7,7 @@
 #include "client/jit.h"
 #include "client/memory.h"
 #include "generated/client.h"
+#include "wire/frame.h"
 
 #include <openssl/evp.h>
 #include <stdlib.h>
@@ -76,6 +78,9 @@ static CUresult load_image(const struct load *load, const void *image, size_t si
     struct buffer bundle = {0};
     uint8_t hash[YD_HASH];
     CUresult result = load->handle && image ? image_bundle(image, size, &bundle) : CUDA_ERROR_INVALID_VALUE;
+    if (result == CUDA_ERROR_INVALID_IMAGE)
+        log_warn("a module's image is cut short, or is larger than the limit of %d GiB. Rebuild or split it.",
+                 FRAME_LIMIT >> 30);
     const uint8_t *hashed = bundle.size > SMALL_IMAGE ? hash : NULL;
     if (!result && hashed && !EVP_Digest(bundle.bytes, bundle.size, hash, NULL, EVP_sha256(), NULL))
         result = CUDA_ERROR_OUT_OF_MEMORY;

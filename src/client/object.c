@@ -1,5 +1,6 @@
 #include "client/object.h"
 
+#include "base/log.h"
 #include "client/answers.h"
 
 #include <pthread.h>
@@ -21,6 +22,13 @@ struct object *object_create(enum handle_kind kind, struct remote *remote)
     struct object *object = handle_pick(&objects, kind);
     if (object)
         object->remote = remote;
+    static bool told;
+    if (!object && !told && objects.picked == objects.index_count) {
+        log_warn("this process has reached the limit of %u live handles. Destroy the events, streams and graphs that "
+                 "it no longer needs.",
+                 objects.index_count);
+        told = true;
+    }
     pthread_mutex_unlock(&lock);
     return object;
 }

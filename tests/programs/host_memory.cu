@@ -105,6 +105,21 @@ CASE(deep_in_a_large_upload)
     }
 }
 
+CASE(anywhere_in_the_blocks_of_an_upload)
+{
+    const size_t n = 4 << 20;
+    int **table = on_device<int *>(n), **source = pageable<int *>(n);
+    for (size_t index : {size_t(0), n / 2 + 32767, n - 131072, n - 65536, n - 1}) {
+        memset(source, 0, n * sizeof *source);
+        int *p = source[index] = pinned<int>(4096);
+        *p = 4;
+        OK(cudaMemcpy(table, source, n * sizeof *table, cudaMemcpyHostToDevice));
+        add_behind<<<1, 1>>>(table, index);
+        OK(cudaDeviceSynchronize());
+        EQUAL(*p, 5);
+    }
+}
+
 CASE(in_a_pitched_upload)
 {
     int **table = on_device<int *>(4), *p = pinned<int>(1), *rows[2][3] = {{}, {nullptr, p}};
