@@ -39,6 +39,7 @@ ENVIRONMENT = {
     "TORCHINDUCTOR_COMPILE_THREADS": "1",
     "OMP_NUM_THREADS": "2",
     "HF_HUB_OFFLINE": "1",
+    "PYTHONHASHSEED": "0",  # so that Python is equally fast on each route
 }
 
 

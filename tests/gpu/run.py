@@ -15,6 +15,8 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
 SCREEN = 9000
+# The driver makes one context at a time, so more such tests at once only run into their time limits.
+CROWDING_AT_ONCE = 2
 
 
 def collect(expression, marks):
@@ -40,10 +42,10 @@ def run_test(test, deadline):
 def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-k", default="", metavar="EXPRESSION", help="which tests, as for pytest")
-    parser.add_argument("-j", type=int, default=os.cpu_count(), metavar="N", help="how many at once")
+    parser.add_argument("-j", type=int, default=8, metavar="N", help="how many at once")
     parser.add_argument("--routes", default="", metavar="NAME,...", help="of tcp, no-shortcuts and shm (default: all)")
     parser.add_argument("--seeds", type=int, default=3, metavar="N", help="in each batch of random programs")
-    parser.add_argument("--limit", type=float, default=300, metavar="SECONDS", help="for the whole run")
+    parser.add_argument("--limit", type=float, default=600, metavar="SECONDS", help="for the whole run")
     parser.add_argument("--output", type=Path, metavar="FOLDER", help="for report.txt, and every log in logs.tar.gz")
     return parser.parse_args()
 
@@ -53,11 +55,18 @@ def main():
     output = options.output and options.output.resolve()
     os.chdir(HERE.parent.parent)
     deadline = time.monotonic() + options.limit
-    with tempfile.TemporaryDirectory() as logs, ThreadPoolExecutor(options.j) as pool:
+    with (
+        tempfile.TemporaryDirectory() as logs,
+        ThreadPoolExecutor(options.j) as wide,
+        ThreadPoolExecutor(min(options.j, CROWDING_AT_ONCE)) as narrow,
+    ):
         os.environ.update(YONDER_OUTPUT=logs, YONDER_TEST_ROUTES=options.routes, YONDER_TEST_SEEDS=str(options.seeds))
         os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-        together, alone = (collect(options.k, marks) for marks in ("not alone", "alone"))
-        results = dict(zip(together, pool.map(lambda test: run_test(test, deadline), together), strict=True))
+        plain, crowding, alone = (collect(options.k, m) for m in ("not alone and not crowding", "crowding", "alone"))
+        started = {
+            test: (narrow if test in crowding else wide).submit(run_test, test, deadline) for test in crowding + plain
+        }
+        results = {test: future.result() for test, future in started.items()}
         results.update({test: run_test(test, deadline) for test in alone})
         if output:
             output.mkdir(parents=True, exist_ok=True)

@@ -9,6 +9,7 @@ from harness import Server, wait_until
 from routes import remote_route
 
 
+@pytest.mark.crowding
 @pytest.mark.parametrize("suite", suites.SUITES + suites.SURVEYS)
 def test_cases(routes, suite):
     suites.check_everywhere(routes, [suites.program(suite), "--share"], timeout=90)
