@@ -16,7 +16,8 @@ def private_home(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def interruptible():
-    """A shell starts background jobs with SIGINT ignored, which every program under test would inherit."""
+    """A shell starts background jobs with SIGINT ignored, and nohup SIGHUP. Every program would inherit that."""
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
