@@ -6,3 +6,4 @@ target_include_directories(yonder_wire PUBLIC ${PROJECT_SOURCE_DIR} ${CMAKE_BINA
 target_link_libraries(yonder_wire PUBLIC yonder_base)
 yonder_unit_test(codec yonder_wire)
 yonder_unit_test(containers yonder_wire)
+yonder_unit_test(address yonder_wire)

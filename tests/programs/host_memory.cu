@@ -492,6 +492,40 @@ CASE(system_calls_fill_a_large_managed_buffer)
     }
 }
 
+CASE(registered_memory_keeps_nothing_of_a_smaller_region_that_was_there)
+{
+    const size_t n = 8 << 10;
+    int *p = (int *)heap_pages(n * sizeof *p), *d = on_device<int>(1), *inner = p + 2000;
+    OK(cudaHostRegister(inner, 1500 * sizeof *p, cudaHostRegisterMapped));
+    fill<<<1, 32>>>(inner, 1500, 7);
+    OK(cudaDeviceSynchronize());
+    OK(cudaHostUnregister(inner));
+    memset(p, 0, n * sizeof *p);
+    OK(cudaHostRegister(p, n * sizeof *p, cudaHostRegisterMapped));
+    for (int *edge : {inner, inner + 1499}) {
+        move<<<1, 1>>>(d, edge);
+        EQUAL(fetch(d), 0);
+    }
+    for (size_t i = 0; i < n; i++)
+        EQUAL(p[i], 0);
+    OK(cudaHostUnregister(p));
+}
+
+CASE(managed_memory_keeps_nothing_of_a_smaller_allocation_that_was_there)
+{
+    const size_t n = 8 << 10;
+    int *small = managed<int>(100), *large;
+    memset(small, 1, 100 * sizeof *small);
+    fill<<<1, 32>>>(small, 100, 7);
+    OK(cudaFree(small));
+    OK(cudaMallocManaged(&large, n * sizeof *large));
+    fill<<<1, 32>>>(large, n, 0);
+    OK(cudaDeviceSynchronize());
+    for (size_t i = 0; i < n; i++)
+        EQUAL(large[i], 0);
+    OK(cudaFree(large));
+}
+
 CASE(pointers_know_their_kind)
 {
     const struct {

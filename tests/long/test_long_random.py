@@ -1,0 +1,9 @@
+"""Many short random programs in one process, which so uses the same addresses again and again."""
+
+import suites
+from differ import all_routes
+
+
+def test_100_seeds_give_the_models_results(key):
+    with all_routes(key, "cpu") as routes:
+        suites.check_everywhere(routes, [suites.program("random"), "1", "100", "40"], timeout=900)
