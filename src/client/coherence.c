@@ -97,7 +97,9 @@ static void scan_within(const uint8_t *bytes, size_t size, struct span bounds, e
 bool coherence_scan(const void *bytes, size_t size, enum sighting sighting)
 {
     for (int which = 0; which < 2; which++) {
-        struct span bounds = {range_census.staged[which].start, range_census.staged[which].size};
+        /* In the opposite order to the writer's: a new start with an old size would miss the highest ranges. */
+        uint64_t start = range_census.staged[which].start;
+        struct span bounds = {start, range_census.staged[which].size};
         if (bounds.size)
             scan_within(bytes, size, bounds, sighting);
     }
