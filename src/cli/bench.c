@@ -107,5 +107,6 @@ int bench_main(char **operands)
     }
     char text[24];
     snprintf(text, sizeof text, "%" PRIu64, largest / 1024 * 1024);
+    option_set(OPTION_NAME, "yonder bench");
     return run_main((char *[]){"/proc/self/exe", BENCH_COMMAND, text, NULL});
 }

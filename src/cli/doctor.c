@@ -111,6 +111,7 @@ static _Noreturn void run_client(const char *server, int log)
     dup2(log, STDERR_FILENO);
     if (server)
         option_set(OPTION_SERVER, server);
+    option_set(OPTION_NAME, "yonder doctor");
     _exit(run_main((char *[]){"/proc/self/exe", DOCTOR_COMMAND, NULL}));
 }
 

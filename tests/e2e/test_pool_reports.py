@@ -186,3 +186,12 @@ def test_metrics_are_off_by_default(tmp_path):
     with Node(tmp_path) as plain:
         sockets = run(["ss", "--no-header", "--listening", "--tcp", "--processes"]).stdout
         assert sockets.count(f"pid={plain.process.popen.pid},") == 1
+
+
+@pytest.mark.parametrize("words", [["doctor"], ["bench", "--largest", "4K"]])
+def test_yonders_own_programs_are_named_for_their_commands(node, tmp_path, words):
+    user = node.user("ann")
+    user.do(*words)
+    assert user.usage()["ann"]["leases"] == 1
+    with contextlib.closing(sqlite3.connect(tmp_path / "ledger.db")) as ledger:
+        assert ledger.execute("SELECT program FROM leases").fetchall() == [(f"yonder {words[0]}",)]
