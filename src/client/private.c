@@ -8,10 +8,12 @@
 #include "client/thread.h"
 #include "generated/client.h"
 
+#include <dlfcn.h>
 #include <nettle/hmac.h>
 #include <nettle/md2.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 enum table_name { RUNTIME, ARRAYS, CURRENT, STORAGE, CHECKS, HANDSHAKE, IDS, HOPPER, MODULES, TABLE_COUNT };
@@ -99,8 +101,20 @@ void private_drop_storage(CUcontext context)
 
 /* ---- cudart's handshake */
 
+/* nvJPEG reaches the engines through libnvcuvid and, failing that, turns to kernels without a word. Like each of
+ * NVIDIA's libraries it has a cudart of its own, which shakes hands when the library is first used. */
+static void warn_if_nvjpeg(const void *caller)
+{
+    static atomic_flag said;
+    Dl_info where;
+    if (dladdr(caller, &where) && strstr(where.dli_fname, "libnvjpeg") && !atomic_flag_test_and_set(&said))
+        log_warn("nvJPEG cannot reach a remote GPU's JPEG engines and decodes with kernels, so pixels can differ "
+                 "slightly from a local run's. For the same pixels everywhere, decode on the CPU.");
+}
+
 static CUresult handshake(unsigned version, uint64_t seconds, uint8_t out[16])
 {
+    warn_if_nvjpeg(__builtin_return_address(0));
     if (version % 10 < 2) {
         const uint64_t words[] = {version % 10 ? 0x1841181c03cb675c : 0x3341181c03cb675c, 0x8ed383aa1f4cd1e8};
         memcpy(out, words, sizeof words);

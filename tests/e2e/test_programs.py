@@ -1,5 +1,7 @@
 """The CUDA programs of tests/programs, through client, link and worker to the CPU device."""
 
+import shutil
+
 import pytest
 import suites
 from routes import local_route, remote_route
@@ -53,3 +55,11 @@ def test_every_allocator_is_held_to_the_lease(own_server):
 
 def test_a_page_of_a_large_managed_buffer_moves_alone(server):
     suites.check_managed_traffic(remote_route(server), mebibytes=256)
+
+
+@pytest.mark.parametrize(("name", "lines"), [("libnvjpeg.5e0b.so.13", 1), ("libcufft.so.12", 0)])
+def test_one_line_tells_nvjpeg_of_the_engines_that_it_lacks(server, tmp_path, name, lines):
+    """Like such a library, the program has a cudart of its own."""
+    program = shutil.copy(suites.program("copies"), tmp_path / name)
+    result = remote_route(server).run([program, "--share", "memsets_of_each_width_and_shape"])
+    assert result.returncode == 0 and result.stderr.count("yonder: nvJPEG") == lines, result

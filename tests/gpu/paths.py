@@ -187,6 +187,17 @@ def profiler():
     show("afterwards", x @ x)
 
 
+def jpeg():
+    torch = seeded_torch()
+    from torchvision.io import decode_jpeg, encode_jpeg
+
+    print("imported", file=sys.stderr, flush=True)
+    image = torch.nn.functional.interpolate(255 * torch.rand(1, 3, 8, 8), (480, 640), mode="bilinear")[0].byte()
+    encoded = encode_jpeg(image.cuda(), quality=95).cpu()
+    show("encoded", encoded)
+    assert (decode_jpeg(encoded, device="cuda").cpu().float() - image).abs().mean() < 2
+
+
 def management():
     import pynvml
 

@@ -59,6 +59,11 @@ def test_a_profiler_degrades_with_one_line(routes):
     assert len([line for line in remote.stderr.splitlines() if line.startswith("yonder:")]) == 1, remote.stderr
 
 
+def test_nvjpeg_works_without_the_engines_and_one_line_says_so(routes):
+    before, _, after = check_path(routes, "jpeg").stderr.partition("imported")
+    assert "yonder:" not in before and after.count("yonder: nvJPEG") == 1, (before, after)
+
+
 @pytest.mark.alone
 def test_recovery_from_out_of_memory(routes):
     # Each run fills the GPU, so they take turns.
