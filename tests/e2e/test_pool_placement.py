@@ -109,6 +109,8 @@ def test_energy_counts_a_gpus_idle_power_unless_it_is_awake_anyway(start):
     user = cpu.admin.of(cpu, gpu)
     for kind in ("cpu", "gpu"):
         user.do("run", "--device", kind, *job())
+    # A lease outlives its run until its worker has died, and counts as a rival meanwhile.
+    assert wait_until(lambda: not user.leases())
     cheapest = (cpu.address, "it is predicted to take the least energy")
     assert wait_until(lambda: choice(user, "--policy", "energy", *job()) == cheapest)
     assert "J (estimate)" in user.do("run", "--dry-run", "--policy", "energy", *job())
