@@ -8,6 +8,7 @@ tells whether everything ran and gave the local results, not whether the targets
 import argparse
 import contextlib
 import json
+import random
 import shlex
 import sys
 import time
@@ -66,12 +67,16 @@ class Benchmark:
 
     def time_steps(self, trial: Trial, relay: Relay) -> None:
         steps = 2 if self.options.rehearse else WORKLOADS[trial.name].steps
+        delays = self.options.delays if len(trial.dialogues) > 2 else []
+        turns = [(0, "local", None), (1, "remote", None), *((2, f"+{delay} us", delay) for delay in delays)]
+        # A card at its power limit runs faster after a rest, so no route may always follow the same one.
+        order = random.Random(0)
         for _ in range(2 if self.options.rehearse else ROUNDS):
-            trial.play(0, steps, "local")
-            trial.play(1, steps, "remote")
-            for delay in self.options.delays if len(trial.dialogues) > 2 else []:
-                relay.set_delay(delay)
-                trial.play(2, steps, f"+{delay} us")
+            for route, label, delay in turns:
+                if delay is not None:
+                    relay.set_delay(delay)
+                trial.play(route, steps, label)
+            order.shuffle(turns)
         self.figures["workloads"][trial.name] = {"seconds": trial.seconds()}
 
     def time_workloads(self, names: list[str]) -> None:
