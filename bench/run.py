@@ -69,7 +69,7 @@ class Benchmark:
         steps = 2 if self.options.rehearse else WORKLOADS[trial.name].steps
         delays = self.options.delays if len(trial.dialogues) > 2 else []
         turns = [(0, "local", None), (1, "remote", None), *((2, f"+{delay} us", delay) for delay in delays)]
-        # A card at its power limit runs faster after a rest, so no route may always follow the same one.
+        # A turn's speed can depend on the load before it, so no route may always follow the same one.
         order = random.Random(0)
         for _ in range(2 if self.options.rehearse else ROUNDS):
             for route, label, delay in turns:
