@@ -51,16 +51,18 @@ set(Python3_ROOT_DIR ${PROJECT_SOURCE_DIR}/.deps/venv)
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 enable_testing()
 
-# yonder_unit_test(NAME LIBRARIES...) builds tests/unit/NAME.c with cmocka and registers it with CTest.
+# yonder_unit_test(NAME LIBRARIES...), called in src/PART, builds tests/unit/PART/NAME.c with cmocka and registers it
+# with CTest.
 function(yonder_unit_test name)
-    add_executable(test_${name} ${PROJECT_SOURCE_DIR}/tests/unit/${name}.c)
+    get_filename_component(part ${CMAKE_CURRENT_SOURCE_DIR} NAME)
+    add_executable(test_${name} ${PROJECT_SOURCE_DIR}/tests/unit/${part}/${name}.c)
     target_link_libraries(test_${name} PRIVATE cmocka ${ARGN})
     set_target_properties(test_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests/unit)
     add_test(NAME ${name} COMMAND test_${name})
     set_tests_properties(${name} PROPERTIES TIMEOUT 120)
 endfunction()
 
-file(GLOB parts CONFIGURE_DEPENDS api/CMakeLists.txt src/*/CMakeLists.txt tests/fuzz/CMakeLists.txt
+file(GLOB parts CONFIGURE_DEPENDS api/CMakeLists.txt src/*/CMakeLists.txt tests/*/CMakeLists.txt
      apps/*/CMakeLists.txt integrations/*/CMakeLists.txt examples/CMakeLists.txt bench/CMakeLists.txt)
 foreach(part ${parts})
     get_filename_component(folder ${part} DIRECTORY)

@@ -17,13 +17,13 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import gpu
-from experiment_jobs import COPIES, Flow, Framework, Job, Kind, Readfix, size_job
-from experiment_meter import Meter
-from experiment_report import LAG_SECONDS, Report
-from harness import Server, keygen, scratch_folder
 from report import Figures
-from routes import Route, local_route, remote_route
+from saving.jobs import COPIES, Flow, Framework, Job, Kind, Readfix, size_job
+from saving.meter import Meter
+from saving.tables import LAG_SECONDS, Report
+from support import gpu
+from support.harness import Server, keygen, scratch_folder
+from support.routes import Route, local_route, remote_route
 
 MIXES = [2, 4, 8]
 REST_SECONDS = 2

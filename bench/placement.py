@@ -10,8 +10,8 @@ import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from harness import YONDER, Server, cpu_driver_environment, keygen, run, scratch_folder
 from report import Target
+from support.harness import YONDER, Server, cpu_driver_environment, keygen, run, scratch_folder
 
 POLICIES = ["spread", "pack", "local-first", "time", "energy"]
 

@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness import YONDER, environment, scratch_folder
+from support.harness import YONDER, environment, scratch_folder
 
 DAY = 86400
 YEAR = 365 * DAY

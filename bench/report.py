@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from calls import CALLS, COPIES
+from calls.timing import CALLS, COPIES
 
 Figures = dict[str, Any]
 STEP_TARGETS = {

@@ -16,12 +16,12 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import calls
-import gpu
-from harness import Server, keygen, scratch_folder
+from calls import timing
 from report import Figures, print_report
-from routes import Failure, Relay, local_route, remote_route
-from trial import WORKLOADS, Trial
+from support import gpu
+from support.harness import Server, keygen, scratch_folder
+from support.routes import Failure, Relay, local_route, remote_route
+from support.trial import WORKLOADS, Trial
 
 ROUNDS, CALL_ROUNDS = 12, 5
 TRANSPORTS = ["tcp", "no-encrypt", "shm"]
@@ -98,7 +98,7 @@ class Benchmark:
                         figures["per_step"] = trial.finish()
 
         with ThreadPoolExecutor(len(trials) + 1) as pool:
-            compiled = pool.submit(calls.programs)
+            compiled = pool.submit(timing.programs)
             list(pool.map(start, trials))
             compiled.result()
             self.progress("the workloads have warmed up")
@@ -119,21 +119,21 @@ class Benchmark:
         mebibytes, timeout = self.figures["mebibytes"], min(self.options.timeout, 20)
         with self.attempt("calls"), contextlib.ExitStack() as stack:
             measurers = {
-                name: calls.Measurer(route, mebibytes, timeout, self.options.stats, stack)
+                name: timing.Measurer(route, mebibytes, timeout, self.options.stats, stack)
                 for name, route in routes.items()
                 if name in ["local", *transports]
             }
             raw = []
             for _ in range(1 if self.options.rehearse else CALL_ROUNDS):
-                raw.append(calls.raw_tcp(mebibytes))
+                raw.append(timing.raw_tcp(mebibytes))
                 for measurer in measurers.values():
                     measurer.play()
-            self.figures["raw_tcp"] = calls.medians(raw)
+            self.figures["raw_tcp"] = timing.medians(raw)
             # TCP is last, so that its footprint is not taken for another worker's.
             for name, measurer in measurers.items():
                 self.figures["calls"][name] = measurer.finish(with_footprint=name == "tcp")
             for name in measurers.keys() & {"local", "tcp"}:
-                self.figures["calls"][name].update(calls.first_kernel(routes[name], timeout))
+                self.figures["calls"][name].update(timing.first_kernel(routes[name], timeout))
         self.progress("the calls are timed")
 
     def print_failures(self) -> None:

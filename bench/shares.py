@@ -9,11 +9,11 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-import gpu
-from harness import ROOT, YONDER, Server, keygen, run, scratch_folder
 from report import Target
-from routes import Dialogue, Route, local_route, remote_route
-from toolchain import compile_program
+from support import gpu
+from support.harness import ROOT, YONDER, Server, keygen, run, scratch_folder
+from support.routes import Dialogue, Route, local_route, remote_route
+from support.toolchain import compile_program
 
 KINDS = ["short", "long", "graphs"]
 SHARES = [30, 70]
@@ -24,7 +24,7 @@ IDLE_SECONDS = 2.5
 
 
 def program() -> Path:
-    return compile_program(ROOT / "bench/load.cu", "-O2")
+    return compile_program(ROOT / "bench/sharing/load.cu", "-O2")
 
 
 def start(stack: contextlib.ExitStack, route: Route) -> Dialogue:

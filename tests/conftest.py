@@ -1,10 +1,10 @@
-"""Fixtures for every test of whole programs. YONDER_BUILD names the build folder; bench/harness.py has the helpers."""
+"""Fixtures for every test of whole programs. YONDER_BUILD names the build folder; support/ has the helpers."""
 
 import os
 import signal
 
 import pytest
-from harness import keygen
+from support.harness import keygen
 
 
 @pytest.fixture(scope="session", autouse=True)

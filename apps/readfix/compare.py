@@ -28,10 +28,10 @@ from typing import Any
 from accuracy import Accuracy, reverse_complement, score
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "bench"))
-import gpu
-from harness import BUILD, YONDER, Command, Server, keygen, run, sanitizer_environment, scratch_folder
 from report import Target
-from routes import Failure
+from support import gpu
+from support.harness import BUILD, YONDER, Command, Server, keygen, run, sanitizer_environment, scratch_folder
+from support.routes import Failure
 
 GENOME = "/usr/share/doc/ragout/examples/E.Coli/references/MG1655-K12.fasta.gz"
 COVERAGE, ERROR_RATE, RANKS = 30, 0.015, 4

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/peer.h"
-#include "place/policy.h"
+#include "pool/policy.h"
 
 struct member {
     struct peer peer;

@@ -1,7 +1,7 @@
 /* What a run asks of the pool, from its options. */
 #pragma once
 
-#include "place/policy.h"
+#include "pool/policy.h"
 #include "server/inventory.h"
 
 #include <jansson.h>

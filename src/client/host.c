@@ -1,12 +1,12 @@
 /* Pinned and registered memory. It is ordinary memory of this process; coherence.c says when the worker learns of it.
  */
 #include "base/pages.h"
-#include "channel/annex.h"
 #include "client/capture.h"
 #include "client/coherence.h"
 #include "client/context.h"
 #include "client/stats.h"
 #include "generated/client.h"
+#include "link/shared_pinned.h"
 #include "wire/address.h"
 
 #include <pthread.h>
@@ -87,7 +87,7 @@ static CUresult open_private(const struct range *range)
 static CUresult open_shared(const struct range *range)
 {
     struct span pages = address_pages(range->span);
-    if (!annex_map(session.remotes->command, pages))
+    if (!shared_pinned_map(session.remotes->command, pages))
         return CUDA_ERROR_OUT_OF_MEMORY;
     /* The device is faster with huge pages, which Linux gives shared memory only on request, and where it has a page.
      */
@@ -98,7 +98,7 @@ static CUresult open_shared(const struct range *range)
     madvise((void *)pages.start, pages.size, MADV_POPULATE_WRITE);
     CUresult result = remote_ydMirror(0, range->context, range->span.start, range->span.size, YD_MIRROR_SHARED);
     if (result)
-        annex_unmap(pages);
+        shared_pinned_unmap(pages);
     stats_shortcut(SHORTCUT_SHARING);
     return result;
 }
@@ -117,7 +117,7 @@ CUresult client_cuMemHostAlloc(void **pp, size_t bytesize, unsigned int Flags)
     unsigned flags = (Flags & CU_MEMHOSTALLOC_WRITECOMBINED) | CU_MEMHOSTALLOC_DEVICEMAP;
     struct range range = host_range(RANGE_PINNED, (struct span){0, bytesize}, flags);
     bool wanted = range.state == RANGE_WANTED,
-         shared = session_allows(SHORTCUT_SHARING) && annex_exists(session.remotes->command);
+         shared = session_allows(SHORTCUT_SHARING) && shared_pinned_available(session.remotes->command);
     range.state = shared ? RANGE_SHARED : RANGE_STAGED;
     if (bytesize / ADDRESS_PAGE > (size_t)sysconf(_SC_PHYS_PAGES) || !place(&range))
         return CUDA_ERROR_OUT_OF_MEMORY;

@@ -1,7 +1,6 @@
 #include "client/news.h"
 
 #include "base/pace.h"
-#include "channel/inbox.h"
 #include "client/answers.h"
 #include "client/callback.h"
 #include "client/coherence.h"
@@ -9,6 +8,7 @@
 #include "client/progress.h"
 #include "client/stats.h"
 #include "client/transfer.h"
+#include "link/inbox.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -1,5 +1,3 @@
-add_subdirectory(ptx)
-
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_library(yonder_cpu SHARED ${sources})
 target_link_libraries(yonder_cpu PRIVATE yonder_ptx m)

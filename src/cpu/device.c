@@ -1,7 +1,7 @@
 #include "cpu/device.h"
 
 #include "cpu/array.h"
-#include "cpu/ptx/program.h"
+#include "ptx/program.h"
 
 #include <limits.h>
 #include <stdio.h>

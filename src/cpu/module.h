@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/context.h"
-#include "cpu/ptx/program.h"
+#include "ptx/program.h"
 
 /* A loaded image. Modules, libraries and launches hold references, so graphs may outlive the module. */
 struct code {

@@ -1,7 +1,7 @@
 /* The basic NVML functions, so that this library can stand in for libnvidia-ml.so.1 too. They need no cuInit. */
 #include "cpu/device.h"
-#include "cpu/ptx/program.h"
 #include "cpu/region.h"
+#include "ptx/program.h"
 
 #include <nvml.h>
 #include <stdio.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/array.h"
-#include "cpu/ptx/device/texture.h"
+#include "ptx/device/texture.h"
 
 /* The memory of an array, of one mipmap level or of a linear resource. */
 struct picture {

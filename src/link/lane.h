@@ -1,7 +1,7 @@
 /* What a kind of lane implements. A kind's own structure starts with a struct lane. */
 #pragma once
 
-#include "link/account.h"
+#include "account/account.h"
 #include "link/link.h"
 
 struct lane_methods {

@@ -40,19 +40,6 @@ int net_grace_s(void)
     return patience_s;
 }
 
-int64_t deadline_in(int64_t microseconds)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000 + now.tv_nsec / 1000 + microseconds;
-}
-
-int64_t deadline_left(int64_t deadline)
-{
-    int64_t left = deadline - deadline_in(0);
-    return left > 0 ? left : 0;
-}
-
 int net_parse_name(const char *text, struct net_name *out)
 {
     text += strspn(text, SPACE);

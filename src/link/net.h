@@ -1,5 +1,7 @@
-/* Addresses, sockets and deadlines. Functions return a negative errno on failure and log nothing. */
+/* Addresses and sockets. Functions return a negative errno on failure and log nothing. */
 #pragma once
+
+#include "base/deadline.h"
 
 #include <netdb.h>
 #include <stdatomic.h>
@@ -18,11 +20,6 @@ struct net_address {
     struct sockaddr_storage storage;
     socklen_t size;
 };
-
-/* A deadline is a moment on the monotonic clock, in microseconds. */
-int64_t deadline_in(int64_t microseconds);
-/* Never negative. */
-int64_t deadline_left(int64_t deadline);
 
 /* Takes --grace for the sockets tuned from now on. Unlike the rest, it logs a bad value. */
 int net_read_options(void);

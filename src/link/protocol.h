@@ -1,7 +1,7 @@
 /* What client, server and worker say to one another before calls flow. docs/protocol.md describes it. */
 #pragma once
 
-#include "link/account.h"
+#include "account/account.h"
 #include "link/link.h"
 
 #include <assert.h>

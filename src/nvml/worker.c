@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "account/account.h"
 #include "base/log.h"
-#include "link/account.h"
 #include "link/link.h"
 #include "nvml/devices.h"
 

@@ -1,7 +1,7 @@
 /* What a plan takes the pool to be, and what it assumes of a job whose record does not say. */
 #pragma once
 
-#include "place/policy.h"
+#include "pool/policy.h"
 
 #include <stdint.h>
 

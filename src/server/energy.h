@@ -1,7 +1,7 @@
 /* Where a device's energy is read, and how it divides into idle and work. */
 #pragma once
 
-#include "link/account.h"
+#include "account/account.h"
 
 enum energy_source { ENERGY_UNKNOWN, ENERGY_ESTIMATE, ENERGY_NVML, ENERGY_RAPL };
 

@@ -1,6 +1,6 @@
 #include "server/fit.h"
 
-#include "place/policy.h"
+#include "pool/policy.h"
 #include "server/text.h"
 
 #include <math.h>

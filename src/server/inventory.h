@@ -1,7 +1,7 @@
 /* The devices of this machine, as a process that exists for nothing else finds them. */
 #pragma once
 
-#include "link/account.h"
+#include "account/account.h"
 
 enum device { DEVICE_GPU, DEVICE_CPU, DEVICE_NONE };
 

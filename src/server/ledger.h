@@ -1,7 +1,7 @@
 /* The ledger: a SQLite file with each lease and, by the hour, what it used. docs/pool.md has the schema. */
 #pragma once
 
-#include "place/policy.h"
+#include "pool/policy.h"
 #include "server/energy.h"
 #include "server/lease.h"
 

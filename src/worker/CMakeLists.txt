@@ -1,5 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 set_source_files_properties(${CMAKE_BINARY_DIR}/generated/worker.c PROPERTIES GENERATED ON)
 add_executable(yonder-worker ${sources} ${CMAKE_BINARY_DIR}/generated/worker.c)
-target_link_libraries(yonder-worker PRIVATE yonder_channel yonder_mirror)
+target_link_libraries(yonder-worker PRIVATE yonder_link yonder_mirror)
 set_target_properties(yonder-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${YONDER_PRIVATE})

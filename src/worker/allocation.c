@@ -1,5 +1,5 @@
 /* The calls that take device memory at once, each charged to the lease before the driver sees it. */
-#include "link/account.h"
+#include "account/account.h"
 #include "worker/job.h"
 #include "worker/pool.h"
 #include "worker/quota.h"

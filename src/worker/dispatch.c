@@ -1,7 +1,7 @@
 #include "worker/dispatch.h"
 
 #include "base/pace.h"
-#include "channel/inbox.h"
+#include "link/inbox.h"
 #include "worker/callback.h"
 #include "worker/coherence.h"
 #include "worker/context.h"

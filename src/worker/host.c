@@ -1,7 +1,7 @@
 /* The client's host memory, as far as the device may see it: the worker has it at the same addresses. */
+#include "account/account.h"
 #include "base/log.h"
-#include "channel/annex.h"
-#include "link/account.h"
+#include "link/shared_pinned.h"
 #include "worker/coherence.h"
 #include "worker/context.h"
 #include "worker/dispatch.h"
@@ -33,7 +33,8 @@ static CUresult map_region(const struct region *region)
     if (region->kind == YD_MIRROR_MANAGED)
         return check_managed(region->span.start);
     if (region->kind == YD_MIRROR_SHARED)
-        return annex_map(dispatch_lane(), address_pages(region->span)) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+        return shared_pinned_map(dispatch_lane(), address_pages(region->span)) ? CUDA_SUCCESS
+                                                                               : CUDA_ERROR_OUT_OF_MEMORY;
     if (space_claim(region->span))
         return CUDA_SUCCESS;
     log_warn("a client's memory at %#lx cannot be mirrored: its worker uses those addresses.", region->span.start);
@@ -66,7 +67,7 @@ static void close_region(const struct region *region)
     /* Pinned allocations share no page. */
     bool pinned = region->span.start - ADDRESS_PINNED_ZONE.start < ADDRESS_PINNED_ZONE.size;
     if (region->kind == YD_MIRROR_SHARED)
-        annex_unmap(address_pages(region->span));
+        shared_pinned_unmap(address_pages(region->span));
     else if (region->kind != YD_MIRROR_MANAGED)
         address_close(pinned ? address_pages(region->span) : region->span);
 }

@@ -1,6 +1,6 @@
 #include "worker/job.h"
 
-#include "link/account.h"
+#include "account/account.h"
 #include "worker/context.h"
 #include "worker/device.h"
 #include "worker/outbox.h"

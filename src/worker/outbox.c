@@ -1,7 +1,7 @@
 #include "worker/outbox.h"
 
+#include "account/account.h"
 #include "base/log.h"
-#include "link/account.h"
 
 #include <errno.h>
 #include <pthread.h>

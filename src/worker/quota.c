@@ -1,6 +1,6 @@
 #include "worker/quota.h"
 
-#include "link/account.h"
+#include "account/account.h"
 #include "worker/outbox.h"
 #include "worker/pool.h"
 

@@ -1,7 +1,7 @@
 #include "worker/side.h"
 
 #include "base/pace.h"
-#include "channel/inbox.h"
+#include "link/inbox.h"
 #include "worker/coherence.h"
 #include "worker/driver.h"
 #include "worker/gate.h"

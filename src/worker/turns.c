@@ -1,7 +1,7 @@
 #include "worker/turns.h"
 
+#include "account/account.h"
 #include "base/pace.h"
-#include "link/account.h"
 #include "worker/context.h"
 #include "worker/device.h"
 

@@ -1,8 +1,8 @@
 """Servers with the CPU device."""
 
 import pytest
-from differ import all_routes
-from harness import Server
+from support.differ import all_routes
+from support.harness import Server
 
 
 @pytest.fixture(scope="session")

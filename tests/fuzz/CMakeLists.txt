@@ -11,7 +11,7 @@ function(yonder_fuzzer name)
     target_link_libraries(fuzz_${name} PRIVATE ${ARGN})
 endfunction()
 
-yonder_fuzzer(frames yonder_channel)
+yonder_fuzzer(frames yonder_link)
 yonder_fuzzer(images yonder_ptx yonder_wire)
 target_sources(fuzz_images PRIVATE ${PROJECT_SOURCE_DIR}/src/client/image.c)
 yonder_fuzzer(hello yonder_server)

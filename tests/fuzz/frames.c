@@ -1,6 +1,6 @@
 /* What a command lane brings: frames, and in them requests and replies. The first byte sets how the stream is cut. */
-#include "channel/inbox.h"
 #include "fuzz.h"
+#include "link/inbox.h"
 #include "link/lane.h"
 #include "wire/codec.h"
 

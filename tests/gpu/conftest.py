@@ -2,10 +2,10 @@
 
 import os
 
-import gpu
 import pytest
-from differ import all_routes
-from harness import Server
+from support import gpu
+from support.differ import all_routes
+from support.harness import Server
 
 
 @pytest.fixture(autouse=True, scope="session")

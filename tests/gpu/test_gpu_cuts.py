@@ -4,9 +4,9 @@ import copy
 import random
 import time
 
-from cutter import Cutter
-from routes import local_route, remote_route
-from trial import Trial
+from support.cutter import Cutter
+from support.routes import local_route, remote_route
+from support.trial import Trial
 
 CUTS = 10
 

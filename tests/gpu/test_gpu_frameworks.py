@@ -4,10 +4,10 @@ import sys
 from pathlib import Path
 
 import pytest
-import suites
-from differ import require_same, run_on
-from routes import remote_route
-from trial import WORKLOADS, Trial, framework_environment
+from support import suites
+from support.differ import require_same, run_on
+from support.routes import remote_route
+from support.trial import WORKLOADS, Trial, framework_environment
 
 ALLOCATORS = ["backend:native", "backend:cudaMallocAsync", "expandable_segments:True"]
 PATHS = [

@@ -2,11 +2,10 @@
 
 import os
 
-import gpu
 import pytest
-import suites
-from harness import Server, wait_until
-from routes import remote_route
+from support import gpu, suites
+from support.harness import Server, wait_until
+from support.routes import remote_route
 
 
 @pytest.mark.crowding

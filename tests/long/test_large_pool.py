@@ -3,7 +3,7 @@
 import contextlib
 import re
 
-from e2e.pools import Network, Node, User
+from support.pools import Network, Node, User
 
 
 def test_a_job_always_asks_the_same_few_servers_and_some_others(tmp_path):

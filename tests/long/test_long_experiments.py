@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from compare import GENOME
-from harness import BUILD, ROOT, run
+from support.harness import BUILD, ROOT, run
 
 needs_readfix = pytest.mark.skipif(not (BUILD / "bin/readfix").exists(), reason="readfix was not built")
 

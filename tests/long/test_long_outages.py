@@ -1,7 +1,7 @@
-"""The long version of tests/e2e/test_resuming.py."""
+"""The long version of tests/e2e/link/test_resuming.py."""
 
 import pytest
-from e2e.network import survive
+from support.network import survive
 
 
 @pytest.mark.parametrize("flags", [[], ["--no-encrypt"]], ids=["tls", "bare"])

@@ -1,7 +1,7 @@
 """Many short random programs in one process, which so uses the same addresses again and again."""
 
-import suites
-from differ import all_routes
+from support import suites
+from support.differ import all_routes
 
 
 def test_100_seeds_give_the_models_results(key):

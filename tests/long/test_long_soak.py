@@ -1,6 +1,6 @@
-"""The long version of tests/e2e/test_soak.py."""
+"""The long version of tests/e2e/pool/test_soak.py."""
 
-from e2e.soak import soak
+from support.soak import soak
 
 
 def test_200_clients_and_10000_cycles_leave_nothing_behind(tmp_path, key):

@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
-import suites
-from harness import BUILD, ROOT, Server, run
+from support import suites
+from support.harness import BUILD, ROOT, Server, run
 
 # Triton loads the library under its second name, after the runtime has loaded it under the first.
 BOTH_NAMES = """

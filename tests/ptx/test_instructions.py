@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 import record
 from forms import FAMILIES
-from harness import CPU_DRIVER, run, sanitizer_environment
 from operands import FORMATS, decode, rows
+from support.harness import CPU_DRIVER, run, sanitizer_environment
 
 HERE = Path(__file__).parent
 

@@ -4,9 +4,9 @@ Only over TCP. The sanitizer sees one process, and takes a socket, but not a sha
 """
 
 import pytest
-import suites
-from harness import Server, sanitizer_environment
-from routes import remote_route
+from support import suites
+from support.harness import Server, sanitizer_environment
+from support.routes import remote_route
 
 THREADED_COPIES = [
     "threads_copy_at_once",

@@ -3,14 +3,11 @@
 import contextlib
 import json
 import re
-import sys
 from pathlib import Path
 
 import pytest
-from harness import BUILD, ROOT, YONDER, Server, run, wait_until
-
-sys.path.append(str(ROOT / "tests/e2e"))
-from echo_link import EchoServer
+from support.echo_link import EchoServer
+from support.harness import BUILD, YONDER, Server, run, wait_until
 
 HOST = "10.0.0.1"
 MANNERS = {"rdma": {}, "rdma-unencrypted": {"YONDER_NO_ENCRYPT": "1"}}

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from accuracy import reverse_complement, score
 from compare import MPIRUN
-from harness import BUILD, YONDER, Process, Server, run, sanitizer_environment, wait_until
+from support.harness import BUILD, YONDER, Process, Server, run, sanitizer_environment, wait_until
 
 READFIX = BUILD / "bin/readfix"
 

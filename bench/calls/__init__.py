@@ -1,0 +1,1 @@
+"""Times single calls and copies."""

@@ -1,0 +1,1 @@
+"""The parts of experiment.py, which measures what sharing a GPU saves."""

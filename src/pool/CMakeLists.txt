@@ -1,0 +1,3 @@
+add_library(yonder_pool STATIC policy.c)
+target_link_libraries(yonder_pool PUBLIC m)
+yonder_unit_test(placement yonder_pool)

@@ -1,0 +1,202 @@
+#include "pool/policy.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Two random choices already even out load; a few more make room for servers that are down or full. */
+enum { FIRST_SAMPLE = 8, LARGEST_SAMPLE = 64 };
+
+static const double saturated = 0.9;
+
+/* Joules alone would queue any number of jobs on one device, to save each a trifle. */
+static const double handicap_for_a_rival = 0.05;
+
+/* Added to a cost, puts it behind all those without. */
+static const double behind = 1e9;
+
+double policy_spread_cost(struct crowding crowding)
+{
+    return crowding.load + 0.01 * crowding.leases;
+}
+
+double policy_pack_cost(struct crowding crowding)
+{
+    return crowding.utilisation >= saturated ? 1 + policy_spread_cost(crowding) : -(double)crowding.leases;
+}
+
+static double mean(double a, unsigned a_count, double b, unsigned b_count)
+{
+    return a_count + b_count ? (a * a_count + b * b_count) / (a_count + b_count) : 0;
+}
+
+void history_merge(struct history *sum, const struct history *more)
+{
+    sum->seconds = mean(sum->seconds, sum->runs, more->seconds, more->runs);
+    sum->gpu_seconds = mean(sum->gpu_seconds, sum->runs, more->gpu_seconds, more->runs);
+    sum->round_trips = mean(sum->round_trips, sum->runs, more->round_trips, more->runs);
+    sum->latency = mean(sum->latency, sum->runs, more->latency, more->runs);
+    sum->joules = mean(sum->joules, sum->metered_runs, more->joules, more->metered_runs);
+    sum->runs += more->runs;
+    sum->metered_runs += more->metered_runs;
+    sum->failed = sum->failed || more->failed;
+}
+
+bool policy_predicts(const struct wish *wish)
+{
+    return wish->policy == POLICY_TIME || wish->policy == POLICY_ENERGY;
+}
+
+static void predict(struct offer *offer, const struct history *history)
+{
+    offer->seconds = offer->joules = -1;
+    if (!history->runs)
+        return;
+    double elsewhere =
+        fmax(0, history->seconds - history->gpu_seconds + history->round_trips * (offer->latency - history->latency));
+    offer->seconds = elsewhere + history->gpu_seconds * (1 + offer->crowding.load);
+    /* A device that others keep awake draws its idle power anyway, but for the time by which this job delays them. */
+    double awake =
+        offer->crowding.leases ? history->gpu_seconds * fmin(offer->crowding.utilisation, 1) : offer->seconds;
+    if (history->metered_runs)
+        offer->joules = history->joules + offer->idle_watts * awake;
+}
+
+static double measure(const struct wish *wish, const struct offer *offer)
+{
+    return wish->policy == POLICY_TIME ? offer->seconds : offer->joules;
+}
+
+static struct history history_of_kind(const struct offer *offer, struct offer *const *offers, size_t count)
+{
+    struct history history = {0};
+    for (size_t i = 0; i < count; i++)
+        if (offers[i]->history.runs + offers[i]->history.failed && offers[i]->cpu == offer->cpu &&
+            strcmp(offers[i]->device, offer->device) == 0)
+            history_merge(&history, &offers[i]->history);
+    return history;
+}
+
+/* A GPU on which the job has not run is taken to be as good as the best on which it has, so that each gets a try. */
+static void predict_all(const struct wish *wish, struct offer **offers, size_t count)
+{
+    struct history best = {0};
+    double least = INFINITY;
+    for (size_t i = 0; i < count; i++) {
+        struct offer *offer = offers[i];
+        struct history history = history_of_kind(offer, offers, count);
+        predict(offer, &history);
+        offer->eligible = !offer->cpu || wish->trusts_cpu || (history.runs && !history.failed);
+        if (!offer->cpu && measure(wish, offer) >= 0 && measure(wish, offer) < least) {
+            least = measure(wish, offer);
+            best = history;
+        }
+    }
+    for (size_t i = 0; i < count; i++) {
+        struct offer *offer = offers[i];
+        if (!offer->cpu && offer->seconds < 0)
+            predict(offer, &best);
+        /* With nothing known of any GPU, one is tried before a CPU device of known cost. */
+        double unknown = offer->cpu || best.runs ? behind : -behind;
+        double handicap = wish->policy == POLICY_ENERGY ? 1 + handicap_for_a_rival * offer->crowding.load : 1;
+        offer->cost =
+            measure(wish, offer) >= 0 ? measure(wish, offer) * handicap : unknown + policy_spread_cost(offer->crowding);
+    }
+}
+
+static int best_first(const void *left, const void *right)
+{
+    const struct offer *a = *(struct offer *const *)left, *b = *(struct offer *const *)right;
+    if (a->eligible != b->eligible)
+        return a->eligible ? -1 : 1;
+    if (a->cost != b->cost)
+        return a->cost < b->cost ? -1 : 1;
+    return (a->order > b->order) - (a->order < b->order);
+}
+
+static bool has_gpu(struct offer *const *offers, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!offers[i]->cpu)
+            return true;
+    return false;
+}
+
+void policy_rank(const struct wish *wish, struct offer **offers, size_t count)
+{
+    bool gpus_exist = has_gpu(offers, count);
+    for (size_t i = 0; i < count; i++) {
+        struct offer *offer = offers[i];
+        offer->order = i;
+        offer->seconds = offer->joules = -1;
+        offer->eligible = !offer->cpu || wish->trusts_cpu || !gpus_exist;
+        offer->cost =
+            wish->policy == POLICY_PACK ? policy_pack_cost(offer->crowding) : policy_spread_cost(offer->crowding);
+        if (wish->policy == POLICY_LOCAL_FIRST && !offer->local)
+            offer->cost += behind;
+    }
+    if (policy_predicts(wish))
+        predict_all(wish, offers, count);
+    if (count > 0)
+        qsort(offers, count, sizeof *offers, best_first);
+}
+
+static unsigned supply(const struct offer *offer, bool ever)
+{
+    return !offer->eligible ? 0 : ever ? offer->possible : offer->available;
+}
+
+static bool plan_across(unsigned gpus, bool cpu, struct offer *const *offers, size_t count, bool ever, unsigned *takes)
+{
+    for (size_t i = 0; i < count; i++) {
+        unsigned has = offers[i]->cpu == cpu ? supply(offers[i], ever) : 0;
+        gpus -= takes[i] = has < gpus ? has : gpus;
+    }
+    return gpus == 0;
+}
+
+bool policy_plan(const struct wish *wish, struct offer *const *offers, size_t count, bool ever, unsigned *takes)
+{
+    memset(takes, 0, count * sizeof *takes);
+    for (size_t i = 0; i < count; i++) {
+        unsigned has = supply(offers[i], ever);
+        if (has > 0 && has >= wish->gpus) {
+            takes[i] = wish->gpus ? wish->gpus : has;
+            return true;
+        }
+    }
+    return wish->gpus > 1 && count > 0 &&
+           (plan_across(wish->gpus, offers[0]->cpu, offers, count, ever, takes) ||
+            plan_across(wish->gpus, !offers[0]->cpu, offers, count, ever, takes));
+}
+
+bool policy_is_satisfied(const struct wish *wish, struct offer *const *offers, size_t count)
+{
+    unsigned devices[2] = {0};
+    bool has_room = wish->policy != POLICY_PACK;
+    for (size_t i = 0; i < count; i++) {
+        devices[offers[i]->cpu] += supply(offers[i], false);
+        has_room = has_room || (supply(offers[i], false) && offers[i]->crowding.utilisation < saturated);
+    }
+    unsigned most = devices[0] > devices[1] ? devices[0] : devices[1];
+    return most > 0 && most >= wish->gpus && has_room && (wish->trusts_cpu || has_gpu(offers, count));
+}
+
+size_t policy_sample_size(size_t asked)
+{
+    return asked < FIRST_SAMPLE ? FIRST_SAMPLE : asked < LARGEST_SAMPLE ? asked : LARGEST_SAMPLE;
+}
+
+const char *policy_reason(const struct wish *wish, const struct offer *best)
+{
+    if (wish->policy == POLICY_PACK)
+        return best->crowding.utilisation < saturated ? "it is the fullest with room and time to spare"
+                                                      : "all are saturated, and it has the least load";
+    if (wish->policy == POLICY_LOCAL_FIRST)
+        return best->local ? "it is on this machine" : "no server on this machine has room, and it has the least load";
+    if (!policy_predicts(wish))
+        return "it has the least load";
+    if (measure(wish, best) < 0)
+        return "nothing is on record of this job on such a device, and it has the least load";
+    return wish->policy == POLICY_TIME ? "it is predicted to finish first" : "it is predicted to take the least energy";
+}

@@ -1,0 +1,79 @@
+"""Files as each release has stored them, in tests/formats. Every later release must read them alike."""
+
+import contextlib
+import re
+import shutil
+import sqlite3
+
+import pytest
+from support.harness import BUILD, ROOT, YONDER, Process, keygen
+from support.pools import MIB, Node, User
+
+FORMATS = ROOT / "tests/formats"
+NOBODY = User(None, None)
+
+
+@pytest.fixture
+def first(tmp_path):
+    """A copy of version 1."""
+    folder = shutil.copytree(FORMATS / "1", tmp_path / "1")
+    (folder / "ann.key").chmod(0o600)
+    return folder
+
+
+def test_the_key_configuration_and_ledger_of_version_1_run_a_pool(first):
+    (first / "libcuda.so.1").symlink_to(BUILD / "tests/support/libfour_gpus.so")
+    config = first / "yonder.conf"
+    with Process([YONDER, "serve", "--config", config], {"LD_LIBRARY_PATH": str(first)}) as server:
+        ann = User(None, server.expect(r"serving .* on (\S+)\n")[1], env={"YONDER_CONFIG": config})
+        with ann.holding(), ann.holding():
+            (status,) = ann.status()
+        assert [(each["lease"], each["devices"], each["memory"]) for each in status["leases"]] == [
+            (number, [0], 512 * MIB) for number in (4, 5)
+        ]
+        assert (status["scheduler"], status["devices"][0]["idle_watts"]) == ("least-attained", 50)
+        assert "at most 2 devices, 1.5 GiB, a share of 50, with no --exclusive" in ann.refusal("--gpus", "3")
+        assert {name: row["leases"] for name, row in ann.usage().items()} == {"(idle)": 0, "ann": 3, "bob": 2}
+        # 300 s less 20 s of waiting, and 45 kJ with 50 W of idle power on top.
+        answer = ann.do("run", "--dry-run", "--policy", "energy", "--name", "train", "true")
+        assert re.search(r" 280 s +5\.9e\+04 J", answer), answer
+
+
+def test_the_ledger_of_version_1_by_period(first):
+    def report(*flags):
+        return NOBODY.do("usage", "--ledger", first / "ledger.db", "--csv", *flags).splitlines()
+
+    assert report() == [
+        "period,tenant,leases,lease_seconds,gpu_seconds,bytes_sent,bytes_received,round_trips,joules,estimated_joules",
+        "2026-01-31,(idle),0,0.000,0.000,0,0,0,180000.000,0.000",
+        "2026-01-31,ann,1,100.000,50.000,1000,10,5,15000.000,0.000",
+        "2026-02-01,(idle),0,0.000,0.000,0,0,0,180000.000,0.000",
+        "2026-02-01,ann,1,200.000,100.000,2000,20,7,30000.000,0.000",
+        "2026-02-01,bob,1,60.000,30.000,400,40,4,7500.000,7500.000",
+        "2026-02-02,bob,1,10.000,1.000,1,1,1,,0.000",
+    ]
+    assert report("--by", "month", "--tenant", "bob")[1:] == ["2026-02,bob,2,70.000,31.000,401,41,5,7500.000,7500.000"]
+    assert report("--by", "total", "--tenant", "ann")[1:] == ["total,ann,1,300.000,150.000,3000,30,12,45000.000,0.000"]
+    one_day = report("--by", "hour", "--since", "2026-02-01", "--until", "2026-02-01")[1:]
+    assert [row.split(",")[:2] for row in one_day] == [["2026-02-01T00:00Z", who] for who in ("(idle)", "ann", "bob")]
+    for flags in (["--since", "01/02/2026"], ["--until", "2026-02-30"]):
+        assert "Use a date such as" in NOBODY.attempt("usage", "--ledger", first / "ledger.db", *flags).stderr
+
+
+def layout(path):
+    with contextlib.closing(sqlite3.connect(path)) as ledger:
+        return [
+            ledger.execute(sql).fetchall()
+            for sql in ("PRAGMA user_version", "SELECT sql FROM sqlite_master ORDER BY name")
+        ]
+
+
+def test_what_this_release_writes_has_a_stored_example(tmp_path):
+    """If this fails, raise the format's version and add a folder. The stored files never change."""
+    with Node(tmp_path, "", "--ledger", tmp_path / "new.db"):
+        pass
+    stored = [layout(shutil.copy(path, tmp_path / f"{path.parent.name}.db")) for path in FORMATS.glob("*/ledger.db")]
+    assert layout(tmp_path / "new.db") in stored
+    assert keygen(tmp_path / "new.key").read_text().split()[0] in {
+        path.read_text().split()[0] for path in FORMATS.glob("*/*.key")
+    }

@@ -1,0 +1,52 @@
+"""The benchmarks' own tools. Their figures mean nothing without a GPU, and are not looked at."""
+
+import contextlib
+import json
+import sys
+import xml.etree.ElementTree as xml
+
+import pytest
+from support import suites
+from support.harness import ROOT, run
+from support.routes import Relay
+
+SVG = "{http://www.w3.org/2000/svg}"
+
+
+def test_the_timing_of_calls_can_be_rehearsed(tmp_path):
+    figures = tmp_path / "figures.json"
+    result = run([sys.executable, ROOT / "bench/run.py", "--rehearse", "--json", figures, "shm"], timeout=200)
+    assert result.returncode == 0 and "up_pinned, shm" in result.stdout, result
+    assert json.loads(figures.read_text())["calls"].keys() == {"local", "shm"}
+
+
+def test_the_relay_delays_each_round_trip(server):
+    with contextlib.ExitStack() as stack:
+        relay = Relay(server, stack)
+        relay.set_delay(5000)
+        stats = suites.stats_of_steps(relay.route, "launches", 10)
+    assert stats["waited_us"]["cuMemAlloc"] >= 5000 * stats["waited"]["cuMemAlloc"] > 0
+
+
+@pytest.mark.parametrize(
+    ("script", "status"), [("echo same", 0), ("echo $YONDER_DISABLE", 1), ('[ "$YONDER_DISABLE" ]', 1)]
+)
+def test_the_differ_compares_output_and_status(script, status):
+    result = run([sys.executable, ROOT / "tests/differ.py", "--device", "cpu", "--", "sh", "-c", script])
+    assert result.returncode == status and "no-shortcuts" in result.stdout, result
+
+
+def test_the_chart_has_a_line_for_each_delayed_workload_with_the_local_results(tmp_path):
+    seconds = {"local": 2, "remote": 1.8, "+100 us": 2, "+1000 us": 2.5}
+    workloads = {
+        "resnet": {"seconds": seconds, "results": "identical"},
+        "matmul": {"seconds": seconds},
+        "graph": {"seconds": {"local": 1, "remote": 1}, "results": "identical"},
+    }
+    figures, chart = tmp_path / "figures.json", tmp_path / "chart.svg"
+    figures.write_text(json.dumps({"card": "<a card>", "delays": [100, 1000], "workloads": workloads}))
+    assert run([sys.executable, ROOT / "bench/chart.py", figures, chart]).returncode == 0
+    (line,) = xml.parse(chart).iter(f"{SVG}polyline")
+    first, second, third = (float(point.split(",")[1]) for point in line.get("points").split())
+    assert (first - second) / (second - third) == pytest.approx(0.1 / 0.25, rel=0.01)
+    assert "ResNet-50 training, 1.25" in chart.read_text()

@@ -1,0 +1,17 @@
+# The two ends of a link that carries no CUDA, for the tests of the server.
+foreach(end client worker)
+    add_executable(echo_${end} echo/${end}.c)
+    target_link_libraries(echo_${end} PRIVATE yonder_link)
+endforeach()
+
+# What the tests put in place of NVIDIA's libraries.
+file(GLOB mocks CONFIGURE_DEPENDS mocks/*.c)
+foreach(source ${mocks})
+    get_filename_component(name ${source} NAME_WE)
+    add_library(${name} MODULE ${source})
+    set_target_properties(${name} PROPERTIES C_VISIBILITY_PRESET default)
+endforeach()
+
+# routes.py compiles the relay when it needs it. This target gives the linter its flags.
+add_executable(relay relay.c)
+target_link_libraries(relay PRIVATE Threads::Threads)
