@@ -256,6 +256,7 @@ static void fill_tables(void)
             tables[table][slot] = unknown_slot;
     }
     tables[RUNTIME][2] = primary_context;
+    tables[RUNTIME][12] = return_zero;
     tables[ARRAYS][2] = long_array;
     tables[ARRAYS][6] = short_array;
     tables[CURRENT][2] = client_cuCtxGetCurrent;
