@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_library(yonder_cpu SHARED ${sources})
 target_link_libraries(yonder_cpu PRIVATE yonder_ptx m)
 # -Bsymbolic: the driver's calls to its own cu* functions must not reach another driver in the process.

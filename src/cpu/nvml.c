@@ -1,6 +1,6 @@
 /* The basic NVML functions, so that this library can stand in for libnvidia-ml.so.1 too. They need no cuInit. */
-#include "cpu/device.h"
-#include "cpu/region.h"
+#include "cpu/core/device.h"
+#include "cpu/core/region.h"
 #include "ptx/program.h"
 
 #include <nvml.h>

@@ -1,4 +1,4 @@
-# The files of device/ become one text that compile.c embeds and puts in front of every kernel.
+# The files of device/ become one text that compile/compile.c embeds and puts in front of every kernel.
 set(prelude "")
 foreach(name texture abi integer float memory)
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS device/${name}.h)
@@ -10,14 +10,14 @@ set(prelude_path ${CMAKE_CURRENT_BINARY_DIR}/prelude.txt)
 file(CONFIGURE OUTPUT ${prelude_path} CONTENT "@prelude@" @ONLY)
 
 # It also embeds the hashes of the translator's own files, since a cached kernel is good for this translator only.
-file(GLOB translator RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *.c *.h)
+file(GLOB_RECURSE translator RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *.c *.h)
 set(hashes_path ${CMAKE_CURRENT_BINARY_DIR}/hashes.txt)
 add_custom_command(OUTPUT ${hashes_path} DEPENDS ${translator} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
     COMMAND ${CMAKE_COMMAND} -E sha256sum ${translator} > ${hashes_path})
-set_source_files_properties(compile.c PROPERTIES OBJECT_DEPENDS "${prelude_path};${hashes_path}"
+set_source_files_properties(compile/compile.c PROPERTIES OBJECT_DEPENDS "${prelude_path};${hashes_path}"
     COMPILE_DEFINITIONS "PTX_PRELUDE_PATH=\"${prelude_path}\";PTX_HASHES_PATH=\"${hashes_path}\"")
 
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_library(yonder_ptx STATIC ${sources})
 target_link_libraries(yonder_ptx PUBLIC yonder_base PRIVATE libzstd.a liblz4.a libnettle.a m ${CMAKE_DL_LIBS})
 

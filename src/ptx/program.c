@@ -1,7 +1,7 @@
 /* Programs: loading an image, placing its variables, and preparing and launching its kernels. */
-#include "ptx/compile.h"
-#include "ptx/image.h"
-#include "ptx/runtime.h"
+#include "ptx/compile/compile.h"
+#include "ptx/parse/image.h"
+#include "ptx/run/runtime.h"
 
 #include <dlfcn.h>
 #include <pthread.h>

@@ -1,7 +1,7 @@
 /* A module's file, as the client measures it and as the CPU device then looks for its PTX. */
 #include "client/image.h"
 #include "fuzz.h"
-#include "ptx/image.h"
+#include "ptx/parse/image.h"
 #include "wire/bundle.h"
 
 static void find_ptx(struct job *job, void *image)

@@ -1,6 +1,6 @@
 /* PTX text, through loading and translation to C. Nothing is compiled or run. */
 #include "fuzz.h"
-#include "ptx/translate.h"
+#include "ptx/compile/translate.h"
 
 #include <sanitizer/asan_interface.h>
 

@@ -24,7 +24,7 @@ def ptx() -> Iterator[bytes]:
 
 
 def ptx_dictionary() -> str:
-    words = re.findall(r"X\((\w+)", (ROOT / "src/ptx/keywords.h").read_text())
+    words = re.findall(r"X\((\w+)", (ROOT / "src/ptx/parse/keywords.h").read_text())
     return "".join(f'"{word}"\n".{word}"\n' for word in sorted(set(words)))
 
 

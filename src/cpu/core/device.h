@@ -1,0 +1,31 @@
+/* The one device: its identity and its limits, which are those of compute capability 7.5. Needs no lock. */
+#pragma once
+
+#include "cpu/core/driver.h"
+
+enum {
+    DEVICE_SHARED_PER_BLOCK = 48 * 1024,
+    DEVICE_SHARED_PER_CORE = 64 * 1024, /* also the most that a kernel may opt in to */
+    DEVICE_THREADS_PER_CORE = 1024,
+    DEVICE_BLOCKS_PER_CORE = 16,
+    DEVICE_MAX_BLOCK_Z = 64,
+    DEVICE_MAX_GRID_YZ = 65535,
+    DEVICE_MAX_WIDTH = 131072, /* of an array, in elements */
+    DEVICE_MAX_HEIGHT = 65536,
+    DEVICE_MAX_DEPTH = 16384,
+    DEVICE_MAX_LINEAR_WIDTH = 1 << 28, /* of a texture of linear memory */
+    DEVICE_MAX_TEXTURE_PITCH = 1 << 21,
+    DEVICE_TEXTURE_PITCH_ALIGNMENT = 32,
+    DEVICE_PITCH_ALIGNMENT = 512,
+    DEVICE_GREATEST_PRIORITY = -5,
+};
+
+/* The device is on no bus; no real card has this address, which is the host bridge's. */
+#define DEVICE_PCI_BUS_ID "0000:00:00.0"
+
+CUresult device_check(CUdevice device);
+CUresult device_check_location(const CUmemLocation *location);
+void device_name(char *name, size_t size);
+CUuuid device_uuid(void);
+bool device_has_bus_id(const char *text);
+size_t device_memory_bytes(void);

@@ -1,9 +1,0 @@
-/* Stream memory operations: waiting for a word in memory, and writing one. */
-#pragma once
-
-#include "cpu/task.h"
-
-CUresult memop_work_create(const CUDA_BATCH_MEM_OP_NODE_PARAMS_v2 *params, struct work **work);
-
-/* Returns when the wait is over or the context has failed. Call it without the lock. */
-void memop_poll(const CUstreamBatchMemOpParams *op, CUcontext context);

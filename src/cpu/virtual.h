@@ -1,9 +1,0 @@
-/* Virtual memory management: reserved address ranges, and physical memory as memory files mapped into them. */
-#pragma once
-
-#include "cpu/region.h"
-
-/* Leaves the outputs alone if no reserved range holds `address`. */
-void virtual_reservation(CUdeviceptr address, CUdeviceptr *base, size_t *size);
-
-CUmemAllocationHandleType virtual_handle_types(const struct region *mapping);

@@ -1,0 +1,183 @@
+/* Spreads a run's blocks over threads.
+ *
+ * The launching thread always works on its own run, and every run gets helpers of its own from a pool that grows on
+ * demand. So a kernel that spins for ever holds up no other: the operating system shares the cores between them. */
+#include "ptx/run/runtime.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <time.h>
+#include <unistd.h>
+
+enum {
+    MAX_HELPERS_PER_RUN = 1023,
+    IDLE_SECONDS = 10,
+    WATCH_MICROSECONDS = 20 * 1000,
+    QUIET_WATCHES = 100,
+    CLAIMS_PER_CORE = 16,
+    MAX_BLOCKS_PER_CLAIM = 64,
+};
+
+static struct {
+    pthread_mutex_t lock;
+    pthread_cond_t work, left;
+    struct run *runs;
+    unsigned spare; /* helpers without a run, less those that runs want */
+    bool watched;
+} pool = {.lock = PTHREAD_MUTEX_INITIALIZER, .work = PTHREAD_COND_INITIALIZER, .left = PTHREAD_COND_INITIALIZER};
+
+unsigned ptx_core_count(void)
+{
+    static atomic_uint count;
+    cpu_set_t cores;
+    if (!count)
+        count = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : sysconf(_SC_NPROCESSORS_ONLN);
+    return count;
+}
+
+static bool start_thread(void *(*body)(void *))
+{
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_t thread;
+    bool started = pthread_create(&thread, NULL, body, NULL) == 0;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (started)
+        pthread_detach(thread);
+    return started;
+}
+
+static void fail_locked(struct run *run, CUresult result, const char *cause)
+{
+    if (run->result == CUDA_SUCCESS)
+        run->result = ptx_error_set(run->error, result, "the kernel %.200s failed: %s.", run->name, cause);
+    for (struct runner *runner = run->runners; runner; runner = runner->next)
+        __atomic_store_n(&runner->block.stop, 1, __ATOMIC_RELAXED);
+}
+
+/* Drops the lock while it works. */
+static void join_locked(struct run *run, struct runner *runner)
+{
+    if (!runner)
+        fail_locked(run, CUDA_ERROR_OUT_OF_MEMORY, "no memory is left for a thread to run it");
+    if (!runner || run->result != CUDA_SUCCESS || run->next_block >= run->block_count)
+        return;
+    runner->block = run->block;
+    runner->run = run;
+    runner->next = run->runners;
+    run->runners = runner;
+    pthread_mutex_unlock(&pool.lock);
+    CUresult result = runner_work(runner);
+    pthread_mutex_lock(&pool.lock);
+    struct runner **link = &run->runners;
+    while (*link != runner)
+        link = &(*link)->next;
+    *link = runner->next;
+    if (result != CUDA_SUCCESS)
+        fail_locked(run, result, runner->cause.text);
+}
+
+static void *help(void *unused)
+{
+    struct runner *runner = runner_get();
+    pthread_mutex_lock(&pool.lock);
+    for (bool bored = false;;) {
+        struct run *run = pool.runs;
+        while (run && !run->wanted)
+            run = run->next;
+        if (run) {
+            run->wanted--;
+            run->helpers++;
+            join_locked(run, runner);
+            pool.spare++;
+            if (--run->helpers == 0)
+                pthread_cond_broadcast(&pool.left);
+        } else if (bored) {
+            break;
+        }
+        struct timespec deadline = {.tv_sec = time(NULL) + IDLE_SECONDS};
+        bored = !run && pthread_cond_timedwait(&pool.work, &pool.lock, &deadline) == ETIMEDOUT;
+    }
+    pool.spare--;
+    pthread_mutex_unlock(&pool.lock);
+    return unused;
+}
+
+static bool want_helper_locked(struct run *run)
+{
+    if (pool.spare) {
+        pool.spare--;
+        pthread_cond_signal(&pool.work);
+    } else if (!start_thread(help)) {
+        return false;
+    }
+    run->wanted++;
+    return true;
+}
+
+void pool_widen(struct run *run)
+{
+    pthread_mutex_lock(&pool.lock);
+    if (run->next_block < run->block_count && run->helpers + run->wanted < MAX_HELPERS_PER_RUN)
+        want_helper_locked(run);
+    pthread_mutex_unlock(&pool.lock);
+}
+
+static void check_abort_locked(struct run *run)
+{
+    if (run->launch->abort && *run->launch->abort)
+        fail_locked(run, CUDA_ERROR_LAUNCH_FAILED, "it was aborted");
+}
+
+/* Passes abort flags on to the one word that a kernel's loops test. Ends when nothing has run for a while. */
+static void *watch(void *unused)
+{
+    for (unsigned quiet = 0; quiet < QUIET_WATCHES;) {
+        usleep(WATCH_MICROSECONDS);
+        pthread_mutex_lock(&pool.lock);
+        for (struct run *run = pool.runs; run; run = run->next)
+            check_abort_locked(run);
+        quiet = pool.runs ? 0 : quiet + 1;
+        pool.watched = quiet < QUIET_WATCHES;
+        pthread_mutex_unlock(&pool.lock);
+    }
+    return unused;
+}
+
+CUresult pool_run(struct run *run)
+{
+    uint64_t threads = ptx_core_count();
+    if (run->launch->cooperative && run->block_count > MAX_HELPERS_PER_RUN + 1)
+        return ptx_error_set(run->error, CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE,
+                             "a cooperative launch may have %d blocks at most", MAX_HELPERS_PER_RUN + 1);
+    if (threads > run->block_count || run->launch->cooperative)
+        threads = run->block_count;
+    uint64_t share = run->needs.polls ? 0 : run->block_count / (threads * CLAIMS_PER_CORE);
+    run->blocks_per_claim = share < MAX_BLOCKS_PER_CLAIM ? share + 1 : MAX_BLOCKS_PER_CLAIM;
+    struct runner *runner = runner_get();
+
+    pthread_mutex_lock(&pool.lock);
+    run->next = pool.runs;
+    pool.runs = run;
+    check_abort_locked(run);
+    if (run->launch->abort && !pool.watched)
+        pool.watched = start_thread(watch);
+    while (run->wanted + 1 < threads && want_helper_locked(run))
+        continue;
+    join_locked(run, runner);
+    pool.spare += run->wanted;
+    run->wanted = 0;
+    while (run->helpers)
+        pthread_cond_wait(&pool.left, &pool.lock);
+    pool.spare += run->wanted; /* a helper that spun may have asked for more */
+    struct run **link = &pool.runs;
+    while (*link != run)
+        link = &(*link)->next;
+    *link = run->next;
+    pthread_mutex_unlock(&pool.lock);
+    return run->result;
+}
