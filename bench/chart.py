@@ -9,6 +9,7 @@ from html import escape
 from pathlib import Path
 
 from report import Figures
+from support.outputs import output_file
 
 TITLES = {
     "gpt2_generate": "GPT-2 generate",
@@ -21,6 +22,11 @@ WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 720, 380, 64, 500, 56, 324
 LABEL_HEIGHT = 16
 
 Series = dict[str, list[tuple[int, float]]]
+
+OPENING = (
+    f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}" width="{WIDTH}"'
+    ' font-family="sans-serif" font-size="13">'
+)
 
 
 def read_series(figures: Figures) -> Series:
@@ -57,8 +63,7 @@ def draw(series: Series, card: str) -> str:
         return BOTTOM - (BOTTOM - TOP) * (ratio - ticks[0]) / (ticks[-1] - ticks[0])
 
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}" width="{WIDTH}"'
-        ' font-family="sans-serif" font-size="13">',
+        OPENING,
         '<rect width="100%" height="100%" fill="white"/>',
         text(LEFT, 28, f"Time of a step through Yonder, as a multiple of the local time ({card})", "start"),
         text((LEFT + RIGHT) / 2, HEIGHT - 14, "microseconds added to the round trip"),
@@ -83,7 +88,8 @@ def draw(series: Series, card: str) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("figures", type=Path, help="what run.py --json wrote")
-    parser.add_argument("chart", type=Path, help="the SVG file to write")
+    chart = output_file("such a chart", lambda start: start.startswith(OPENING.encode()))
+    parser.add_argument("chart", type=chart, help="the SVG file to write")
     options = parser.parse_args()
     try:
         figures = json.loads(options.figures.read_bytes())

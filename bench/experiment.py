@@ -23,6 +23,7 @@ from saving.meter import Meter
 from saving.tables import LAG_SECONDS, Report
 from support import gpu
 from support.harness import Server, keygen, scratch_folder
+from support.outputs import figures_file
 from support.routes import Route, local_route, remote_route
 
 MIXES = [2, 4, 8]
@@ -170,8 +171,8 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--timeout", type=float, default=90, metavar="SECONDS", help="for a job to warm up")
     parser.add_argument(
         "--json",
-        type=Path,
-        default=output and Path(output, "experiment.json"),
+        type=figures_file("card", "solos"),
+        default=os.path.join(output, "experiment.json") if output else None,
         metavar="FILE",
         help="write the raw figures here (default: experiment.json in YONDER_OUTPUT)",
     )

@@ -11,19 +11,21 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
 from support.harness import YONDER, environment, scratch_folder
+from support.outputs import output_file
 
 DAY = 86400
 YEAR = 365 * DAY
+# The comment tells these jobs from a real table with the same columns, which --keep must not replace.
+OPENING = "# Made up by bench/plan.py\nstart,seconds,gpus,busy_percent,memory\n"
 
 
 def rows(count: int, seconds: float) -> Iterator[str]:
     """Half the jobs run under 20 minutes, and one in ten has several GPUs."""
     rng = random.Random(1)
     now = 0.0
-    yield "start,seconds,gpus,busy_percent,memory\n"
+    yield OPENING
     for _ in range(count):
         now += rng.expovariate(count / seconds * (1 + 0.6 * math.sin(2 * math.pi * now / DAY)))
         length = min(rng.lognormvariate(math.log(1200), 1.5), 2 * DAY)
@@ -35,7 +37,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to yonder plan.")
     parser.add_argument("--jobs", type=int, default=1_000_000)
     parser.add_argument("--days", type=float, default=YEAR / DAY, help="over which they start")
-    parser.add_argument("--keep", type=Path, metavar="FILE", help="write the jobs here")
+    made_up = output_file("a file of made-up jobs", lambda start: start.startswith(OPENING.encode()))
+    parser.add_argument("--keep", type=made_up, metavar="FILE", help="write the jobs here")
     options, flags = parser.parse_known_args()
     path = options.keep or scratch_folder() / "jobs.csv"
     with path.open("w") as file:

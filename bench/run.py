@@ -14,12 +14,12 @@ import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from calls import timing
 from report import Figures, print_report
 from support import gpu
 from support.harness import Server, keygen, scratch_folder
+from support.outputs import figures_file
 from support.routes import Failure, Relay, local_route, remote_route
 from support.trial import WORKLOADS, Trial
 
@@ -175,7 +175,12 @@ def parse_options() -> argparse.Namespace:
         "--stats", action="store_true", help="keep statistics of the single calls too, which slows them"
     )
     parser.add_argument("--timeout", type=float, default=120, metavar="SECONDS", help="for a workload to warm up")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here, for chart.py")
+    parser.add_argument(
+        "--json",
+        type=figures_file("card", "workloads"),
+        metavar="FILE",
+        help="also write the figures here, for chart.py",
+    )
     parser.add_argument("--rehearse", action="store_true", help="try these scripts without a GPU, at tiny sizes")
     options = parser.parse_args()
     for name in set(options.names) - set(known):

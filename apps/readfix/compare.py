@@ -31,6 +31,7 @@ sys.path.append(str(Path(__file__).resolve().parents[2] / "bench"))
 from report import Target
 from support import gpu
 from support.harness import BUILD, YONDER, Command, Server, keygen, run, sanitizer_environment, scratch_folder
+from support.outputs import figures_file
 from support.routes import Failure
 
 GENOME = "/usr/share/doc/ragout/examples/E.Coli/references/MG1655-K12.fasta.gz"
@@ -202,7 +203,9 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--transport", default="tcp", help="of the remote ranks (default: tcp, with TLS)")
     parser.add_argument("--serve", default="", metavar="FLAGS", help="more flags for the server, as --serve='--x y'")
     parser.add_argument("--timeout", type=float, default=300, metavar="SECONDS", help="for each run")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
+    parser.add_argument(
+        "--json", type=figures_file("card", "cores"), metavar="FILE", help="also write the figures here"
+    )
     parser.add_argument("--rehearse", action="store_true", help="try this script without a GPU, on a tiny genome")
     options = parser.parse_args()
     needs = {tool: shutil.which(tool) for tool in ("dwgsim", "lighter")} | {options.genome: options.genome.exists()}

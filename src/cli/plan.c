@@ -157,18 +157,6 @@ static void print_tables(const struct summary *summary)
     table_finish(&table, stdout);
 }
 
-static bool write_page(const struct summary *summary, char **files)
-{
-    FILE *page = fopen(option_text(OPTION_HTML), "we");
-    if (page)
-        page_write(page, summary, files);
-    bool written = page && !ferror(page);
-    if (page && fclose(page) == 0 && written)
-        return true;
-    log_error("cannot write the page \"%s\": %m. Choose another file for --html.", option_text(OPTION_HTML));
-    return false;
-}
-
 static int plan(char **files, struct trace *trace, struct model *model, struct sweep *sweep, bool as_json)
 {
     for (char **file = files; *file; file++)
@@ -191,7 +179,8 @@ static int plan(char **files, struct trace *trace, struct model *model, struct s
     } else {
         print_tables(&summary);
     }
-    return !option_text(OPTION_HTML) || write_page(&summary, files) ? EXIT_SUCCESS : EXIT_FAILURE;
+    return !option_text(OPTION_HTML) || page_write(option_text(OPTION_HTML), &summary, files) == 0 ? EXIT_SUCCESS
+                                                                                                   : EXIT_FAILURE;
 }
 
 int plan_main(char **operands)
@@ -200,7 +189,7 @@ int plan_main(char **operands)
     struct sweep sweep = {0};
     bool as_json;
     if (read_model(&model) < 0 || read_sweep(&sweep) < 0 || option_switch(OPTION_JSON, &as_json) < 0 ||
-        check_files(operands) < 0)
+        check_files(operands) < 0 || (option_text(OPTION_HTML) && page_check_file(option_text(OPTION_HTML)) < 0))
         return EXIT_USAGE;
     struct trace trace = {.gpu_memory = model.gpu_memory};
     int status = plan(operands, &trace, &model, &sweep, as_json);

@@ -10,41 +10,11 @@
 #include "cli/stats.h"
 #include "cli/timing.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
-static int refuse_stats_file(void)
-{
-    log_error("cannot write statistics to \"%s\": %m. Choose another file for --stats.", option_text(OPTION_STATS));
-    return -EIO;
-}
-
-/* A standard stream is shared with the program, not opened again: in a file, each would write over the other. */
-static int stats_stream(void)
-{
-    const char *path = option_text(OPTION_STATS);
-    return strcmp(path, "/dev/stdout") == 0 ? STDOUT_FILENO : strcmp(path, "/dev/stderr") == 0 ? STDERR_FILENO : -1;
-}
-
-/* Opened before the run, so that a bad path costs no run; emptied after it, so that a failed start costs no file. */
-static int open_stats_file(void)
-{
-    int fd = stats_stream() >= 0 ? fcntl(stats_stream(), F_DUPFD_CLOEXEC, 0)
-                                 : open(option_text(OPTION_STATS), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-    return fd < 0 ? refuse_stats_file() : fd;
-}
-
-static int write_stats_file(int fd, const json_t *sum)
-{
-    bool written = sum && (stats_stream() >= 0 || ftruncate(fd, 0) == 0 || errno == EINVAL) &&
-                   json_dumpfd(sum, fd, JSON_INDENT(2) | JSON_SORT_KEYS) == 0 && write(fd, "\n", 1) == 1;
-    return close(fd) == 0 && written ? 0 : refuse_stats_file();
-}
 
 struct run {
     char **argv;
@@ -59,9 +29,9 @@ static int run_and_report(struct run *run)
 {
     const int failed = W_EXITCODE(EXIT_RUN_FAILED, 0);
     bool counting = option_text(OPTION_STATS) || run->explaining;
-    int stats_fd = -1;
+    struct output stats_file;
     if (environment_prepare() < 0 || (counting && !*run->scratch && scratch_create(run->scratch) < 0) ||
-        (option_text(OPTION_STATS) && (stats_fd = open_stats_file()) < 0))
+        (option_text(OPTION_STATS) && stats_open_file(&stats_file, option_text(OPTION_STATS)) < 0))
         return failed;
     if (counting)
         setenv("YONDER_STATS_DIR", run->scratch, 1);
@@ -70,7 +40,7 @@ static int run_and_report(struct run *run)
     double seconds = timing_now() - start;
     holding_report(&run->holding, WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
     json_t *sum = counting ? stats_sum(run->scratch) : NULL;
-    if (stats_fd >= 0 && write_stats_file(stats_fd, sum) < 0 && status == 0)
+    if (option_text(OPTION_STATS) && stats_write_file(&stats_file, sum) < 0 && status == 0)
         status = failed;
     if (run->explaining)
         explain_run(sum, seconds);

@@ -3,10 +3,12 @@
 #include "base/log.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <fnmatch.h>
 #include <limits.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { STATS_VERSION = 1 };
@@ -67,4 +69,38 @@ json_t *stats_sum(const char *folder)
     }
     closedir(files);
     return sum;
+}
+
+static bool holds_stats(FILE *file)
+{
+    /* The counts take some kilobytes, so a large file of other JSON need not be parsed to its end. */
+    enum { LARGEST = 1 << 20 };
+    char *text = malloc(LARGEST);
+    json_t *json = text ? json_loadb(text, fread(text, 1, LARGEST, file), 0, NULL) : NULL;
+    bool found =
+        json_object_get(json, "version") && json_object_get(json, "processes") && json_object_get(json, "round_trips");
+    json_decref(json);
+    free(text);
+    return found;
+}
+
+static const struct output_kind stats_file = {"--stats", "a file of statistics from yonder run", holds_stats};
+
+int stats_open_file(struct output *file, const char *path)
+{
+    return output_open(file, &stats_file, path);
+}
+
+int stats_write_file(struct output *file, const json_t *sum)
+{
+    char *text = json_dumps(sum, JSON_INDENT(2) | JSON_SORT_KEYS);
+    if (!text) {
+        log_error("there is no memory left to write the statistics.");
+        return -ENOMEM;
+    }
+    size_t length = strlen(text);
+    text[length] = '\n';
+    int status = output_finish(file, text, length + 1);
+    free(text);
+    return status;
 }

@@ -1,14 +1,23 @@
 #include "plan/page.h"
 
+#include "base/log.h"
+#include "base/output.h"
+
+#include <errno.h>
 #include <limits.h>
 #include <math.h>
+#include <stdlib.h>
 
 enum { WIDTH = 480, HEIGHT = 270, LEFT = 68, RIGHT = WIDTH - 18, TOP = 14, BOTTOM = HEIGHT - 42, TICKS = 5 };
 
-static const char head[] =
-    "<!DOCTYPE html>\n<html lang=\"en\"><head><meta charset=\"utf-8\"/>\n"
-    "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\"/>\n"
-    "<title>How many GPUs do we need?</title>\n<style>\n"
+/* The pages of every release open with this, by which they are recognised. */
+#define OPENING                                                                                                        \
+    "<!DOCTYPE html>\n<html lang=\"en\"><head><meta charset=\"utf-8\"/>\n"                                             \
+    "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\"/>\n"                                      \
+    "<title>How many GPUs do we need?</title>\n"
+
+static const char head[] = OPENING
+    "<style>\n"
     ":root { color-scheme: light dark; --ink: #1c2430; --soft: #5b6675; --rule: #dde2e8; --paper: #fff;\n"
     "  --pool: #1769c2; --mark: #b34a08; --wash: #fdf1e6 }\n"
     "@media (prefers-color-scheme: dark) { :root { --ink: #e6eaf0; --soft: #9aa6b5; --rule: #323b47;\n"
@@ -244,7 +253,7 @@ static void put_tables(FILE *to, const struct summary *summary)
     fputs("</table>\n", to);
 }
 
-void page_write(FILE *to, const struct summary *summary, char *const *files)
+static void put_page(FILE *to, const struct summary *summary, char *const *files)
 {
     fprintf(to, "%s<p class=\"verdict\">", head);
     put_text(to, summary->verdict);
@@ -259,4 +268,34 @@ void page_write(FILE *to, const struct summary *summary, char *const *files)
         put_element(to, "code", *files);
     }
     fputs(".</p>\n</body></html>\n", to);
+}
+
+static bool holds_page(FILE *file)
+{
+    char start[sizeof OPENING - 1];
+    return fread(start, sizeof start, 1, file) == 1 && memcmp(start, OPENING, sizeof start) == 0;
+}
+
+static const struct output_kind page_file = {"--html", "a page from yonder plan", holds_page};
+
+int page_check_file(const char *path)
+{
+    return output_check(&page_file, path);
+}
+
+int page_write(const char *path, const struct summary *summary, char *const *files)
+{
+    char *text = NULL;
+    size_t size;
+    FILE *page = open_memstream(&text, &size);
+    if (page)
+        put_page(page, summary, files);
+    struct output file;
+    int status = -ENOMEM;
+    if (!page || fclose(page) != 0)
+        log_error("there is no memory left to write the page.");
+    else if ((status = output_open(&file, &page_file, path)) == 0)
+        status = output_finish(&file, text, size);
+    free(text);
+    return status;
 }

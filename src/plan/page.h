@@ -3,7 +3,8 @@
 
 #include "plan/summary.h"
 
-#include <stdio.h>
+/* Fails, with a message, unless a page can be written there without the loss of anything but an earlier page. */
+int page_check_file(const char *path);
 
-/* `files` ends with null. */
-void page_write(FILE *to, const struct summary *summary, char *const *files);
+/* `files` names the inputs, and ends with null. Logs a failure. */
+int page_write(const char *path, const struct summary *summary, char *const *files);

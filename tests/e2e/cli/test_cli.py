@@ -206,7 +206,7 @@ def test_stats_add_up(remote, tmp_path):
     ]
     script = 'cd "$YONDER_STATS_DIR"; echo "$1" >1.json; echo "$2" >2.json; echo "{" >3.json; exit 5'
     path = tmp_path / "stats.json"
-    path.write_text("old" * 1000)
+    path.write_text(json.dumps({"version": 1, "processes": 1, "round_trips": 0, "transport": "old" * 1000}))
     result = run([*remote, "--stats", path, "sh", "-c", script, "sh", *map(json.dumps, reports)])
     assert result.returncode == 5
     assert "3.json" in result.stderr
