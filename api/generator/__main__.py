@@ -21,6 +21,7 @@ def generate(cuda_include: Path, output: Path) -> None:
         "calls.c": tables.write_tables(header, spec) + thunks.write_error_names(header),
         "client.h": thunks.write_client_header(header, spec),
         "client.c": thunks.write_client(header, spec, read_versions(cuda_include / "cudaTypedefs.h")),
+        "driver.h": thunks.write_driver_header(header, spec),
         "worker.h": thunks.write_worker_header(header, spec),
         "worker.c": thunks.write_worker(header, spec),
         "coverage.md": coverage.write_coverage(header, spec),

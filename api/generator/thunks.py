@@ -96,27 +96,38 @@ def _driver_functions(spec: Spec) -> list[str]:
     return [name for name, entry in spec.entries.items() if not entry.reason and name.startswith("cu")]
 
 
+def _has_handler(entry: Entry) -> bool:
+    return "worker" in entry.flags or entry.name.startswith("yd")
+
+
+def write_driver_header(header: Header, spec: Spec) -> list[str]:
+    members = (f"CUresult (*{name})({_declare(header.functions[name])});" for name in _driver_functions(spec))
+    return ["#pragma once", '#include "wire/call.h"', "struct driver {", *members, "};"]
+
+
 def write_worker_header(header: Header, spec: Spec) -> list[str]:
     return [
         "#pragma once",
-        '#include "wire/call.h"',
-        "struct driver {",
-        *(f"CUresult (*{name})({_declare(header.functions[name])});" for name in _driver_functions(spec)),
-        "};",
+        '#include "worker/core/job.h"',
+        "/* Runs the call's handler, or the driver's function if it has none. */",
+        "CUresult worker_invoke(struct job *job, enum opcode opcode, const uint64_t *arguments);",
         *(
-            f"CUresult worker_{entry.name}({_declare(header.functions[entry.name])});"
-            for entry in on_wire(spec)
-            if "worker" in entry.flags or entry.name.startswith("yd")
+            f"CUresult worker_{entry.name}({_declare(header.functions[entry.name], 'struct job *job')});"
+            for entry in filter(_has_handler, on_wire(spec))
         ),
     ]
 
 
 def write_worker(header: Header, spec: Spec) -> list[str]:
-    lines = ['#include "worker/driver.h"', "const struct driver_symbol driver_symbols[] = {"]
+    lines = ['#include "generated/worker.h"', "const struct driver_symbol driver_symbols[] = {"]
     lines += [f'{{"{name}", offsetof(struct driver, {name})}},' for name in _driver_functions(spec)]
-    lines += ["{0}};", "CUresult driver_invoke(enum opcode opcode, const uint64_t *arguments) { switch (opcode) {"]
+    lines += ["{0}};", "CUresult worker_invoke(struct job *job, enum opcode opcode, const uint64_t *arguments)"]
+    lines.append("{ switch (opcode) {")
     for entry in on_wire(spec):
-        by_hand = "worker" in entry.flags or entry.name.startswith("yd")
-        arguments = ", ".join(argument(header, p, i) for i, p in enumerate(header.functions[entry.name]))
-        lines.append(f"case OP_{entry.name}: return {'worker_' if by_hand else 'driver.'}{entry.name}({arguments});")
+        arguments = [argument(header, p, i) for i, p in enumerate(header.functions[entry.name])]
+        if _has_handler(entry):
+            call = f"worker_{entry.name}({', '.join(['job', *arguments])})"
+        else:
+            call = f"driver.{entry.name}({', '.join(arguments)})"
+        lines.append(f"case OP_{entry.name}: return {call};")
     return [*lines, "default: return CUDA_ERROR_NOT_SUPPORTED; } }"]

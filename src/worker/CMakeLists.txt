@@ -1,4 +1,7 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+# Every handler receives its job, whether or not it needs it.
+file(GLOB handlers CONFIGURE_DEPENDS api/*.c)
+set_source_files_properties(${handlers} PROPERTIES COMPILE_OPTIONS -Wno-unused-parameter)
 set_source_files_properties(${CMAKE_BINARY_DIR}/generated/worker.c PROPERTIES GENERATED ON)
 add_executable(yonder-worker ${sources} ${CMAKE_BINARY_DIR}/generated/worker.c)
 target_link_libraries(yonder-worker PRIVATE yonder_link yonder_mirror)

@@ -1,16 +1,16 @@
 /* yonder-worker DRIVER [--warm]: serves one client, with a driver of its own. The server starts it. */
 #include "base/log.h"
 #include "base/pace.h"
-#include "worker/bulk.h"
-#include "worker/cache.h"
-#include "worker/context.h"
-#include "worker/device.h"
+#include "worker/api/context.h"
+#include "worker/core/cache.h"
+#include "worker/core/device.h"
+#include "worker/core/outbox.h"
+#include "worker/core/output.h"
+#include "worker/core/seal.h"
+#include "worker/core/space.h"
 #include "worker/dispatch.h"
-#include "worker/outbox.h"
-#include "worker/output.h"
-#include "worker/seal.h"
-#include "worker/side.h"
-#include "worker/space.h"
+#include "worker/sync/side_lane.h"
+#include "worker/transfer/bulk_lane.h"
 
 #include <errno.h>
 #include <sys/prctl.h>
@@ -25,7 +25,7 @@ static int start_lane(unsigned index, struct lane *lane)
 {
     if (index == LANE_COMMAND)
         return pace_start_thread("dispatcher", dispatcher_main, lane);
-    return index == LANE_SIDE ? side_start(lane) : bulk_start(lane);
+    return index == LANE_SIDE ? side_lane_start(lane) : bulk_lane_start(lane);
 }
 
 int main(int argc, char **argv)
@@ -39,7 +39,7 @@ int main(int argc, char **argv)
                   "and give its stack a limit (ulimit -s).");
         return 1;
     }
-    /* Naps are part of the latency. */
+    /* Polling threads sleep for tens of microseconds. The default timer slack of 50 us would add to every such wait. */
     prctl(PR_SET_TIMERSLACK, 1000);
     if (device_load(argv[1]) == CUDA_SUCCESS && argc > 2 && strcmp(argv[2], "--warm") == 0)
         context_warm();
@@ -56,7 +56,7 @@ int main(int argc, char **argv)
     for (struct lane *lane; link_port_accept(port, &index, &lane) == 0;) {
         int error = start_lane(index, lane);
         if (error)
-            outbox_give_up(error);
+            outbox_exit(error);
         serving_client |= index == LANE_COMMAND;
     }
     /* The dispatcher ends the process when its client has gone. */

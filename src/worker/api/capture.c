@@ -1,0 +1,16 @@
+/* Stream capture. */
+#include "generated/worker.h"
+#include "worker/core/job.h"
+
+/* When a capture fails, the driver destroys its graph. If cuStreamGetCaptureInfo has given the client a handle for that
+ * graph, the handle must end too. */
+CUresult worker_cuStreamEndCapture(struct job *job, CUstream hStream, CUgraph *phGraph)
+{
+    CUresult result = driver.cuStreamEndCapture(hStream, phGraph);
+    uint64_t handle = job->request.handles[1];
+    struct object *shown = handle_index(handle) >= HANDLE_WORKER_FIRST ? object_find(handle, KIND_GRAPH) : NULL;
+    if (shown && !shown->owner &&
+        (result == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED || result == CUDA_ERROR_STREAM_CAPTURE_UNJOINED))
+        object_release(shown, true);
+    return result;
+}

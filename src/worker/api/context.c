@@ -1,0 +1,154 @@
+#include "worker/api/context.h"
+
+#include "generated/worker.h"
+#include "worker/core/context.h"
+#include "worker/core/device.h"
+#include "worker/core/job.h"
+#include "worker/limits/quota.h"
+#include "worker/limits/throttle.h"
+#include "worker/sync/completion.h"
+#include "worker/transfer/coherence.h"
+#include "worker/transfer/inline_copy.h"
+#include "worker/transfer/transfer.h"
+
+/* The client counts the references to a primary context, and the worker holds a single one for them all. These need no
+ * lock, because the client makes such calls one at a time. */
+static CUcontext primaries[DEVICE_LIMIT];
+static atomic_int created, green_ever;
+
+/* Ends all that the worker itself keeps in a context that is about to be destroyed: events, copies and staging
+ * memory. */
+static void release_own_resources(CUcontext context)
+{
+    CUcontext before = context_enter(context);
+    completion_sweep();
+    completion_drop_context(context);
+    throttle_drop_context(context);
+    transfer_cancel(context);
+    transfer_drop_context(context);
+    context_enter(before);
+}
+
+static CUresult note_ended(CUcontext context, bool all, CUresult result)
+{
+    context_forget_current();
+    if (!result) {
+        object_end_context(context, all);
+        quota_end_context(context, !all);
+    }
+    return result;
+}
+
+/* ---- Primary contexts */
+
+static bool is_ordinal(CUdevice device)
+{
+    return device >= 0 && device < DEVICE_LIMIT;
+}
+
+static CUresult retain_primary(CUcontext *pctx, CUdevice dev)
+{
+    if (!is_ordinal(dev))
+        return CUDA_ERROR_INVALID_DEVICE;
+    CUresult result = primaries[dev] ? CUDA_SUCCESS : driver.cuDevicePrimaryCtxRetain(&primaries[dev], dev);
+    *pctx = primaries[dev] = result ? NULL : primaries[dev];
+    context_forget_current();
+    return result;
+}
+
+CUresult worker_cuDevicePrimaryCtxRetain(struct job *job, CUcontext *pctx, CUdevice dev)
+{
+    return retain_primary(pctx, dev);
+}
+
+static CUresult end_primary(CUdevice device, bool reset)
+{
+    if (!is_ordinal(device))
+        return CUDA_ERROR_INVALID_DEVICE;
+    CUcontext context = primaries[device];
+    if (context)
+        release_own_resources(context);
+    CUresult result = reset ? driver.cuDevicePrimaryCtxReset_v2(device) : CUDA_SUCCESS;
+    if (result || !context)
+        return result;
+    primaries[device] = NULL;
+    quota_end_primary(device);
+    result = driver.cuDevicePrimaryCtxRelease_v2(device);
+    return note_ended(context, true, reset ? CUDA_SUCCESS : result);
+}
+
+CUresult worker_cuDevicePrimaryCtxRelease_v2(struct job *job, CUdevice dev)
+{
+    return end_primary(dev, false);
+}
+
+CUresult worker_cuDevicePrimaryCtxReset_v2(struct job *job, CUdevice dev)
+{
+    return end_primary(dev, true);
+}
+
+void context_warm(void)
+{
+    CUcontext context;
+    if (retain_primary(&context, 0) == CUDA_SUCCESS)
+        inline_copy_warm(context);
+}
+
+void context_cool(void)
+{
+    end_primary(0, false);
+}
+
+/* ---- Other contexts */
+
+CUresult worker_cuCtxCreate_v4(struct job *job, CUcontext *pctx, CUctxCreateParams *ctxCreateParams, unsigned int flags,
+                               CUdevice dev)
+{
+    if (ctxCreateParams && ctxCreateParams->cigParams)
+        return CUDA_ERROR_NOT_SUPPORTED;
+    CUresult result = driver.cuCtxCreate_v4(pctx, ctxCreateParams, flags, dev);
+    if (!result) {
+        created++;
+        driver.cuCtxPopCurrent_v2(&(CUcontext){NULL});
+    }
+    return result;
+}
+
+CUresult worker_cuCtxDestroy_v2(struct job *job, CUcontext ctx)
+{
+    if (!ctx)
+        return CUDA_ERROR_INVALID_VALUE;
+    release_own_resources(ctx);
+    CUresult result = note_ended(ctx, true, driver.cuCtxDestroy_v2(ctx));
+    created -= !result;
+    return result;
+}
+
+CUresult worker_cuGreenCtxCreate(struct job *job, CUgreenCtx *phCtx, CUdevResourceDesc desc, CUdevice dev,
+                                 unsigned int flags)
+{
+    green_ever = true;
+    return driver.cuGreenCtxCreate(phCtx, desc, dev, flags);
+}
+
+CUresult worker_cuGreenCtxDestroy(struct job *job, CUgreenCtx hCtx)
+{
+    CUcontext context;
+    CUresult result = driver.cuCtxFromGreenCtx(&context, hCtx);
+    if (result)
+        return result;
+    release_own_resources(context);
+    return note_ended(context, false, driver.cuGreenCtxDestroy(hCtx));
+}
+
+CUresult worker_cuCtxSynchronize(struct job *job)
+{
+    CUresult result = driver.cuCtxSynchronize();
+    int contexts = created + green_ever;
+    for (CUdevice device = 0; device < DEVICE_LIMIT; device++)
+        contexts += primaries[device] != NULL;
+    /* All of the client's work is known to be finished only if this was its only context. */
+    if (!result && contexts == 1)
+        coherence_settle(job->work);
+    return result;
+}

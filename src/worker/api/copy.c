@@ -1,0 +1,54 @@
+/* Copies whose other end is the client's memory. */
+#include "generated/worker.h"
+#include "worker/core/driver.h"
+#include "worker/core/outbox.h"
+#include "worker/sync/completion.h"
+#include "worker/transfer/box.h"
+#include "worker/transfer/bulk_copy.h"
+#include "worker/transfer/inline_copy.h"
+
+/* Up to this size the driver copies pageable bytes to a buffer of its own and returns, even if the stream is busy. */
+enum { DIRECT_LIMIT = 64 << 10 };
+
+static bool is_valid(const yd_box *box, size_t limit)
+{
+    size_t size;
+    return box && !__builtin_mul_overflow(box->width, box->height, &size) &&
+           !__builtin_mul_overflow(size, box->depth, &size) && size && size <= limit;
+}
+
+static CUresult cancel_if_failed(uint64_t transfer, CUresult result)
+{
+    if (result)
+        outbox_put(NEWS_CANCELLED, transfer, 0, NULL, 0);
+    return result;
+}
+
+CUresult worker_ydUploadInline(struct job *job, const yd_box *box, const void *bytes, CUstream stream)
+{
+    if (!is_valid(box, INLINE_UPLOAD_LIMIT) || !bytes)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (box_is_line(box) && box->width <= DIRECT_LIMIT)
+        return box_write(box, bytes, stream);
+    CUresult result = inline_copy_upload(job, box, bytes, stream);
+    completion_wake();
+    return result;
+}
+
+CUresult worker_ydUpload(struct job *job, const yd_box *box, uint64_t transfer, int early, CUstream stream)
+{
+    CUresult result =
+        is_valid(box, SIZE_MAX) ? bulk_copy_upload(job, box, transfer, early, stream) : CUDA_ERROR_INVALID_VALUE;
+    return cancel_if_failed(transfer, result);
+}
+
+CUresult worker_ydDownload(struct job *job, const yd_box *box, uint64_t transfer, CUstream stream)
+{
+    if (!is_valid(box, SIZE_MAX))
+        return cancel_if_failed(transfer, CUDA_ERROR_INVALID_VALUE);
+    if (box_size(box) > INLINE_DOWNLOAD_LIMIT)
+        return cancel_if_failed(transfer, bulk_copy_download(job, box, transfer, stream));
+    CUresult result = inline_copy_download(job, box, transfer, stream);
+    completion_wake();
+    return cancel_if_failed(transfer, result);
+}

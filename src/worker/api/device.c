@@ -1,0 +1,53 @@
+/* The calls that start a session and describe devices. */
+#include "worker/core/device.h"
+#include "generated/worker.h"
+#include "worker/api/context.h"
+#include "worker/core/job.h"
+#include "worker/core/space.h"
+
+CUresult worker_ydWelcome(struct job *job, yd_welcome *welcome)
+{
+    if (!welcome)
+        return CUDA_ERROR_INVALID_VALUE;
+    const struct span window = space_window(), pools = space_pool_zone();
+    *welcome = (yd_welcome){window.start, window.size, pools.start, pools.size, 0, 0};
+    if (driver.cuDriverGetVersion(&welcome->driver_version))
+        welcome->driver_version = CUDA_VERSION; /* ydStart gives the reason */
+    return CUDA_SUCCESS;
+}
+
+CUresult worker_ydStart(struct job *job, int *count, CUuuid *uuids)
+{
+    int present = 0;
+    CUresult result = count && uuids ? device_get_count(&present) : CUDA_ERROR_INVALID_VALUE;
+    for (CUdevice device = 0; !result && device < present; device++)
+        result = driver.cuDeviceGetUuid_v2(&uuids[device], device);
+    if (!result)
+        *count = present;
+    return result;
+}
+
+CUresult worker_ydChoose(struct job *job, const int *ordinals, unsigned workers)
+{
+    if (!ordinals || space_server_index() >= workers || !device_choose(ordinals))
+        return CUDA_ERROR_INVALID_VALUE;
+    object_divide_handles(space_server_index(), workers);
+    if (device_to_client(0) < 0)
+        context_cool();
+    return CUDA_SUCCESS;
+}
+
+/* NVIDIA's driver writes before the buffer if its length is 0. */
+CUresult worker_cuDeviceGetName(struct job *job, char *name, int len, CUdevice dev)
+{
+    return len > 0 ? driver.cuDeviceGetName(name, len, dev) : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult worker_ydDescribeDevice(struct job *job, CUdevice device, unsigned count, int *values, CUresult *results)
+{
+    if (!values || !results)
+        return CUDA_ERROR_INVALID_VALUE;
+    for (unsigned i = 0; i < count; i++)
+        results[i] = i ? driver.cuDeviceGetAttribute(&values[i], i, device) : CUDA_ERROR_INVALID_VALUE;
+    return CUDA_SUCCESS;
+}

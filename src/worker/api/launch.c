@@ -1,0 +1,43 @@
+/* Kernel launches. */
+#include "generated/worker.h"
+#include "worker/core/job.h"
+#include "worker/core/parameters.h"
+
+static void report(struct job *job, const CUlaunchConfig *config, CUfunction function, yd_launched *launched)
+{
+    for (unsigned i = 0; i < config->numAttrs; i++)
+        if (config->attrs[i].id == CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE)
+            launched->device_node = (uint64_t)config->attrs[i].value.deviceUpdatableKernelNode.devNode;
+    if (handle_kind(job->function->entry.handle) == KIND_KERNEL &&
+        driver.cuKernelGetFunction(&function, (CUkernel)function))
+        return;
+    for (int i = 0; i < 3; i++)
+        driver.cuFuncGetAttribute(&launched->cluster[i], CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH + i, function);
+}
+
+CUresult worker_ydLaunch(struct job *job, const CUlaunchConfig *config, CUfunction function, const void *packed,
+                         size_t size, unsigned flags, yd_launched *launched)
+{
+    struct layout *layout;
+    CUresult result = config ? parameters_layout(job->function, &layout) : CUDA_ERROR_INVALID_VALUE;
+    if (result)
+        return result;
+    void *buffer[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, (void *)packed, CU_LAUNCH_PARAM_BUFFER_SIZE, &size,
+                      CU_LAUNCH_PARAM_END};
+    void **extra = flags & YD_LAUNCH_BUFFER && size ? buffer : NULL;
+    void **list = extra ? NULL : parameters_unpack(layout, packed, size);
+    if ((!extra && !list) || (config->numAttrs && !config->attrs))
+        return CUDA_ERROR_INVALID_VALUE;
+    const CUlaunchConfig *c = config;
+    if (flags & YD_LAUNCH_COOPERATIVE)
+        result = driver.cuLaunchCooperativeKernel(function, c->gridDimX, c->gridDimY, c->gridDimZ, c->blockDimX,
+                                                  c->blockDimY, c->blockDimZ, c->sharedMemBytes, c->hStream, list);
+    else if (config->numAttrs)
+        result = driver.cuLaunchKernelEx(config, function, list, extra);
+    else
+        result = driver.cuLaunchKernel(function, c->gridDimX, c->gridDimY, c->gridDimZ, c->blockDimX, c->blockDimY,
+                                       c->blockDimZ, c->sharedMemBytes, c->hStream, list, extra);
+    if (!result && launched)
+        report(job, config, function, launched);
+    return result;
+}

@@ -1,0 +1,68 @@
+/* Streams. */
+#include "base/pace.h"
+#include "generated/worker.h"
+#include "worker/api/wait.h"
+#include "worker/core/context.h"
+#include "worker/core/job.h"
+#include "worker/limits/throttle.h"
+#include "worker/sync/completion.h"
+#include "worker/sync/gate.h"
+#include "worker/transfer/coherence.h"
+
+static CUresult finish_stream_wait(const struct job *job, unsigned flags, CUresult result)
+{
+    if (!result && flags & YD_WAIT_SETTLES)
+        coherence_settle(job->work);
+    return wait_conclude(result);
+}
+
+static CUresult wait_for_stream(struct job *job)
+{
+    return finish_stream_wait(job, job->deferred.flags, driver.cuStreamSynchronize(job->deferred.target));
+}
+
+static CUresult wait_for_marker(struct job *job)
+{
+    CUresult result = driver.cuEventSynchronize(job->deferred.target);
+    driver.cuEventDestroy_v2(job->deferred.target);
+    return finish_stream_wait(job, job->deferred.flags, result);
+}
+
+CUresult worker_ydWaitStream(struct job *job, CUstream stream, unsigned flags)
+{
+    CUresult result;
+    for (int64_t since = pace_now_us(); (result = driver.cuStreamQuery(stream)) == CUDA_ERROR_NOT_READY;) {
+        if (wait_pause(since))
+            continue;
+        /* The helper waits for an event, so as not to wait for work that later calls add to the stream. In the legacy
+         * stream an event would make other streams wait, so there it waits for the stream. */
+        CUevent marker;
+        if (stream && context_mark(job_stream_context(job, stream), stream, &marker) == CUDA_SUCCESS)
+            return job_defer(job, (struct deferred){wait_for_marker, marker, flags});
+        return job_defer(job, (struct deferred){wait_for_stream, stream, flags});
+    }
+    /* Only a real wait makes the driver flush printf and report assertions. */
+    CUresult waited = driver.cuStreamSynchronize(stream);
+    return finish_stream_wait(job, flags, result ? result : waited);
+}
+
+CUresult worker_ydQueryStream(struct job *job, CUstream stream, uint64_t sequence)
+{
+    CUresult result = driver.cuStreamQuery(stream);
+    if (result != CUDA_ERROR_NOT_READY)
+        return wait_conclude(result ? result : driver.cuStreamSynchronize(stream));
+    result = completion_stream(job, stream, sequence);
+    return result ? result : CUDA_ERROR_NOT_READY;
+}
+
+CUresult worker_cuStreamDestroy_v2(struct job *job, CUstream hStream)
+{
+    if (job->stream)
+        throttle_forget_stream(job_stream_context(job, hStream), hStream);
+    return driver.cuStreamDestroy_v2(hStream);
+}
+
+CUresult worker_ydAwaitGate(struct job *job, CUstream stream, uint32_t gate)
+{
+    return gate_is_open(gate) ? CUDA_SUCCESS : gate_hold_stream(job_stream_context(job, stream), stream, gate);
+}

@@ -1,0 +1,29 @@
+#include "worker/api/wait.h"
+
+#include "base/pace.h"
+#include "worker/core/commands.h"
+#include "worker/limits/throttle.h"
+#include "worker/sync/callback.h"
+#include "worker/sync/completion.h"
+
+/* For this long a wait does not look at the command lane: that takes a system call, and most waits end sooner. */
+enum { LANE_IGNORED_US = 10 };
+
+bool wait_pause(int64_t since_us)
+{
+    callback_look_ahead();
+    if (pace_now_us() - since_us < LANE_IGNORED_US)
+        return true;
+    if (!pace_spin(since_us, COMMANDS_SPIN_US)) {
+        throttle_poll(false);
+        lane_wait(commands_lane(), pace_nap_us(since_us));
+    }
+    return !commands_poll();
+}
+
+CUresult wait_conclude(CUresult result)
+{
+    if (result != CUDA_ERROR_NOT_READY)
+        completion_sweep();
+    return result;
+}

@@ -1,0 +1,29 @@
+#include "worker/core/commands.h"
+
+#include "link/inbox.h"
+#include "worker/core/outbox.h"
+
+static struct inbox inbox;
+
+void commands_init(struct lane *lane)
+{
+    inbox.lane = lane;
+}
+
+struct lane *commands_lane(void)
+{
+    return inbox.lane;
+}
+
+struct frame *commands_take(void)
+{
+    return inbox_has_frame(&inbox) ? inbox_take(&inbox) : NULL;
+}
+
+bool commands_poll(void)
+{
+    int state = inbox_poll(&inbox);
+    if (state < 0)
+        outbox_exit(state);
+    return state > 0;
+}

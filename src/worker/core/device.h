@@ -1,0 +1,20 @@
+/* The devices, and the ordinals that the client knows them by. */
+#pragma once
+
+#include "wire/call.h"
+
+enum { DEVICE_LIMIT = YD_MOST_DEVICES };
+
+/* Loads the driver. A failure is also what the client's cuInit returns. */
+CUresult device_load(const char *path);
+
+/* Returns what device_load did. */
+CUresult device_get_count(int *count);
+
+/* Sets the client's ordinal for each of DEVICE_LIMIT devices; a negative one hides the device. Works only once. */
+bool device_choose(const int *ordinals);
+
+/* Both pass negative ordinals unchanged, since those have meanings of their own, such as CU_DEVICE_CPU. Any other
+ * ordinal with no counterpart at the other end becomes one that is invalid there. */
+CUdevice device_from_client(CUdevice device);
+CUdevice device_to_client(CUdevice device);

@@ -1,0 +1,55 @@
+/* A job is one call of the client's, from its frame to its reply. Every handler receives its job. */
+#pragma once
+
+#include "wire/codec.h"
+#include "wire/frame.h"
+#include "worker/core/driver.h"
+#include "worker/core/object.h"
+
+/* What a handler returns, through job_defer, when it has not finished. It never reaches the client. */
+#define JOB_DEFERRED ((CUresult)-1)
+
+struct job;
+
+/* The part of a call that would block the dispatcher, and that a helper thread runs instead. */
+struct deferred {
+    CUresult (*run)(struct job *job);
+    void *target; /* the stream or event to wait for */
+    unsigned flags;
+};
+
+struct job {
+    struct codec codec; /* first, so that the codec's callbacks can find the job */
+    struct frame frame;
+    CUresult refusal; /* if set, the call fails with it: it names an unknown handle, or its reply cannot be written */
+    struct origin origin;
+    struct object *stream, *function; /* the last of each among the call's arguments */
+    struct attachment *attachment;    /* goes to the object that the call creates, and is destroyed if there is none */
+    void *scratch;                    /* memory that outputs point to; freed after the reply */
+    struct deferred deferred;
+    uint64_t work; /* coherence_work() when the call arrived */
+    struct request request;
+};
+
+/* Decodes the call and translates its handles, in place: the bytes that follow the frame must last until the job is
+ * finished. Ends the worker if they are malformed. */
+void job_read(struct job *job, struct frame *frame);
+
+/* The context of the call's stream or event, or else the calling thread's. */
+CUcontext job_context(const struct job *job);
+
+/* The context of `stream`, which must be the call's stream. Null if there is none. */
+CUcontext job_stream_context(const struct job *job, CUstream stream);
+
+/* The client's handle for the call's stream or, since each context has a legacy stream, for that stream's context. */
+static inline uint64_t job_stream_handle(const struct job *job)
+{
+    return job->stream ? job->stream->entry.handle : job->frame.subject;
+}
+
+/* For `return job_defer(...)` in a handler. The call's inputs are gone by the time that the rest runs. */
+static inline CUresult job_defer(struct job *job, struct deferred rest)
+{
+    job->deferred = rest;
+    return JOB_DEFERRED;
+}

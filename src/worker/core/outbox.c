@@ -1,0 +1,60 @@
+#include "worker/core/outbox.h"
+
+#include "account/account.h"
+#include "base/log.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <unistd.h>
+
+enum { HOLD_LIMIT = 256 << 10, KEEP_SIZE = 4 << 20 };
+
+static pthread_mutex_t lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
+static struct lane *command;
+static struct buffer held;
+static uint64_t count;
+
+void outbox_init(struct lane *lane)
+{
+    pthread_mutex_lock(&lock);
+    command = lane;
+    pthread_mutex_unlock(&lock);
+}
+
+void outbox_exit(int cause)
+{
+    bool ordinary = cause == -ECONNRESET || cause == -EPIPE || cause == -ESHUTDOWN;
+    log_line(ordinary ? LOG_LEVEL_DEBUG : LOG_LEVEL_WARN, "worker %d ends: %s.", getpid(),
+             ordinary ? "its client has gone" : strerror(-cause));
+    account_leave();
+    _exit(!ordinary);
+}
+
+static void flush_locked(void)
+{
+    if (!command || (!held.size && !held.failed))
+        return;
+    int error = held.failed ? -ENOMEM : lane_send(command, &(struct iovec){held.bytes, held.size}, 1);
+    if (error)
+        outbox_exit(error);
+    buffer_reset(&held, KEEP_SIZE);
+}
+
+void outbox_put(enum news_type type, uint64_t subject, uint64_t detail, const void *bytes, size_t size)
+{
+    pthread_mutex_lock(&lock);
+    frame_append(&held, (struct frame){.size = size, .type = type, .subject = subject, .detail = detail}, bytes);
+    count++;
+    if (held.size >= HOLD_LIMIT)
+        flush_locked();
+    pthread_mutex_unlock(&lock);
+}
+
+uint64_t outbox_flush(void)
+{
+    pthread_mutex_lock(&lock);
+    flush_locked();
+    uint64_t sent = count;
+    pthread_mutex_unlock(&lock);
+    return sent;
+}

@@ -1,0 +1,23 @@
+/* The worker's address space. All that it and its driver map lies in one window, which the client leaves free; the
+ * rest is kept for copies of the client's memory, at the client's addresses. */
+#pragma once
+
+#include "wire/address.h"
+
+#define SPACE_STAGING ((struct span){30 * ADDRESS_UNIT, ADDRESS_UNIT / 2})
+
+/* A client may have workers on several servers. The index of this server among them selects the addresses that its
+ * worker uses, so that no two workers' device pointers collide. */
+unsigned space_server_index(void);
+struct span space_window(void);
+struct span space_pool_zone(void);
+
+/* Makes all later mappings land in the window. Call it before the driver is loaded and before any thread starts. */
+bool space_confine(void);
+
+/* Reserves the addresses below this worker's pool zone, so that pools land in the zone. Call it after cuInit. */
+void space_steer_pools(void);
+
+/* Maps zeros at a range of the client's addresses. Fails if the worker has something of its own there. Callers must not
+ * run at the same time. */
+bool space_claim(struct span span);

@@ -1,0 +1,136 @@
+#include "worker/execute.h"
+
+#include "account/account.h"
+#include "generated/worker.h"
+#include "worker/core/context.h"
+#include "worker/core/device.h"
+#include "worker/core/outbox.h"
+#include "worker/limits/pool_quota.h"
+#include "worker/limits/throttle.h"
+#include "worker/sync/completion.h"
+#include "worker/transfer/transfer.h"
+
+#include <stdlib.h>
+
+enum { KEEP_SIZE = 1 << 20 };
+
+/* The index of the parameter whose handle the call creates or destroys, or -1. No call has more than one. */
+static int special_parameter(const struct wire_call *call)
+{
+    for (unsigned i = 0; i < call->count; i++)
+        if (call->parameters[i].passing & (PASS_NEW | PASS_DROP))
+            return (int)i;
+    return -1;
+}
+
+static struct object *dropped_object(const struct job *job)
+{
+    int index = special_parameter(job->request.call);
+    const struct wire_parameter *parameter = &job->request.call->parameters[index < 0 ? 0 : index];
+    return index >= 0 && parameter->passing & PASS_DROP ? object_find(job->request.handles[index], parameter->kind)
+                                                        : NULL;
+}
+
+CUresult execute_run(struct job *job)
+{
+    if (job->refusal)
+        return job->refusal;
+    context_enter(job->origin.context);
+    struct object *dropped = dropped_object(job);
+    if (dropped)
+        dropped->ending = true;
+    bool strict = job->frame.flags & FRAME_STRICT, metered = job->request.call->flags & CALL_METERED;
+    if (metered)
+        throttle_begin(job);
+    if (strict)
+        context_set_capture_mode(CU_STREAM_CAPTURE_MODE_GLOBAL);
+    CUresult result =
+        job->deferred.run ? job->deferred.run(job) : worker_invoke(job, job->frame.type, job->request.arguments);
+    if (strict)
+        context_set_capture_mode(CU_STREAM_CAPTURE_MODE_RELAXED);
+    if (metered && !result)
+        throttle_end();
+    bool destroyed = job->frame.subject && !job->origin.context;
+    return result == CUDA_ERROR_INVALID_CONTEXT && destroyed ? CUDA_ERROR_CONTEXT_IS_DESTROYED : result;
+}
+
+static CUresult update_objects(struct job *job, CUresult result)
+{
+    const struct request *request = &job->request;
+    int index = special_parameter(request->call);
+    if (index < 0)
+        return result;
+    struct object *object = dropped_object(job);
+    /* A posted destruction is final even if it fails, because the client has already forgotten the handle. */
+    if (object && (!result || !job->frame.detail))
+        object_release(object, handle_kind(object->entry.handle) == KIND_ALLOCATION);
+    else if (object)
+        object->ending = false;
+    if (result || !(request->call->parameters[index].passing & PASS_NEW))
+        return result;
+    object = object_bind(request->handles[index], *(uint64_t *)request->arguments[index], &job->origin);
+    if (!object)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    if (job->attachment && !object->attachment) {
+        object->attachment = job->attachment;
+        job->attachment = NULL;
+    }
+    return CUDA_SUCCESS;
+}
+
+static void give_handle(struct codec *codec, enum handle_kind kind, uint64_t *value)
+{
+    struct job *job = (struct job *)codec;
+    if (kind == KIND_DEVICE) {
+        CUdevice device = device_to_client((CUdevice)*value);
+        if (device < 0 && (CUdevice)*value >= 0)
+            job->refusal = CUDA_ERROR_INVALID_DEVICE;
+        *value = (unsigned)device;
+    } else if (!handle_is_constant(*value, kind)) {
+        struct object *object = object_for(kind, *value, &job->origin);
+        *value = object ? object->entry.handle : 0;
+        if (!object)
+            job->refusal = CUDA_ERROR_OUT_OF_MEMORY;
+        else if (kind == KIND_GRAPH && job->request.call->opcode != OP_ydAddNode)
+            job->origin.graph = object;
+    }
+}
+
+static void reply(struct job *job, CUresult result)
+{
+    static _Thread_local struct buffer outputs;
+    job->codec.handle = give_handle;
+    if (!job->refusal)
+        codec_write_reply(&job->codec, &job->request, result, &outputs);
+    if (outputs.failed || job->codec.malformed || outputs.size > FRAME_LIMIT)
+        job->refusal = CUDA_ERROR_OUT_OF_MEMORY;
+    outbox_put(NEWS_REPLY, job->frame.detail, job->refusal ? job->refusal : result, outputs.bytes,
+               job->refusal ? 0 : outputs.size);
+    buffer_reset(&outputs, KEEP_SIZE);
+}
+
+void execute_finish(struct job *job, CUresult result)
+{
+    if (result && wire_error_is_sticky(result))
+        transfer_cancel(job_context(job));
+    if (job->request.call->flags & CALL_BLOCKS)
+        completion_sweep();
+    result = update_objects(job, result);
+    /* An attachment that no object took is destroyed before the reply, so that a refunded charge is free for the
+     * client's next call. */
+    if (job->attachment)
+        job->attachment->destroy(job->attachment);
+    if (job->frame.detail)
+        reply(job, result);
+    else if (result)
+        outbox_put(NEWS_FAILED, job->frame.subject, (uint64_t)job->frame.type << 32 | result, NULL, 0);
+    if (job->frame.detail || result)
+        outbox_flush();
+    if (job->frame.detail) {
+        account_count_round_trip();
+        pool_quota_update();
+    }
+    if (job->scratch)
+        free(job->scratch);
+    request_fini(&job->request);
+}

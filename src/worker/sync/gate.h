@@ -1,0 +1,10 @@
+/* Gates: words in pinned memory that streams wait on, until the client says that work on another server is done. */
+#pragma once
+
+#include "wire/call.h"
+
+void gate_open(uint32_t gate);
+bool gate_is_open(uint32_t gate);
+
+/* Makes later work in the stream wait until the gate has been opened. */
+CUresult gate_hold_stream(CUcontext context, CUstream stream, uint32_t gate);
