@@ -4,6 +4,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <glob.h>
 #include <ini.h>
 #include <limits.h>
 #include <stdarg.h>
@@ -16,6 +17,7 @@
 
 #define SPACE " \t\r\n"
 #define SYSTEM_FILE "/etc/yonder/yonder.conf"
+#define TENANT_SETTINGS "key|gpus|memory|default-memory|pinned-memory|share|exclusive|admin"
 
 enum { MOST_BYTES = 1 << 20, MOST_LINE = 128 << 10, NAME_SIZE = 80 };
 
@@ -212,10 +214,7 @@ static bool set_ceiling(struct reader *reader, const char *name, const char *val
             advice = option_parse_percent(value, &tenant->share) ? NULL : "a whole number from 1 to 100";
         return !advice || fail(reader, "%s is \"%.80s\". Use %s.", name, value, advice);
     }
-    return fail(
-        reader,
-        "a tenant has no \"%s\". Use key, gpus, memory, default-memory, pinned-memory, share, exclusive or admin.",
-        name);
+    return true;
 }
 
 /* `words` is of the form "a|b|c". */
@@ -229,18 +228,49 @@ static bool is_one_of(const char *words, const char *text)
     return false;
 }
 
+/* Returns OPTION_COUNT if [client] or [server], whichever `section` is, has no such setting. */
+static enum option_id find_option(enum section section, const char *name)
+{
+    for (enum option_id id = 0; id < OPTION_COUNT; id++) {
+        const struct option_row *row = &option_table[id];
+        if (strcmp(row->flag, strcmp(name, "servers") == 0 ? "server" : name) == 0 && id != OPTION_CONFIG &&
+            row->variable && row->commands & (section == SECTION_SERVER ? OPTION_FOR_SERVE : OPTION_FOR_RUN))
+            return id;
+    }
+    return OPTION_COUNT;
+}
+
+static bool has_setting(enum section section, const char *name)
+{
+    return section == SECTION_TENANT ? is_one_of(TENANT_SETTINGS, name) : find_option(section, name) != OPTION_COUNT;
+}
+
+/* Both sides check the names of all sections, since a setting in the wrong one would otherwise be ignored. A server
+ * only warns of [client], so that a slip there cannot keep it from starting. */
+static bool check_name(struct reader *reader, const char *name)
+{
+    static const char *const titles[] = {
+        [SECTION_CLIENT] = "[client]", [SECTION_SERVER] = "[server]", [SECTION_TENANT] = "[tenant NAME]"};
+    if (has_setting(reader->section, name))
+        return true;
+    char advice[200];
+    if (reader->section == SECTION_TENANT)
+        snprintf(advice, sizeof advice, "It takes %s", TENANT_SETTINGS);
+    else
+        snprintf(advice, sizeof advice, "It takes the options of \"yonder %s --help\" that have a variable",
+                 reader->section == SECTION_SERVER ? "serve" : "run");
+    for (enum section other = SECTION_CLIENT; other <= SECTION_TENANT; other++)
+        if (has_setting(other, name))
+            snprintf(advice, sizeof advice, "Move it under %s", titles[other]);
+    if (!reader->serving || reader->section != SECTION_CLIENT)
+        return fail(reader, "%s has no \"%s\". %s.", titles[reader->section], name, advice);
+    log_warn("%s:%u: [client] has no \"%s\". %s.", reader->config->path, reader->line, name, advice);
+    return true;
+}
+
 static bool set_option(struct reader *reader, const char *name, const char *value)
 {
-    bool for_server = reader->section == SECTION_SERVER;
-    if (strcmp(name, "servers") == 0)
-        name = "server";
-    enum option_id id = 0;
-    while (id < OPTION_COUNT && strcmp(option_table[id].flag, name) != 0)
-        id++;
-    if (id == OPTION_COUNT || id == OPTION_CONFIG || !option_table[id].variable ||
-        !(option_table[id].commands & (for_server ? OPTION_FOR_SERVE : OPTION_FOR_RUN)))
-        return fail(reader, "[%s] has no \"%s\". It takes the options of \"yonder %s --help\" that have a variable.",
-                    for_server ? "server" : "client", name, for_server ? "serve" : "run");
+    enum option_id id = find_option(reader->section, name);
     struct option_file *options = &reader->config->options;
     char *earlier = options->values[id], *text = NULL;
     if (earlier && id != OPTION_SERVER)
@@ -251,7 +281,8 @@ static bool set_option(struct reader *reader, const char *name, const char *valu
     const char *form = option_table[id].value ? option_table[id].value : "";
     if (strcmp(form, "FILE") == 0 || strcmp(form, "FOLDER") == 0)
         text = locate(reader, value);
-    else if (asprintf(&text, "%s%s%s", earlier ? earlier : "", earlier ? "," : "", value) < 0)
+    else if (asprintf(&text, "%s%s%.*s", earlier ? earlier : "", earlier ? "," : "",
+                      (int)strcspn(value, id == OPTION_SERVER ? "#" : ""), value) < 0)
         text = NULL;
     if (!text)
         return fail(reader, "%m.");
@@ -267,12 +298,12 @@ static int on_setting(void *context, const char *section, const char *written_na
     struct reader *reader = context;
     if (reader->section == SECTION_NONE)
         return fail(reader, "this belongs in a section. Put [client], [server] or [tenant NAME] above it.");
-    if (reader->serving == (reader->section == SECTION_CLIENT))
-        return true;
     char name[NAME_SIZE];
     snprintf(name, sizeof name, "%s", written_name);
     for (char *letter = name; *letter; letter++)
         *letter = (char)(*letter == '_' || *letter == ' ' ? '-' : tolower((unsigned char)*letter));
+    if (!check_name(reader, name) || reader->serving == (reader->section == SECTION_CLIENT))
+        return !reader->failed;
     char *value = bare(written_value, strlen(written_value));
     if (!value || !*value)
         fail(reader, "%s has no value. Give one, or remove the line.", name);
@@ -303,15 +334,20 @@ static int parse(struct reader *reader)
     return reader->failed ? -EINVAL : 0;
 }
 
+/* A link to nowhere counts, so that it is reported and not passed over. */
+static bool exists(const char *path)
+{
+    return lstat(path, &(struct stat){0}) == 0;
+}
+
 int config_load(bool serving, struct config *out)
 {
     *out = (struct config){0};
     char own[PATH_MAX];
     const char *path = option_text(OPTION_CONFIG);
-    if (!path && config_user_path("XDG_CONFIG_HOME", ".config", "yonder.conf", own, sizeof own) &&
-        access(own, F_OK) == 0)
+    if (!path && config_user_path("XDG_CONFIG_HOME", ".config", "yonder.conf", own, sizeof own) && exists(own))
         path = own;
-    if (!path && access(SYSTEM_FILE, F_OK) == 0)
+    if (!path && exists(SYSTEM_FILE))
         path = SYSTEM_FILE;
     if (!path)
         return 0;
@@ -334,4 +370,42 @@ void config_fini(struct config *config)
     roster_fini(&config->roster);
     free(config->path);
     *config = (struct config){0};
+}
+
+static int on_any_setting(void *context, const char *section, const char *name, const char *value)
+{
+    (void)section, (void)value;
+    *(bool *)context |= is_one_of("server|servers", name);
+    return true;
+}
+
+static bool names_servers(const char *path)
+{
+    struct stat about;
+    bool found = false;
+    if (stat(path, &about) == 0 && S_ISREG(about.st_mode) && about.st_size <= MOST_BYTES)
+        ini_parse(path, on_any_setting, &found);
+    return found;
+}
+
+bool config_find_unread_servers(char path[PATH_MAX])
+{
+    static const char *const at_home[] = {".config/yonder/*", ".config/yonder.*", ".yonder/*.conf",
+                                          ".yonder.conf",     ".yonderrc",        "yonder.conf"};
+    static const char *const elsewhere[] = {SYSTEM_FILE, "/etc/yonder.conf", "yonder.conf"};
+    glob_t found = {0};
+    if (config_user_path("XDG_CONFIG_HOME", ".config", "*", path, PATH_MAX))
+        glob(path, 0, NULL, &found);
+    for (size_t i = 0; i < sizeof at_home / sizeof *at_home && getenv("HOME"); i++) {
+        snprintf(path, PATH_MAX, "%s/%s", getenv("HOME"), at_home[i]);
+        glob(path, GLOB_APPEND, NULL, &found);
+    }
+    for (size_t i = 0; i < sizeof elsewhere / sizeof *elsewhere; i++)
+        glob(elsewhere[i], GLOB_APPEND, NULL, &found);
+    *path = '\0';
+    for (size_t i = 0; i < found.gl_pathc && !*path; i++)
+        if (names_servers(found.gl_pathv[i]))
+            snprintf(path, PATH_MAX, "%s", found.gl_pathv[i]);
+    globfree(&found);
+    return *path;
 }

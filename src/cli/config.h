@@ -4,6 +4,8 @@
 #include "base/options.h"
 #include "server/roster.h"
 
+#include <limits.h>
+
 struct config {
     char *path; /* null if there is no file */
     struct option_file options;
@@ -14,6 +16,10 @@ struct config {
 int config_load(bool serving, struct config *out);
 
 void config_fini(struct config *config);
+
+/* For when no server is set: looks for a file that names some and was not read, because another hides it or because it
+ * is under a name or in a folder that people try by mistake. */
+bool config_find_unread_servers(char path[PATH_MAX]);
 
 /* Gives "yonder/`name`" in the folder that an XDG variable names, or else in `fallback` under the home folder. Returns
  * false if there is neither, or the path is too long. */

@@ -3,6 +3,7 @@
 #include "cli/commands.h"
 #include "cli/environment.h"
 #include "cli/holding.h"
+#include "cli/nesting.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -34,6 +35,7 @@ int lease_main(char **operands)
     if (holding_acquire(&holding, &request) < 0)
         return EXIT_RUN_FAILED;
     leased = true;
+    nesting_note_servers();
     /* What a terminal or a scheduler sends to a whole job is for its programs, which may need the lease to the end. */
     static const int theirs[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
     for (size_t i = 0; i < sizeof theirs / sizeof *theirs && !isatty(STDIN_FILENO); i++)

@@ -1,9 +1,11 @@
 /* Reads the command line against the option table, and prints help from it. */
 #include "base/log.h"
 #include "base/options.h"
+#include "base/spelling.h"
 #include "cli/commands.h"
 #include "cli/config.h"
 #include "cli/meter.h"
+#include "cli/nesting.h"
 #include "link/protocol.h"
 #include "server/energy.h"
 #include "server/spawn.h"
@@ -122,11 +124,15 @@ static int dispatch(const struct command *command, char **words)
         log_error("usage: yonder %s [OPTION...]%s", command->name, command->operands);
         return EXIT_USAGE;
     }
+    if (spelling_check_variables(command->options) < 0)
+        return EXIT_USAGE;
+    nesting_drop_absent_config();
     /* A server reads the file itself, and again when it is told to. */
     static struct config config;
     if (!(command->options & (OPTION_FOR_KEYGEN | OPTION_FOR_SERVE))) {
         if (config_load(false, &config) < 0)
             return EXIT_USAGE;
+        nesting_prefer_file(&config.options);
         option_use_file(&config.options);
         option_export(OPTION_LOG);
     }

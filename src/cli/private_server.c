@@ -3,15 +3,38 @@
 #include "base/log.h"
 #include "base/options.h"
 #include "cli/commands.h"
+#include "cli/config.h"
 #include "cli/scratch.h"
 
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+/* A private server is for people who have no pool. Where the settings show that one was meant, the job must not land on
+ * this machine's CPU instead. --device says that a private server is wanted all the same. */
+static bool is_pool_meant(void)
+{
+    static const char advice[] = "For a private server on this machine, give --device gpu or --device cpu";
+    char path[PATH_MAX];
+    if (option_is_stated(OPTION_DEVICE))
+        return false;
+    if (!option_is_stated(OPTION_CONFIG) && config_find_unread_servers(path))
+        log_error("no server is set. \"%s\" names some, but is not the configuration that is read: move it to "
+                  "~/.config/yonder/yonder.conf, or give it with --config. %s.",
+                  path, advice);
+    else if (option_text(OPTION_KEY))
+        log_error("the key \"%s\" is set, but no server%s. Give --server before the program, or set YONDER_SERVERS, or "
+                  "\"server\" under [client]. %s.",
+                  option_text(OPTION_KEY), getenv("YONDER_SERVERS") ? ": YONDER_SERVERS is empty" : "", advice);
+    else
+        return false;
+    return true;
+}
 
 static int take_inventory(struct inventory *inventory)
 {
@@ -60,8 +83,8 @@ pid_t private_server_start(const char *scratch)
     struct key key;
     static struct server_config config;
     snprintf(key_path, sizeof key_path, "%s/key", scratch);
-    if (serve_read_options(&config) < 0 || take_inventory(&config.inventory) < 0 || key_generate("private", &key) < 0 ||
-        key_save(&key, key_path) < 0 || !roster_add_owner(&config.roster, &key))
+    if (is_pool_meant() || serve_read_options(&config) < 0 || take_inventory(&config.inventory) < 0 ||
+        key_generate("private", &key) < 0 || key_save(&key, key_path) < 0 || !roster_add_owner(&config.roster, &key))
         return -EINVAL;
     config.warm_workers = 0; /* most runs have one client, and some have none */
     config.shm_socket = NULL;

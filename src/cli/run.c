@@ -4,6 +4,7 @@
 #include "cli/environment.h"
 #include "cli/explain.h"
 #include "cli/holding.h"
+#include "cli/nesting.h"
 #include "cli/private_server.h"
 #include "cli/program.h"
 #include "cli/scratch.h"
@@ -68,6 +69,8 @@ static int lease_and_run(struct run *run, bool inherits)
 {
     if (!inherits && holding_acquire(&run->holding, &run->request) < 0)
         return W_EXITCODE(EXIT_RUN_FAILED, 0);
+    if (!inherits)
+        nesting_note_servers();
     /* Until now a signal could end the wait in a queue. */
     if (!run->is_private)
         program_hold_signals();
@@ -89,7 +92,7 @@ int run_main(char **operands)
     if (option_switch(OPTION_EXPLAIN, &run.explaining) < 0 || option_switch(OPTION_DRY_RUN, &rehearsing) < 0 ||
         request_read(operands, &run.request) < 0)
         return EXIT_USAGE;
-    bool inherits = servers_are_leased() && !request_is_stated();
+    bool inherits = servers_are_leased() && !request_is_stated() && !nesting_names_other_servers();
     run.is_private = !inherits && !servers_are_set();
     pid_t server = 0;
     if (run.is_private) {

@@ -24,8 +24,15 @@ struct server_list {
 
 bool servers_are_set(void);
 
+/* Whether servers_read would give the configuration's list. */
+bool servers_are_from_file(void);
+
+/* A digest of the list that servers_read would read. Its separators and comments make no difference. */
+uint64_t servers_digest(void);
+
 /* Reads --server or its variable, else rCUDA's variables, else the configuration. Neighbours that name different
- * devices of one server become one entry. Returns -ENOENT if none is set; logs any other failure. */
+ * devices of one server become one entry. Returns -ENOENT if none is set; logs any other failure, which
+ * may be a misspelt variable. */
 int servers_read(struct server_list *out);
 
 bool servers_are_leased(void);

@@ -64,6 +64,10 @@ def images() -> Iterator[bytes]:
     )
 
 
+def hosts() -> Iterator[bytes]:
+    yield from (b"gpu[01-04,07]:9000, [::1]:80", b"r[1-2]g[8-10]/[0,1]", b"\xef\xbb\xbf; a\n'gpu1'; 10.0.0.1 # b\r\n")
+
+
 def jobs() -> Iterator[bytes]:
     header = "name,start,seconds,gpus,busy_percent,memory,share,exclusive\n"
     table = header + '"a ""b""",2027-01-31T08:00:00+01:00,1-02:03:04,2,80.5%,40G,60,no\r\nb,1801380000,9.5,1,,,,yes\n'
@@ -85,7 +89,7 @@ def settings() -> Iterator[bytes]:
 
 def main() -> None:
     folder = Path(sys.argv[2])
-    for target in (frames, hello, images, jobs, ptx, records, settings):
+    for target in (frames, hello, hosts, images, jobs, ptx, records, settings):
         (folder / target.__name__).mkdir(parents=True, exist_ok=True)
         for index, seed in enumerate(target()):
             (folder / target.__name__ / f"seed{index}").write_bytes(seed)

@@ -1,11 +1,13 @@
 /* Addresses and option values, as people type them. */
 #include "base/options.h"
-#include "link/net.h"
+#include "link/servers.h"
 
 #include <errno.h>
 #include <setjmp.h>
 #include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include <cmocka.h>
 
@@ -33,6 +35,81 @@ static void bad_addresses_are_refused(void **state)
                                         "[::1]x", "a b", "a,b", "a:1,b:2", "a/0",  "tcp://a:1"};
     for (size_t i = 0; i < COUNT(cases); i++)
         assert_int_equal(net_parse_name(cases[i], &(struct net_name){0}), -EINVAL);
+}
+
+static int read_list(const char *text, struct server_list *list)
+{
+    option_set(OPTION_SERVER, text);
+    return servers_read(list);
+}
+
+static void lists_are_read(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"gpu[01-03,07]", "gpu01:8308 gpu02:8308 gpu03:8308 gpu07:8308 "},
+        {"gpu[9-10]:1,a", "gpu9:1 gpu10:1 a:8308 "},
+        {"gpu[099-100, 5]", "gpu099:8308 gpu100:8308 gpu5:8308 "},
+        {"r[1-2]g[3-4].lab", "r1g3.lab:8308 r1g4.lab:8308 r2g3.lab:8308 r2g4.lab:8308 "},
+        {"[::1]:[7-8] 10.0.0.[1]", "[::1]:7 [::1]:8 10.0.0.1:8308 "},
+        {"gpu[1-2]/[0-1]", "gpu1:8308/0/1 gpu2:8308/0/1 "},
+        {"a\n# b is under repair, see a/b [now\nc# old\r; d\ne", "a:8308 c:8308 e:8308 "},
+        {"\xef\xbb\xbf\"a\",\xc2\xa0'b'; c;\r\n", "a:8308 b:8308 c:8308 "},
+    };
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        struct server_list list;
+        assert_int_equal(read_list(cases[i][0], &list), 0);
+        char text[200] = "", *end = text;
+        for (const struct server_entry *entry = list.entries; entry < list.entries + list.count; entry++) {
+            end = stpcpy(end, entry->name.text);
+            for (unsigned j = 0; j < entry->devices.count; j++)
+                end += snprintf(end, 5, "/%u", entry->devices.numbers[j]);
+            end = stpcpy(end, " ");
+        }
+        assert_string_equal(text, cases[i][1]);
+        free(list.entries);
+    }
+}
+
+static void slips_in_lists_are_refused(void **state)
+{
+    (void)state;
+    static const char *const cases[] = {
+        "# none",
+        "gpu[4-1]",
+        "gpu[1-",
+        "gpu[]",
+        "gpu[1,]",
+        "gpu[a-c]",
+        "gpu[1-2",
+        "gpu1]",
+        "gpu{1..4}",
+        "a 8308",
+        "a: 8308",
+        "a/0,1",
+        "a slots=4",
+        "ann@a",
+        "tcp://a",
+        "a:0",
+        "a ; b",
+        "- a",
+        "10.0.1",
+        "a // b",
+        "a/0 b",
+        "10.0.0.[09]",
+        "g[1\n-2]",
+        "g[0-4096]",
+        "g[1-4096],a",
+        "g[0-999999999][0-999999999][0-999999999]",
+        "g[1-99999999999999999999]",
+    };
+    struct server_list list;
+    for (size_t i = 0; i < COUNT(cases); i++)
+        if (read_list(cases[i], &list) != -EINVAL)
+            fail_msg("took %s", cases[i]);
+    assert_int_equal(read_list("r[1-64]g[1-64]", &list), 0);
+    assert_int_equal(list.count, SERVERS_MAX);
+    free(list.entries);
 }
 
 static void sizes_are_read(void **state)
@@ -96,6 +173,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(addresses_are_read),
         cmocka_unit_test(bad_addresses_are_refused),
+        cmocka_unit_test(lists_are_read),
+        cmocka_unit_test(slips_in_lists_are_refused),
         cmocka_unit_test(sizes_are_read),
         cmocka_unit_test(a_flag_beats_a_variable_which_beats_the_default),
         cmocka_unit_test(numbers_and_switches_are_strict),
