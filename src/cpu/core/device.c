@@ -1,6 +1,5 @@
 #include "cpu/core/device.h"
 
-#include "cpu/memory/array.h"
 #include "ptx/program.h"
 
 #include <limits.h>
@@ -123,7 +122,8 @@ bool device_has_bus_id(const char *text)
     return strchr(text, ':') && strchr(text, '0') && text[strspn(text, "0:.")] == '\0';
 }
 
-/* The program that uses the device usually runs on the same machine, so it is left the other half. */
+/* Half of the machine's memory, in whole 2 MiB. The other half is left to the program, which usually runs on the same
+ * machine. */
 size_t device_memory_bytes(void)
 {
     static atomic_size_t bytes;
@@ -226,16 +226,7 @@ CUresult cuDeviceGetP2PAttribute(int *value, CUdevice_P2PAttribute attribute, CU
     DRIVER_ENTER();
     (void)attribute, (void)device, (void)peer;
     REQUIRE(value);
-    return CUDA_ERROR_INVALID_DEVICE; /* no two devices make a pair */
-}
-
-CUresult cuDeviceGetTexture1DLinearMaxWidth(size_t *width, CUarray_format format, unsigned channels, CUdevice device)
-{
-    DRIVER_ENTER();
-    TRY(device_check(device));
-    REQUIRE(width && array_element_bytes(format, channels));
-    *width = DEVICE_MAX_LINEAR_WIDTH;
-    return CUDA_SUCCESS;
+    return CUDA_ERROR_INVALID_DEVICE; /* it needs two different devices, and there is one */
 }
 
 CUresult cuDeviceGetExecAffinitySupport(int *supported, CUexecAffinityType type, CUdevice device)

@@ -20,7 +20,7 @@ enum {
     DEVICE_GREATEST_PRIORITY = -5,
 };
 
-/* The device is on no bus; no real card has this address, which is the host bridge's. */
+/* The device is on no bus. This is the address of the host bridge, so no real card has it. */
 #define DEVICE_PCI_BUS_ID "0000:00:00.0"
 
 CUresult device_check(CUdevice device);

@@ -1,7 +1,8 @@
-/* What every file of the CPU device's driver shares: the one lock, and the table of live handles.
+/* What every file of the CPU device's driver shares: the driver's one lock, and the macros that begin an API function.
  *
- * Unless its comment says otherwise, each function in the driver's headers needs the lock. Kernels, large copies and
- * host functions run without it, and waiting releases it. */
+ * Every function in the headers under cpu/ must be called with that lock held, unless its comment says otherwise.
+ * Kernels, large copies and host functions run without the lock. A function that waits or compiles releases it
+ * meanwhile; another thread may then destroy any object, so the caller must check its handles again afterwards. */
 #pragma once
 
 #include <cuda.h>
@@ -9,10 +10,10 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
-#include <sys/queue.h>
 
 extern pthread_mutex_t driver_lock;
 
+/* Returns from the calling function if `call` fails. */
 #define TRY(call)                                                                                                      \
     do {                                                                                                               \
         CUresult try_result = (call);                                                                                  \
@@ -22,7 +23,8 @@ extern pthread_mutex_t driver_lock;
 
 #define REQUIRE(condition) TRY((condition) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE)
 
-/* Opens an API function: holds the lock until it returns, and fails before cuInit. */
+/* Begins an API function: takes the lock, which is released when the function returns. Returns an error instead before
+ * cuInit, in a forked child, and on a thread that runs host functions. */
 #define DRIVER_ENTER()                                                                                                 \
     __attribute__((cleanup(driver_leave))) const CUresult driver_entered = driver_enter();                             \
     TRY(driver_entered)
@@ -36,64 +38,15 @@ void driver_forbid_calls(void);
 /* A number that nothing else in this process has had. */
 uint64_t driver_new_id(void);
 
-/* Names the calling thread. Unlike a pthread_t, it is never used again. */
+/* A number for the calling thread. Unlike a pthread_t, it is not reused after the thread ends. */
 uint64_t driver_thread_id(void);
 
 /* Needs no lock. */
 uint64_t driver_now_ns(void);
 
-/* Says what is wrong with the program's code. It goes where kernels' assertions do, so that it reaches the program's
- * user and not a server's log. Needs no lock. */
-void driver_tell(const char *line);
-
-enum object_kind {
-    OBJECT_CONTEXT = 1,
-    OBJECT_STREAM,
-    OBJECT_EVENT,
-    OBJECT_ARRAY,
-    OBJECT_MIPMAP,
-    OBJECT_TEXTURE,
-    OBJECT_POOL,
-    OBJECT_PHYSICAL,
-    OBJECT_MODULE,
-    OBJECT_FUNCTION,
-    OBJECT_LIBRARY,
-    OBJECT_KERNEL,
-    OBJECT_LINKER,
-    OBJECT_GRAPH,
-    OBJECT_NODE,
-    OBJECT_EXEC,
-    OBJECT_USER,
-};
-
-/* The first member of everything that has a handle. The handle is its address. */
-struct object {
-    enum object_kind kind;
-    LIST_ENTRY(object) in_table;
-    LIST_ENTRY(object) in_context;
-    void (*destroy)(void *self); /* set while a context owns it */
-};
-
-void object_register(struct object *object, enum object_kind kind);
-
-/* Makes the handle stale, and takes the object from the context that owns it. */
-void object_unregister(struct object *object);
-
-/* Never reads through a handle that is not live. */
-bool object_is(const void *handle, enum object_kind kind);
-
-/* A growing array of pointers; all zeros is the empty one. */
-struct pointers {
-    void **items;
-    size_t count, capacity;
-};
-
-CUresult pointers_insert(struct pointers *list, size_t index, void *item);
-CUresult pointers_append(struct pointers *list, void *item);
-void pointers_remove_at(struct pointers *list, size_t index);
-void pointers_remove(struct pointers *list, const void *item);
-bool pointers_contain(const struct pointers *list, const void *item);
-void pointers_clear(struct pointers *list);
+/* Reports a fault in the program's own code. It prints to standard error, like a kernel's assertion, so that it reaches
+ * the program's user and not the server's log. Needs no lock. */
+void driver_report(const char *line);
 
 static inline void *pointer_of(CUdeviceptr address)
 {

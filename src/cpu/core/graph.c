@@ -1,11 +1,8 @@
 #include "cpu/core/graph.h"
 
-#include "cpu/stream/capture.h"
+#include "cpu/core/user_object.h"
 
 #include <stdlib.h>
-#include <string.h>
-
-static const CUgraphEdgeData plain_edge;
 
 CUresult graph_create(CUgraph *graph)
 {
@@ -16,14 +13,14 @@ CUresult graph_create(CUgraph *graph)
     return CUDA_SUCCESS;
 }
 
-static void edge_destroy(struct edge *edge)
+void edge_destroy(struct edge *edge)
 {
     pointers_remove(&edge->from->outputs, edge);
     pointers_remove(&edge->to->inputs, edge);
     free(edge);
 }
 
-static struct edge *find_edge(CUgraphNode from, CUgraphNode to)
+struct edge *edge_find(CUgraphNode from, CUgraphNode to)
 {
     bool forward = from->outputs.count < to->inputs.count;
     const struct pointers *edges = forward ? &from->outputs : &to->inputs;
@@ -33,22 +30,23 @@ static struct edge *find_edge(CUgraphNode from, CUgraphNode to)
     return NULL;
 }
 
-static CUresult check_member(CUgraph graph, CUgraphNode node)
+CUresult graph_check_node(CUgraph graph, CUgraphNode node)
 {
     REQUIRE(object_is(node, OBJECT_NODE) && node->graph == graph);
     return CUDA_SUCCESS;
 }
 
-/* A programmatic edge only permits an early start, so every edge is run as a full dependency. */
-static CUresult edge_create(CUgraph graph, CUgraphNode from, CUgraphNode to, const CUgraphEdgeData *data)
+/* The edge's data is only remembered. A programmatic edge permits the later node to start early but does not require
+ * it, so every edge runs as a full dependency. */
+CUresult edge_create(CUgraph graph, CUgraphNode from, CUgraphNode to, const CUgraphEdgeData *data)
 {
-    TRY(check_member(graph, from));
-    TRY(check_member(graph, to));
-    REQUIRE(from != to && !find_edge(from, to));
+    TRY(graph_check_node(graph, from));
+    TRY(graph_check_node(graph, to));
+    REQUIRE(from != to && !edge_find(from, to));
     struct edge *edge = malloc(sizeof *edge);
     if (!edge)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    *edge = (struct edge){from, to, data ? *data : plain_edge};
+    *edge = (struct edge){from, to, data ? *data : (CUgraphEdgeData){0}};
     if (pointers_append(&from->outputs, edge) != CUDA_SUCCESS || pointers_append(&to->inputs, edge) != CUDA_SUCCESS) {
         edge_destroy(edge);
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -78,15 +76,15 @@ void node_destroy(CUgraphNode node)
 
 void graph_destroy(CUgraph graph)
 {
-    if (graph->captured_into)
-        capture_lose_graph(graph);
+    if (graph->capture_slot)
+        *graph->capture_slot = NULL;
     for (size_t i = graph->nodes.count; i-- > 0;)
         node_destroy(graph->nodes.items[i]);
     for (size_t i = 0; i < graph->conditions.count; i++)
         work_release(graph->conditions.items[i]);
     pointers_clear(&graph->nodes);
     pointers_clear(&graph->conditions);
-    user_references_drop(graph);
+    user_references_drop(&graph->user_references);
     object_unregister(&graph->object);
     free(graph);
 }
@@ -126,7 +124,7 @@ static CUresult clone_node(CUgraph clone, CUgraphNode original)
 {
     CUgraphNode node;
     TRY(graph_add(clone, original->work, NULL, NULL, 0, &node));
-    node->origin_id = original->id;
+    node->original_id = original->id;
     node->disabled = original->disabled;
     for (size_t i = 0; i < original->children.count; i++) {
         CUgraph child;
@@ -151,7 +149,7 @@ static CUresult clone_contents(CUgraph clone, CUgraph original)
         TRY(pointers_append(&clone->conditions, original->conditions.items[i]));
         work_retain(original->conditions.items[i]);
     }
-    return user_references_copy(clone, original);
+    return user_references_copy(&clone->user_references, &original->user_references);
 }
 
 CUresult graph_clone(CUgraph original, CUgraph *out)
@@ -191,185 +189,15 @@ CUresult graph_sort(CUgraph graph, struct pointers *order)
     return result;
 }
 
-bool graph_is_unique(CUgraph graph)
+bool graph_forbids_cloning(CUgraph graph)
 {
     for (size_t i = 0; i < graph->nodes.count; i++) {
         CUgraphNode node = graph->nodes.items[i];
         CUgraphNodeType type = node_type(node);
         if (type == CU_GRAPH_NODE_TYPE_MEM_ALLOC || type == CU_GRAPH_NODE_TYPE_MEM_FREE ||
             type == CU_GRAPH_NODE_TYPE_CONDITIONAL ||
-            (type == CU_GRAPH_NODE_TYPE_GRAPH && graph_is_unique(node->children.items[0])))
+            (type == CU_GRAPH_NODE_TYPE_GRAPH && graph_forbids_cloning(node->children.items[0])))
             return true;
     }
     return false;
-}
-
-CUresult cuGraphCreate(CUgraph *graph, unsigned flags)
-{
-    DRIVER_ENTER();
-    REQUIRE(graph && flags == 0);
-    return graph_create(graph);
-}
-
-CUresult cuGraphDestroy(CUgraph graph)
-{
-    DRIVER_ENTER();
-    REQUIRE(object_is(graph, OBJECT_GRAPH) && !graph->parent);
-    if (graph->captured_into)
-        return CUDA_ERROR_ILLEGAL_STATE;
-    graph_destroy(graph);
-    return CUDA_SUCCESS;
-}
-
-CUresult cuGraphClone(CUgraph *clone, CUgraph original)
-{
-    DRIVER_ENTER();
-    REQUIRE(clone && object_is(original, OBJECT_GRAPH));
-    return graph_is_unique(original) ? CUDA_ERROR_NOT_SUPPORTED : graph_clone(original, clone);
-}
-
-CUresult cuGraphNodeFindInClone(CUgraphNode *node, CUgraphNode original, CUgraph clone)
-{
-    DRIVER_ENTER();
-    REQUIRE(node && object_is(original, OBJECT_NODE) && object_is(clone, OBJECT_GRAPH));
-    for (size_t i = 0; i < clone->nodes.count; i++) {
-        if (((CUgraphNode)clone->nodes.items[i])->origin_id == original->id) {
-            *node = clone->nodes.items[i];
-            return CUDA_SUCCESS;
-        }
-    }
-    return CUDA_ERROR_INVALID_VALUE;
-}
-
-CUresult cuGraphDestroyNode(CUgraphNode node)
-{
-    DRIVER_ENTER();
-    REQUIRE(object_is(node, OBJECT_NODE));
-    if (node_type(node) == CU_GRAPH_NODE_TYPE_MEM_ALLOC || node_type(node) == CU_GRAPH_NODE_TYPE_MEM_FREE)
-        return CUDA_ERROR_NOT_SUPPORTED;
-    node_destroy(node);
-    return CUDA_SUCCESS;
-}
-
-CUresult cuGraphAddDependencies(CUgraph graph, const CUgraphNode *from, const CUgraphNode *to,
-                                const CUgraphEdgeData *data, size_t count)
-{
-    DRIVER_ENTER();
-    REQUIRE(object_is(graph, OBJECT_GRAPH) && (!count || (from && to)));
-    for (size_t i = 0; i < count; i++) {
-        CUresult result = edge_create(graph, from[i], to[i], data ? &data[i] : NULL);
-        if (result != CUDA_SUCCESS) {
-            while (i-- > 0)
-                edge_destroy(find_edge(from[i], to[i]));
-            return result;
-        }
-    }
-    return CUDA_SUCCESS;
-}
-
-CUresult cuGraphRemoveDependencies(CUgraph graph, const CUgraphNode *from, const CUgraphNode *to,
-                                   const CUgraphEdgeData *data, size_t count)
-{
-    DRIVER_ENTER();
-    REQUIRE(object_is(graph, OBJECT_GRAPH) && (!count || (from && to)));
-    for (size_t i = 0; i < count; i++) {
-        TRY(check_member(graph, from[i]));
-        TRY(check_member(graph, to[i]));
-        struct edge *edge = find_edge(from[i], to[i]);
-        REQUIRE(edge && memcmp(&edge->data, data ? &data[i] : &plain_edge, sizeof plain_edge) == 0);
-        edge_destroy(edge);
-    }
-    return CUDA_SUCCESS;
-}
-
-/* The output of a query. Without arrays it only counts; with them it fills what fits and clears the rest. */
-struct listing {
-    CUgraphNode *from, *to;
-    CUgraphEdgeData *data;
-    size_t *count;
-    size_t found;
-    bool lossy;
-};
-
-static void list(struct listing *listing, CUgraphNode from, CUgraphNode to, const CUgraphEdgeData *data)
-{
-    size_t index = listing->found++;
-    if ((!listing->from && !listing->to) || index >= *listing->count)
-        return;
-    if (listing->from)
-        listing->from[index] = from;
-    if (listing->to)
-        listing->to[index] = to;
-    if (listing->data)
-        listing->data[index] = *data;
-    else
-        listing->lossy |= memcmp(data, &plain_edge, sizeof plain_edge) != 0;
-}
-
-static void list_edges(struct listing *listing, const struct pointers *edges)
-{
-    for (size_t i = 0; i < edges->count; i++)
-        list(listing, edge_at(edges, i)->from, edge_at(edges, i)->to, &edge_at(edges, i)->data);
-}
-
-static CUresult end_listing(struct listing *listing)
-{
-    size_t found = listing->found;
-    bool counting = !listing->from && !listing->to;
-    while (!counting && listing->found < *listing->count)
-        list(listing, NULL, NULL, &plain_edge);
-    if (counting || found < *listing->count)
-        *listing->count = found;
-    return listing->lossy ? CUDA_ERROR_LOSSY_QUERY : CUDA_SUCCESS;
-}
-
-static CUresult list_nodes(CUgraph graph, bool roots_only, CUgraphNode *nodes, size_t *count)
-{
-    DRIVER_ENTER();
-    REQUIRE(object_is(graph, OBJECT_GRAPH) && count);
-    struct listing listing = {.from = nodes, .count = count};
-    for (size_t i = 0; i < graph->nodes.count; i++) {
-        CUgraphNode node = graph->nodes.items[i];
-        if (!roots_only || !node->inputs.count)
-            list(&listing, node, NULL, &plain_edge);
-    }
-    return end_listing(&listing);
-}
-
-CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count)
-{
-    return list_nodes(graph, false, nodes, count);
-}
-
-CUresult cuGraphGetRootNodes(CUgraph graph, CUgraphNode *nodes, size_t *count)
-{
-    return list_nodes(graph, true, nodes, count);
-}
-
-CUresult cuGraphGetEdges(CUgraph graph, CUgraphNode *from, CUgraphNode *to, CUgraphEdgeData *data, size_t *count)
-{
-    DRIVER_ENTER();
-    REQUIRE(object_is(graph, OBJECT_GRAPH) && count && !from == !to && (from || !data));
-    struct listing listing = {.from = from, .to = to, .data = data, .count = count};
-    for (size_t i = 0; i < graph->nodes.count; i++)
-        list_edges(&listing, &((CUgraphNode)graph->nodes.items[i])->inputs);
-    return end_listing(&listing);
-}
-
-static CUresult list_neighbours(CUgraphNode node, struct listing listing, bool inputs)
-{
-    DRIVER_ENTER();
-    REQUIRE(object_is(node, OBJECT_NODE) && listing.count && (listing.from || listing.to || !listing.data));
-    list_edges(&listing, inputs ? &node->inputs : &node->outputs);
-    return end_listing(&listing);
-}
-
-CUresult cuGraphNodeGetDependencies(CUgraphNode node, CUgraphNode *nodes, CUgraphEdgeData *data, size_t *count)
-{
-    return list_neighbours(node, (struct listing){.from = nodes, .data = data, .count = count}, true);
-}
-
-CUresult cuGraphNodeGetDependentNodes(CUgraphNode node, CUgraphNode *nodes, CUgraphEdgeData *data, size_t *count)
-{
-    return list_neighbours(node, (struct listing){.to = nodes, .data = data, .count = count}, false);
 }

@@ -1,6 +1,9 @@
-/* Graphs as data: nodes that hold work, and the edges between them. An executable graph is a private clone. */
+/* Graphs as data: nodes that hold work, and the edges between them. They are here, below streams, because stream
+ * capture builds them. The calls on graphs are in cpu/graph. */
 #pragma once
 
+#include "cpu/core/object.h"
+#include "cpu/core/pointers.h"
 #include "cpu/core/task.h"
 
 struct edge {
@@ -12,7 +15,7 @@ struct CUgraphNode_st {
     struct object object;
     CUgraph graph;
     struct work *work;
-    uint64_t id, origin_id;          /* the latter is the id of the node that this was cloned from */
+    uint64_t id, original_id;        /* `original_id` is the id of the node that this one was cloned from */
     size_t index;                    /* in graph->nodes */
     struct pointers inputs, outputs; /* edges; `inputs` owns them */
     struct pointers children;        /* graphs, which it owns: a child graph, or a conditional's bodies */
@@ -24,8 +27,9 @@ struct CUgraph_st {
     CUgraphNode parent;
     struct pointers nodes;
     struct pointers user_references;
-    struct pointers conditions; /* work that resets each conditional handle; only in a graph with no parent */
-    bool captured_into;
+    struct pointers conditions; /* its conditional handles; only a graph with no parent has any */
+    /* While a stream capture adds to this graph: the capture's pointer to it, which graph_destroy sets to null. */
+    CUgraph *capture_slot;
 };
 
 static inline CUgraphNodeType node_type(const struct CUgraphNode_st *node)
@@ -46,27 +50,22 @@ CUresult graph_clone(CUgraph original, CUgraph *clone);
 CUresult graph_add(CUgraph graph, struct work *work, const CUgraphNode *after, const CUgraphEdgeData *data,
                    size_t count, CUgraphNode *node);
 
+/* CUDA_ERROR_INVALID_VALUE unless `node` is a live node of `graph`. */
+CUresult graph_check_node(CUgraph graph, CUgraphNode node);
+
+/* Checks both nodes, and refuses an edge that is there already. `data` may be null. */
+CUresult edge_create(CUgraph graph, CUgraphNode from, CUgraphNode to, const CUgraphEdgeData *data);
+struct edge *edge_find(CUgraphNode from, CUgraphNode to); /* or NULL */
+void edge_destroy(struct edge *edge);
+
 void node_destroy(CUgraphNode node);
 
-/* The node takes `child`, even if this fails. */
+/* Makes the node the owner of `child`. If that fails, `child` is destroyed. */
 CUresult node_adopt(CUgraphNode node, CUgraph child);
 
 /* Lists the nodes so that each comes after its dependencies. A cycle is CUDA_ERROR_INVALID_VALUE. */
 CUresult graph_sort(CUgraph graph, struct pointers *order);
 
-/* Whether it has nodes that tie it to one instance: allocations, frees and conditionals. */
-bool graph_is_unique(CUgraph graph);
-
-/* node.c: checks `params` and gives the node new work of the same type. */
-CUresult node_set_work(CUgraphNode node, CUgraphNodeParams *params);
-
-/* user_object.c */
-CUresult user_references_copy(CUgraph to, CUgraph from);
-void user_references_drop(CUgraph graph);
-
-/* conditional.c */
-CUresult conditional_attach(CUgraphNode node, CUDA_CONDITIONAL_NODE_PARAMS *params);
-CUresult conditional_work_create(CUgraphNode node, struct work **work);
-
-/* exec.c: submits the nodes after `start`, and joins `*end` with all of them. */
-CUresult graph_submit(CUgraph graph, CUcontext context, struct task *start, struct task **end);
+/* Whether it or a child graph has allocation, free or conditional nodes. CUDA does not let programs clone such a
+ * graph. */
+bool graph_forbids_cloning(CUgraph graph);

@@ -1,7 +1,8 @@
 #include "cpu/core/region.h"
 
 #include "cpu/core/device.h"
-#include "cpu/memory/pool.h"
+#include "cpu/core/pointers.h"
+#include "cpu/core/pool.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -10,7 +11,8 @@
 
 enum {
     GUARD_BYTES = 64 * 1024,
-    /* Linux allows a process 65,530 mappings. Neighbours without guards merge into one. */
+    /* Linux allows a process 65,530 mappings by default, and a region with guards takes at least two. Past this many
+     * regions, new ones get no guards, so that Linux can merge neighbours into one mapping. */
     MAX_GUARDED = 16384,
     HUGE_PAGE_BYTES = 2 << 20,
 };
@@ -43,7 +45,8 @@ size_t budget_used(void)
     return used_bytes;
 }
 
-/* A pool's block changes its size when it is reused, while work that was checked against the old one is pending. */
+/* The bytes that work may use. For a pool's block that is the whole mapping: the block gets a new `size` when it is
+ * reused, while work that was checked against the old size may still be pending. */
 static size_t extent_of(const struct region *region)
 {
     return region->kind == REGION_POOLED && region->mapped_bytes ? region->mapped_bytes : region->size;
@@ -118,7 +121,8 @@ CUresult region_add(CUcontext context, enum region_kind kind, CUdeviceptr base, 
     return CUDA_SUCCESS;
 }
 
-/* A graph's allocation counts only while it is allocated, which graph_memory.c sees to. */
+/* Pinned and imported memory are not this device's. A graph's allocation is counted by memory/graph_memory.c, from its
+ * first launch on. */
 static size_t budgeted_bytes(enum region_kind kind, size_t mapped_bytes)
 {
     return kind == REGION_PINNED || kind == REGION_GRAPH || kind == REGION_IMPORTED ? 0 : mapped_bytes;
@@ -150,7 +154,7 @@ CUresult region_allocate(CUcontext context, enum region_kind kind, size_t size, 
         budget_return(budgeted_bytes(kind, bytes));
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    /* Not for managed memory, whose writers are tracked by the page. */
+    /* No huge pages for managed memory, because writes to it are tracked page by page. */
     if (bytes >= HUGE_PAGE_BYTES && kind != REGION_MANAGED)
         madvise(memory, bytes, MADV_HUGEPAGE);
     (*region)->mapped_bytes = bytes;
@@ -187,7 +191,7 @@ static bool covered(CUdeviceptr address, size_t size, bool writes)
         size_t room = region->base + extent_of(region) - address;
         if (size <= room)
             return true;
-        /* Only the mappings of a reserved range count as one allocation. */
+        /* A range may run on into the next region only if both come from cuMemMap. */
         address += room;
         size -= room;
         const struct region *next = region_find_any(address);
@@ -207,7 +211,7 @@ CUresult region_check_range(CUdeviceptr address, size_t size, bool writes)
 CUresult region_check_pageable(CUdeviceptr address, size_t size)
 {
     size_t lead = address % region_page_size();
-    REQUIRE(msync(pointer_of(address - lead), size + lead, MS_ASYNC) == 0); /* which does nothing but check */
+    REQUIRE(msync(pointer_of(address - lead), size + lead, MS_ASYNC) == 0); /* with MS_ASYNC it only checks the range */
     return CUDA_SUCCESS;
 }
 

@@ -6,15 +6,16 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/queue.h>
 #include <time.h>
 
 enum {
-    MAX_CONCURRENT = 32, /* as many as a GPU has hardware queues */
+    MAX_CONCURRENT = 32, /* running tasks; a GPU has this many hardware queues */
     MAX_OUTSTANDING = 1 << 17,
     IDLE_SECONDS = 10,
 };
 
-/* Lies in the later task, and is listed by the earlier one. */
+/* One task waiting for another. It is stored in the later task, and linked into the earlier task's `successors`. */
 struct dependency {
     struct task *later;
     struct dependency *next;
@@ -34,8 +35,9 @@ struct task {
 
 STAILQ_HEAD(task_queue, task);
 
-static struct task_queue unblocked = STAILQ_HEAD_INITIALIZER(unblocked); /* not yet looked at */
-static struct task_queue runnable = STAILQ_HEAD_INITIALIZER(runnable);   /* in need of a thread */
+/* The driver's lock guards all of these, and the two conditions wait on it. */
+static struct task_queue unblocked = STAILQ_HEAD_INITIALIZER(unblocked); /* their dependencies have finished */
+static struct task_queue runnable = STAILQ_HEAD_INITIALIZER(runnable);   /* they wait for a thread to run them */
 static size_t runnable_count, outstanding;
 static size_t free_threads; /* asleep, or about to look at `runnable` */
 static size_t busy_threads;
@@ -124,7 +126,8 @@ static void *thread_main(void *unused);
 
 static int start_thread(void)
 {
-    /* A kernel's faults and preemption arrive as signals; the process's own are for its own threads. */
+    /* The thread blocks every signal but those that a running kernel can cause, so that signals sent to the process go
+     * to the process's own threads. */
     static const int wanted[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGURG};
     sigset_t blocked, saved;
     sigfillset(&blocked);
@@ -150,8 +153,8 @@ static struct task *pop_runnable(void)
     return task;
 }
 
-/* Finishes the unblocked tasks that take no time and finds threads for the rest. `claimed` of them, 0 or 1, are left
- * for the caller. */
+/* Finishes the unblocked tasks that need no thread, and wakes or starts threads for the rest. `claimed`, 0 or 1, is how
+ * many of them the calling thread will run itself. */
 static void dispatch(size_t claimed)
 {
     while (!STAILQ_EMPTY(&unblocked)) {
@@ -165,7 +168,8 @@ static void dispatch(size_t claimed)
         if (++runnable_count > claimed)
             pthread_cond_signal(&work_arrived);
     }
-    /* One at a time: each thread that takes a task comes through here, and starts the next if that is still needed. */
+    /* Start at most one thread. It calls this function when it takes a task, and so starts the next if one is still
+     * needed. */
     if (runnable_count && !free_threads && busy_threads < MAX_CONCURRENT) {
         int error = start_thread();
         while (error && !busy_threads && runnable_count) {
@@ -199,7 +203,7 @@ static void run(struct task *task)
 
 static void *thread_main(void *unused)
 {
-    driver_forbid_calls(); /* a host function that waited for its own stream would never return */
+    driver_forbid_calls(); /* CUDA forbids them in host functions, where a wait could deadlock */
     pthread_mutex_lock(&driver_lock);
     for (bool idle = false; runnable_count || !idle;) {
         if (runnable_count) {

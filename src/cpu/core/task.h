@@ -1,29 +1,33 @@
-/* The scheduler. A `work` says what to do and never changes, so streams and graphs share it; a `task` is one run of
- * it, which starts when the tasks before it have finished. Streams, events and graph launches are all made of tasks. */
+/* The scheduler. A `struct work` describes an operation and never changes, so streams and graphs can share it. A
+ * `struct task` is one run of a work, which starts when the tasks that it depends on have finished. Streams, events and
+ * graph launches are all made of tasks. */
 #pragma once
 
 #include "cpu/core/driver.h"
 
 struct work;
 
-/* Any member may be null. */
+/* The functions of one kind of work. Any of them may be null. */
 struct work_class {
-    /* Called with the lock just before `run`: are its addresses still valid? */
+    /* Called with the lock before the work starts. Fails if memory that the work uses has been freed since it was
+     * submitted. */
     CUresult (*check)(const struct work *work);
     /* Called with the lock. Returns true if the work was so small that it has done it, and `run` is not needed. */
     bool (*try_run)(struct work *work);
     /* Called without the lock. An error becomes the context's sticky error. */
     CUresult (*run)(struct work *work, CUcontext context);
+    /* Called with the lock when the last reference to the work goes. */
     void (*fini)(struct work *work);
+    /* Other work is dropped once its context has a sticky error. */
     bool runs_after_errors;
-    bool only_waits; /* so it does not count against the limit on concurrent tasks */
+    bool only_waits; /* it blocks without computing, so it does not count against the limit on running tasks */
 };
 
 /* The first member of each kind of work. */
 struct work {
     unsigned references;
     const struct work_class *class;
-    CUgraphNodeParams params; /* how a graph node that holds this work describes itself */
+    CUgraphNodeParams params; /* what the calls that read a graph node's parameters return */
 };
 
 /* Returns `size` zeroed bytes that start with a work, or NULL. A null class is work that does nothing. */
@@ -48,10 +52,11 @@ void task_release(struct task *task);
 void task_assign(struct task **slot, struct task *task);
 bool task_done(const struct task *task);
 
-/* Releases the lock meanwhile. */
+/* Waits until the task has finished, and releases the lock meanwhile. */
 void task_wait(struct task *task);
 
-/* Waits, as a full launch queue makes a GPU's caller wait, while very many tasks are outstanding. */
+/* Waits while very many tasks are unfinished, as a caller does when a GPU's launch queue is full. Releases the lock
+ * meanwhile. */
 void task_throttle(void);
 
 uint64_t task_finished_ns(const struct task *task);

@@ -1,5 +1,7 @@
-/* User objects: reference counts that graphs can hold, with a destructor that runs on one of the driver's threads. */
-#include "cpu/core/graph.h"
+#include "cpu/core/user_object.h"
+
+#include "cpu/core/object.h"
+#include "cpu/core/task.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -7,7 +9,7 @@
 struct CUuserObject_st {
     struct object object;
     uint64_t references;
-    uint64_t owned; /* those of them that are the program's, not a graph's */
+    uint64_t owned; /* how many of the references the program holds; graphs hold the rest */
     struct work *destructor;
 };
 
@@ -27,23 +29,23 @@ static void release(CUuserObject user, uint64_t count)
     free(user);
 }
 
-static struct user_reference *find_reference(CUgraph graph, CUuserObject user)
+static struct user_reference *find_reference(struct pointers *list, CUuserObject user)
 {
-    for (size_t i = 0; i < graph->user_references.count; i++) {
-        struct user_reference *reference = graph->user_references.items[i];
+    for (size_t i = 0; i < list->count; i++) {
+        struct user_reference *reference = list->items[i];
         if (reference->user == user)
             return reference;
     }
     return NULL;
 }
 
-/* Makes `count` references that already exist the graph's. */
-static CUresult give(CUgraph graph, CUuserObject user, uint64_t count)
+/* Notes `count` references in a graph's list. The caller adjusts the object's own counts. */
+static CUresult add_to_list(struct pointers *list, CUuserObject user, uint64_t count)
 {
-    struct user_reference *reference = find_reference(graph, user);
+    struct user_reference *reference = find_reference(list, user);
     if (!reference) {
         reference = calloc(1, sizeof *reference);
-        if (!reference || pointers_append(&graph->user_references, reference) != CUDA_SUCCESS) {
+        if (!reference || pointers_append(list, reference) != CUDA_SUCCESS) {
             free(reference);
             return CUDA_ERROR_OUT_OF_MEMORY;
         }
@@ -53,29 +55,55 @@ static CUresult give(CUgraph graph, CUuserObject user, uint64_t count)
     return CUDA_SUCCESS;
 }
 
-CUresult user_references_copy(CUgraph to, CUgraph from)
+CUresult user_references_copy(struct pointers *to, const struct pointers *from)
 {
-    for (size_t i = 0; i < from->user_references.count; i++) {
-        const struct user_reference *reference = from->user_references.items[i];
-        TRY(give(to, reference->user, reference->count));
+    for (size_t i = 0; i < from->count; i++) {
+        const struct user_reference *reference = from->items[i];
+        TRY(add_to_list(to, reference->user, reference->count));
         reference->user->references += reference->count;
     }
     return CUDA_SUCCESS;
 }
 
-void user_references_drop(CUgraph graph)
+void user_references_drop(struct pointers *list)
 {
-    for (size_t i = 0; i < graph->user_references.count; i++) {
-        struct user_reference *reference = graph->user_references.items[i];
+    for (size_t i = 0; i < list->count; i++) {
+        struct user_reference *reference = list->items[i];
         release(reference->user, reference->count);
         free(reference);
     }
-    pointers_clear(&graph->user_references);
+    pointers_clear(list);
 }
 
 static CUresult check_count(CUuserObject user, unsigned count)
 {
     REQUIRE(object_is(user, OBJECT_USER) && count && count <= INT_MAX);
+    return CUDA_SUCCESS;
+}
+
+CUresult user_references_retain(struct pointers *list, CUuserObject user, unsigned count, bool move)
+{
+    TRY(check_count(user, count));
+    REQUIRE(!move || count <= user->owned);
+    TRY(add_to_list(list, user, count));
+    if (move)
+        user->owned -= count;
+    else
+        user->references += count;
+    return CUDA_SUCCESS;
+}
+
+CUresult user_references_release(struct pointers *list, CUuserObject user, unsigned count)
+{
+    TRY(check_count(user, count));
+    struct user_reference *reference = find_reference(list, user);
+    REQUIRE(reference && count <= reference->count);
+    reference->count -= count;
+    if (!reference->count) {
+        pointers_remove(list, reference);
+        free(reference);
+    }
+    release(user, count);
     return CUDA_SUCCESS;
 }
 
@@ -111,35 +139,6 @@ CUresult cuUserObjectRelease(CUuserObject user, unsigned count)
     TRY(check_count(user, count));
     REQUIRE(count <= user->owned);
     user->owned -= count;
-    release(user, count);
-    return CUDA_SUCCESS;
-}
-
-CUresult cuGraphRetainUserObject(CUgraph graph, CUuserObject user, unsigned count, unsigned flags)
-{
-    DRIVER_ENTER();
-    TRY(check_count(user, count));
-    REQUIRE(object_is(graph, OBJECT_GRAPH) && (!flags || (flags == CU_GRAPH_USER_OBJECT_MOVE && count <= user->owned)));
-    TRY(give(graph, user, count));
-    if (flags)
-        user->owned -= count;
-    else
-        user->references += count;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuGraphReleaseUserObject(CUgraph graph, CUuserObject user, unsigned count)
-{
-    DRIVER_ENTER();
-    TRY(check_count(user, count));
-    REQUIRE(object_is(graph, OBJECT_GRAPH));
-    struct user_reference *reference = find_reference(graph, user);
-    REQUIRE(reference && count <= reference->count);
-    reference->count -= count;
-    if (!reference->count) {
-        pointers_remove(&graph->user_references, reference);
-        free(reference);
-    }
     release(user, count);
     return CUDA_SUCCESS;
 }

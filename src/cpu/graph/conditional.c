@@ -1,16 +1,18 @@
-/* Conditional graph nodes. A handle is the address of its value, which kernels set with a plain store. */
+#include "cpu/graph/conditional.h"
+
 #include "cpu/core/context.h"
 #include "cpu/core/graph.h"
+#include "cpu/graph/submit.h"
 
 struct condition {
-    struct work work; /* run at the start of each launch */
+    struct work work; /* runs at the start of each launch, to reset the value */
     uint32_t value, initial;
     bool resets;
 };
 
 struct conditional_work {
     struct work work;
-    struct pointers bodies; /* clones, so that a later update does not reach this launch */
+    struct pointers bodies; /* clones, so that updating the graph later does not change this launch */
 };
 
 static bool reset_condition(struct work *work)

@@ -1,9 +1,9 @@
-/* Executable graphs. A launch submits a task for each node. */
+/* Executable graphs: instantiating, launching and updating them. Each holds a private clone of its graph. */
 #include "cpu/core/graph.h"
-#include "cpu/ipc/handle.h"
+#include "cpu/graph/node.h"
+#include "cpu/graph/submit.h"
 #include "cpu/memory/graph_memory.h"
 #include "cpu/module/launch.h"
-#include "cpu/stream/event.h"
 #include "cpu/stream/stream.h"
 
 #include <stdlib.h>
@@ -15,109 +15,28 @@ struct CUgraphExec_st {
     struct task *last_launch; /* launches of one executable graph never overlap */
 };
 
-static CUresult submit_task(CUcontext context, struct work *work, struct task *start, struct task **task)
-{
-    *task = task_submit(context, work, &start, 1);
-    return *task ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
-}
-
-static CUresult submit_event_node(CUgraphNode node, CUcontext context, struct task *start, struct task **task)
-{
-    CUevent event = node->work->params.eventRecord.event;
-    REQUIRE(object_is(event, OBJECT_EVENT));
-    TRY(submit_task(context, NULL, start, task));
-    if (node_type(node) == CU_GRAPH_NODE_TYPE_WAIT_EVENT) {
-        TRY(ipc_event_refresh(event));
-        return task_join(task, event->task);
-    }
-    event_set_task(event, *task);
-    return CUDA_SUCCESS;
-}
-
-static CUresult submit_node(CUgraphNode node, CUcontext context, struct task *start, struct task **task)
-{
-    struct work *work;
-    switch (node_type(node)) {
-    case CU_GRAPH_NODE_TYPE_GRAPH:
-        return graph_submit(node->children.items[0], context, start, task);
-    case CU_GRAPH_NODE_TYPE_WAIT_EVENT:
-    case CU_GRAPH_NODE_TYPE_EVENT_RECORD:
-        return submit_event_node(node, context, start, task);
-    case CU_GRAPH_NODE_TYPE_MEM_ALLOC:
-    case CU_GRAPH_NODE_TYPE_MEM_FREE:
-        TRY(submit_task(context, node->work, start, task));
-        return graph_memory_launch(node->work, *task);
-    case CU_GRAPH_NODE_TYPE_CONDITIONAL: {
-        TRY(conditional_work_create(node, &work));
-        CUresult result = submit_task(context, work, start, task);
-        work_release(work);
-        return result;
-    }
-    default:
-        return submit_task(context, node->disabled ? NULL : node->work, start, task);
-    }
-}
-
-static CUresult submit_in_order(const struct pointers *order, CUcontext context, struct task *start,
-                                struct task **tasks)
-{
-    for (size_t i = 0; i < order->count; i++) {
-        CUgraphNode node = order->items[i];
-        struct task *ready = node->inputs.count ? NULL : task_retain(start);
-        CUresult result = CUDA_SUCCESS;
-        for (size_t j = 0; j < node->inputs.count && !result; j++)
-            result = task_join(&ready, tasks[edge_at(&node->inputs, j)->from->index]);
-        if (result == CUDA_SUCCESS)
-            result = submit_node(node, context, ready, &tasks[node->index]);
-        task_release(ready);
-        TRY(result);
-    }
-    return CUDA_SUCCESS;
-}
-
-CUresult graph_submit(CUgraph graph, CUcontext context, struct task *start, struct task **end)
-{
-    TRY(task_join(end, start));
-    struct task **tasks = calloc(graph->nodes.count + 1, sizeof *tasks);
-    if (!tasks)
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    struct pointers order = {0};
-    CUresult result = graph_sort(graph, &order);
-    if (result == CUDA_SUCCESS)
-        result = submit_in_order(&order, context, start, tasks);
-    for (size_t i = 0; i < graph->nodes.count; i++) {
-        /* After a failure the leaves may be missing, and waits must still cover what was submitted. */
-        bool last = result != CUDA_SUCCESS || !((CUgraphNode)graph->nodes.items[i])->outputs.count;
-        if (last && task_join(end, tasks[i]) != CUDA_SUCCESS)
-            result = CUDA_ERROR_OUT_OF_MEMORY;
-        task_release(tasks[i]);
-    }
-    pointers_clear(&order);
-    free(tasks);
-    return result;
-}
-
-struct retired_work {
+struct deferred_destroy {
     struct work work;
     CUgraph graph;
 };
 
-static void fini_retired(struct work *work)
+static void fini_deferred_destroy(struct work *work)
 {
-    graph_destroy(((struct retired_work *)work)->graph);
+    graph_destroy(((struct deferred_destroy *)work)->graph);
 }
 
-/* Launches in flight need the graph's user objects, allocations and conditional handles. */
+/* Launches in flight need the graph's user objects, allocations and conditional handles, so it is destroyed only when
+ * the last of them has finished. */
 static void destroy_after_last_launch(CUgraphExec exec, CUgraph graph)
 {
-    static const struct work_class class = {.fini = fini_retired};
-    struct retired_work *retired = work_create(sizeof *retired, &class, CU_GRAPH_NODE_TYPE_EMPTY);
-    if (!retired)
-        return; /* leaking it is the only safe way left */
-    retired->graph = graph;
-    struct task *task = task_submit(NULL, &retired->work, &exec->last_launch, 1);
+    static const struct work_class class = {.fini = fini_deferred_destroy};
+    struct deferred_destroy *deferred = work_create(sizeof *deferred, &class, CU_GRAPH_NODE_TYPE_EMPTY);
+    if (!deferred)
+        return; /* a launch may still use the graph, so leak it */
+    deferred->graph = graph;
+    struct task *task = task_submit(NULL, &deferred->work, &exec->last_launch, 1);
     if (task)
-        work_release(&retired->work);
+        work_release(&deferred->work);
     task_release(task);
 }
 
@@ -183,7 +102,7 @@ CUresult cuGraphExecDestroy(CUgraphExec exec)
     return CUDA_SUCCESS;
 }
 
-/* There is nothing to upload, but it is ordered like a launch. */
+/* Reserves the memory of the graph's allocation nodes, which is all that an upload has to do here. */
 static CUresult reserve_memory(CUgraph graph)
 {
     for (size_t i = 0; i < graph->nodes.count; i++) {
@@ -233,12 +152,14 @@ CUresult cuGraphLaunch(CUgraphExec exec, CUstream stream)
     return result;
 }
 
+/* The node of an executable graph's clone that was made from `original`, or NULL. */
 static CUgraphNode find_instance(CUgraph graph, CUgraphNode original)
 {
-    /* Unless nodes were destroyed since the instantiation, it has the same index. */
+    /* Start at the original's index: the clone has the same one, unless nodes have been destroyed since the
+     * instantiation. */
     for (size_t i = 0; i < graph->nodes.count; i++) {
         CUgraphNode node = graph->nodes.items[(original->index + i) % graph->nodes.count];
-        if (node->origin_id == original->id)
+        if (node->original_id == original->id)
             return node;
         for (size_t j = 0; j < node->children.count; j++) {
             CUgraphNode found = find_instance(node->children.items[j], original);
@@ -259,7 +180,7 @@ static CUresult get_instance(CUgraphExec exec, CUgraphNode original, CUgraphNode
 
 static bool same_topology(CUgraph old, CUgraph fresh, CUgraphExecUpdateResultInfo *info);
 
-static bool same_place(CUgraphNode old, CUgraphNode fresh, CUgraphExecUpdateResultInfo *info)
+static bool same_position(CUgraphNode old, CUgraphNode fresh, CUgraphExecUpdateResultInfo *info)
 {
     *info = (CUgraphExecUpdateResultInfo){CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED, fresh, NULL};
     if (old->inputs.count != fresh->inputs.count)
@@ -289,21 +210,22 @@ static bool same_topology(CUgraph old, CUgraph fresh, CUgraphExecUpdateResultInf
     if (old->nodes.count != fresh->nodes.count)
         return false;
     for (size_t i = 0; i < old->nodes.count; i++)
-        if (!same_place(old->nodes.items[i], fresh->nodes.items[i], info))
+        if (!same_position(old->nodes.items[i], fresh->nodes.items[i], info))
             return false;
     *info = (CUgraphExecUpdateResultInfo){CU_GRAPH_EXEC_UPDATE_SUCCESS, NULL, NULL};
     return true;
 }
 
-/* An update changes neither which nodes name the instance's nodes nor which of those are enabled. */
+/* After an update the program still names nodes by their handles in the graph that it instantiated, and disabled nodes
+ * stay disabled. So the new clone takes both from the old one. */
 static void inherit_identity(CUgraph to, CUgraph from)
 {
     for (size_t i = 0; i < to->nodes.count; i++) {
-        CUgraphNode heir = to->nodes.items[i], old = from->nodes.items[i];
-        heir->origin_id = old->origin_id;
-        heir->disabled = old->disabled;
-        for (size_t j = 0; j < heir->children.count; j++)
-            inherit_identity(heir->children.items[j], old->children.items[j]);
+        CUgraphNode node = to->nodes.items[i], old = from->nodes.items[i];
+        node->original_id = old->original_id;
+        node->disabled = old->disabled;
+        for (size_t j = 0; j < node->children.count; j++)
+            inherit_identity(node->children.items[j], old->children.items[j]);
     }
 }
 
@@ -343,7 +265,7 @@ CUresult cuGraphExecNodeSetParams(CUgraphExec exec, CUgraphNode original, CUgrap
     return result == CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE ? CUDA_ERROR_INVALID_VALUE : result;
 }
 
-static CUresult get_switchable(CUgraphExec exec, CUgraphNode original, CUgraphNode *node)
+static CUresult get_instance_to_enable(CUgraphExec exec, CUgraphNode original, CUgraphNode *node)
 {
     TRY(get_instance(exec, original, node));
     REQUIRE(node_type(*node) <= CU_GRAPH_NODE_TYPE_MEMSET); /* a kernel, a copy or a memset */
@@ -353,7 +275,7 @@ static CUresult get_switchable(CUgraphExec exec, CUgraphNode original, CUgraphNo
 CUresult cuGraphNodeSetEnabled(CUgraphExec exec, CUgraphNode node, unsigned enabled)
 {
     DRIVER_ENTER();
-    TRY(get_switchable(exec, node, &node));
+    TRY(get_instance_to_enable(exec, node, &node));
     node->disabled = !enabled;
     return CUDA_SUCCESS;
 }
@@ -362,7 +284,7 @@ CUresult cuGraphNodeGetEnabled(CUgraphExec exec, CUgraphNode node, unsigned *ena
 {
     DRIVER_ENTER();
     REQUIRE(enabled);
-    TRY(get_switchable(exec, node, &node));
+    TRY(get_instance_to_enable(exec, node, &node));
     *enabled = !node->disabled;
     return CUDA_SUCCESS;
 }

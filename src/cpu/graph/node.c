@@ -1,15 +1,17 @@
-/* Adding, reading and changing graph nodes. The calls for each type are wrappers of those for all types. */
-#include "cpu/core/context.h"
+#include "cpu/graph/node.h"
+
 #include "cpu/core/graph.h"
+#include "cpu/graph/conditional.h"
 #include "cpu/memory/copy.h"
 #include "cpu/memory/graph_memory.h"
+#include "cpu/memory/memset.h"
 #include "cpu/module/launch.h"
 #include "cpu/stream/event.h"
 #include "cpu/stream/memop.h"
 
 #include <string.h>
 
-/* For types whose meaning lies in the node's children, or that have none. */
+/* Work that does nothing, for empty nodes and for those that only run their child graphs. */
 static CUresult describe_only(const CUgraphNodeParams *params, struct work **work)
 {
     *work = work_create(sizeof **work, NULL, params->type);
@@ -63,9 +65,9 @@ static CUresult set_child(CUgraphNode node, const CUDA_CHILD_GRAPH_NODE_PARAMS *
     CUgraph old = node->children.count ? node->children.items[0] : NULL;
     REQUIRE(!lies_in(node, child));
     if (params->ownership == CU_GRAPH_CHILD_GRAPH_OWNERSHIP_MOVE)
-        REQUIRE(!child->parent && !child->captured_into && !child->conditions.count);
+        REQUIRE(!child->parent && !child->capture_slot && !child->conditions.count);
     else
-        TRY(graph_is_unique(child) ? CUDA_ERROR_NOT_SUPPORTED : graph_clone(child, &child));
+        TRY(graph_forbids_cloning(child) ? CUDA_ERROR_NOT_SUPPORTED : graph_clone(child, &child));
     if (old)
         graph_destroy(old);
     node->children.count = 0;
@@ -127,11 +129,12 @@ CUresult cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType *type)
     return CUDA_SUCCESS;
 }
 
-/* Each type's own structure is the start of a member of CUgraphNodeParams, so one copy converts either way. */
+/* Where one node type's own parameter structure lies within CUgraphNodeParams. It has the same layout as the start of
+ * that member, so one memcpy converts in either direction. */
 struct layout {
     CUgraphNodeType type;
     size_t offset, size;
-    size_t context_offset; /* for types whose calls take the context apart, or 0 */
+    size_t context_offset; /* for types whose calls take the context as a separate argument, or 0 */
 };
 
 #define LAYOUT(type, member, structure)                                                                                \
@@ -150,7 +153,8 @@ static const struct layout memops = {LAYOUT(BATCH_MEM_OP, memOp, CUDA_BATCH_MEM_
 static const struct layout allocation = {LAYOUT(MEM_ALLOC, alloc, CUDA_MEM_ALLOC_NODE_PARAMS), 0};
 static const struct layout release = {LAYOUT(MEM_FREE, free, CUdeviceptr), 0};
 
-/* Returns null, which every call refuses, if `given` is null. */
+/* Converts one type's parameters to CUgraphNodeParams. Returns null if `given` is null, and the generic call then
+ * refuses that. */
 static CUgraphNodeParams *widen(const struct layout *layout, const void *given, CUcontext context,
                                 CUgraphNodeParams *params)
 {
@@ -177,7 +181,9 @@ static CUresult get(CUgraphNode node, const struct layout *layout, void *out)
 #define ADD_PARAMETERS CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t count
 #define ADD(params) cuGraphAddNode(node, graph, after, NULL, count, params)
 
-/* Defines the four calls of a type whose calls take no context. `given` is the address of what `argument` names. */
+/* Defines the add, get, set and executable-graph set calls of a type whose calls take no context. `given` is an
+ * expression for the address of the parameters: `argument` if that is a pointer to them, and `&argument` if it is a
+ * handle. */
 #define DEFINE_CALLS(layout, argument_type, given, out_type, add_name, get_name, set_name, exec_name)                  \
     CUresult add_name(ADD_PARAMETERS, argument_type argument)                                                          \
     {                                                                                                                  \

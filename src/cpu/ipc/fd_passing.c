@@ -15,40 +15,40 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-enum { PATIENCE_S = 5, PAUSE_US = 5000 };
+enum { TIMEOUT_S = 5, RETRY_US = 5000 };
 
 static struct {
-    uint64_t name;
+    uint64_t id;
     uint8_t secret[32];
-} own;
+} server;
 
-struct parcel {
+struct fd_message {
     struct msghdr message;
     struct iovec part;
     char byte;
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
 };
 
-static void parcel_init(struct parcel *parcel)
+static void fd_message_init(struct fd_message *packet)
 {
-    *parcel = (struct parcel){
-        .message = {.msg_iov = &parcel->part,
+    *packet = (struct fd_message){
+        .message = {.msg_iov = &packet->part,
                     .msg_iovlen = 1,
-                    .msg_control = parcel->control,
-                    .msg_controllen = sizeof parcel->control},
-        .part = {&parcel->byte, 1},
+                    .msg_control = packet->control,
+                    .msg_controllen = sizeof packet->control},
+        .part = {&packet->byte, 1},
     };
 }
 
-static void limit_patience(int fd)
+static void set_receive_timeout(int fd)
 {
-    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){.tv_sec = PATIENCE_S}, sizeof(struct timeval));
+    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){.tv_sec = TIMEOUT_S}, sizeof(struct timeval));
 }
 
-static int open_socket(uint64_t name, int (*attach)(int fd, __CONST_SOCKADDR_ARG address, socklen_t size))
+static int open_socket(uint64_t id, int (*attach)(int fd, __CONST_SOCKADDR_ARG address, socklen_t size))
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    int length = snprintf(address.sun_path + 1, sizeof address.sun_path - 1, "yonder-cpu-%016" PRIx64, name);
+    int length = snprintf(address.sun_path + 1, sizeof address.sun_path - 1, "yonder-cpu-%016" PRIx64, id);
     int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
     if (fd >= 0 && attach(fd, (struct sockaddr *)&address, offsetof(struct sockaddr_un, sun_path) + 1 + length) < 0) {
         close(fd);
@@ -57,85 +57,85 @@ static int open_socket(uint64_t name, int (*attach)(int fd, __CONST_SOCKADDR_ARG
     return fd;
 }
 
-static void sign(struct voucher *voucher)
+static void sign(struct fd_token *token)
 {
     struct hmac_sha256_ctx hash;
-    hmac_sha256_set_key(&hash, sizeof own.secret, own.secret);
-    hmac_sha256_update(&hash, offsetof(struct voucher, proof), (const uint8_t *)voucher);
-    hmac_sha256_digest(&hash, sizeof voucher->proof, voucher->proof);
+    hmac_sha256_set_key(&hash, sizeof server.secret, server.secret);
+    hmac_sha256_update(&hash, offsetof(struct fd_token, signature), (const uint8_t *)token);
+    hmac_sha256_digest(&hash, sizeof token->signature, token->signature);
 }
 
-static void lend(int peer)
+static void serve(int peer)
 {
-    struct voucher shown, genuine;
-    limit_patience(peer);
-    if (recv(peer, &shown, sizeof shown, 0) != sizeof shown)
+    struct fd_token received, expected;
+    set_receive_timeout(peer);
+    if (recv(peer, &received, sizeof received, 0) != sizeof received)
         return;
-    genuine = shown;
-    sign(&genuine);
-    int fd = memeql_sec(&shown, &genuine, sizeof shown) ? fcntl((int)shown.fd, F_DUPFD_CLOEXEC, 0) : -1;
+    expected = received;
+    sign(&expected);
+    int fd = memeql_sec(&received, &expected, sizeof received) ? fcntl((int)received.fd, F_DUPFD_CLOEXEC, 0) : -1;
     if (fd < 0)
         return;
-    struct stat about;
-    if (fstat(fd, &about) == 0 && S_ISREG(about.st_mode) && !about.st_nlink && about.st_ino == shown.inode) {
-        struct parcel parcel;
-        parcel_init(&parcel);
-        struct cmsghdr *header = CMSG_FIRSTHDR(&parcel.message);
+    struct stat status;
+    if (fstat(fd, &status) == 0 && S_ISREG(status.st_mode) && !status.st_nlink && status.st_ino == received.inode) {
+        struct fd_message packet;
+        fd_message_init(&packet);
+        struct cmsghdr *header = CMSG_FIRSTHDR(&packet.message);
         *header = (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof fd), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
         memcpy(CMSG_DATA(header), &fd, sizeof fd);
-        sendmsg(peer, &parcel.message, MSG_DONTWAIT | MSG_NOSIGNAL);
+        sendmsg(peer, &packet.message, MSG_DONTWAIT | MSG_NOSIGNAL);
     }
     close(fd);
 }
 
-static void *lender_main(void *listener)
+static void *server_main(void *listener)
 {
     for (int peer; (peer = accept4((int)(intptr_t)listener, NULL, NULL, SOCK_CLOEXEC)) >= 0 || errno != EBADF;) {
         if (peer < 0) {
-            pace_sleep(PAUSE_US);
+            pace_sleep(RETRY_US);
             continue;
         }
-        lend(peer);
+        serve(peer);
         close(peer);
     }
     return NULL;
 }
 
-static bool start_lending(void)
+static bool start_server(void)
 {
-    int fd = getentropy(&own, sizeof own) == 0 ? open_socket(own.name, bind) : -1;
-    bool started = fd >= 0 && listen(fd, SOMAXCONN) == 0 &&
-                   pace_start_thread("cpu-lender", lender_main, (void *)(intptr_t)fd) == 0;
+    int fd = getentropy(&server, sizeof server) == 0 ? open_socket(server.id, bind) : -1;
+    bool started =
+        fd >= 0 && listen(fd, SOMAXCONN) == 0 && pace_start_thread("cpu-ipc", server_main, (void *)(intptr_t)fd) == 0;
     if (!started && fd >= 0)
         close(fd);
     return started;
 }
 
-bool lending_offer(int fd, struct voucher *out)
+bool fd_offer(int fd, struct fd_token *out)
 {
     static bool started;
-    struct stat about;
-    started = started || start_lending();
-    if (!started || fstat(fd, &about) != 0)
+    struct stat status;
+    started = started || start_server();
+    if (!started || fstat(fd, &status) != 0)
         return false;
-    *out = (struct voucher){.lender = own.name, .fd = fd, .inode = about.st_ino};
+    *out = (struct fd_token){.socket_id = server.id, .fd = fd, .inode = status.st_ino};
     sign(out);
     return true;
 }
 
-int lending_redeem(const struct voucher *voucher)
+int fd_receive(const struct fd_token *token)
 {
-    int peer = open_socket(voucher->lender, connect), fd = -1;
+    int peer = open_socket(token->socket_id, connect), fd = -1;
     if (peer < 0)
         return -1;
-    limit_patience(peer);
-    struct parcel parcel;
-    parcel_init(&parcel);
+    set_receive_timeout(peer);
+    struct fd_message packet;
+    fd_message_init(&packet);
     ssize_t got = -1;
-    if (send(peer, voucher, sizeof *voucher, MSG_NOSIGNAL) == sizeof *voucher)
-        while ((got = recvmsg(peer, &parcel.message, MSG_CMSG_CLOEXEC)) < 0 && errno == EINTR)
+    if (send(peer, token, sizeof *token, MSG_NOSIGNAL) == sizeof *token)
+        while ((got = recvmsg(peer, &packet.message, MSG_CMSG_CLOEXEC)) < 0 && errno == EINTR)
             continue;
-    const struct cmsghdr *header = got == 1 ? CMSG_FIRSTHDR(&parcel.message) : NULL;
+    const struct cmsghdr *header = got == 1 ? CMSG_FIRSTHDR(&packet.message) : NULL;
     if (header && header->cmsg_type == SCM_RIGHTS)
         memcpy(&fd, CMSG_DATA(header), sizeof fd);
     close(peer);

@@ -1,19 +1,22 @@
-/* Lends a memfd to any process that shows its voucher, over a local socket. Processes in different sandboxes cannot
- * reach each other's files under /proc. */
+/* Passes a memory file to any process that presents its token, over an abstract Unix socket. Opening the file under
+ * /proc would not do, because sandboxed workers cannot reach each other's files there. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
-struct voucher {
-    uint64_t lender; /* names the socket */
+struct fd_token {
+    uint64_t socket_id; /* in the name of the owner's socket */
     int64_t fd;
-    uint64_t inode; /* tells the file from a later one with its descriptor */
-    uint8_t proof[16];
+    uint64_t inode; /* tells the file from a later one that gets the same descriptor number */
+    /* An HMAC of the fields above with the owner's secret, so that no process can ask for a file that was not
+     * offered. */
+    uint8_t signature[16];
 };
 
-/* The voucher is good for as long as `fd` is open. Call it with the driver's lock. */
-bool lending_offer(int fd, struct voucher *out);
+/* Makes a token, which is valid for as long as `fd` stays open. The first call starts the thread that serves them. Call
+ * it with the driver's lock. */
+bool fd_offer(int fd, struct fd_token *out);
 
-/* Returns a descriptor, or -1. */
-int lending_redeem(const struct voucher *voucher);
+/* Gets the file from the process that offered it. Returns a descriptor, or -1. */
+int fd_receive(const struct fd_token *token);

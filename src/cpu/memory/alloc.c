@@ -1,11 +1,12 @@
 /* Plain, pitched, managed, pinned and registered memory. */
 #include "base/pages.h"
-#include "cpu/core/context.h"
 #include "cpu/core/device.h"
+#include "cpu/core/pool.h"
 #include "cpu/core/region.h"
 #include "cpu/memory/graph_memory.h"
-#include "cpu/memory/pool.h"
+#include "cpu/memory/stream_ordered.h"
 #include "cpu/stream/capture.h"
+#include "cpu/stream/stream.h"
 
 static CUresult allocate(CUcontext context, enum region_kind kind, size_t size, CUdeviceptr *address)
 {
@@ -23,8 +24,8 @@ static CUresult destroy_when_idle(const struct region *region)
     TRY(capture_check_unsafe());
     CUdeviceptr base = region->base;
     uint64_t id = region->id;
-    TRY(context_drain(region->context));
-    struct region *still = region_find(base); /* the lock was released */
+    TRY(streams_drain(region->context));
+    struct region *still = region_find(base); /* the wait released the lock, so look it up again */
     REQUIRE(still && still->id == id);
     region_destroy(still);
     return CUDA_SUCCESS;
@@ -76,7 +77,7 @@ CUresult cuMemFree(CUdeviceptr address)
     struct region *region = region_find(address);
     REQUIRE(region && region->base == address);
     if (region->kind == REGION_POOLED || region->kind == REGION_GRAPH)
-        return pool_free_unordered(context, region);
+        return stream_ordered_free(context, region);
     REQUIRE(region->kind == REGION_DEVICE || region->kind == REGION_MANAGED);
     return destroy_when_idle(region);
 }

@@ -1,8 +1,8 @@
 #include "cpu/memory/array.h"
 
-#include "cpu/core/context.h"
 #include "cpu/core/device.h"
 #include "cpu/stream/capture.h"
+#include "cpu/stream/stream.h"
 
 #include <stdlib.h>
 
@@ -91,10 +91,12 @@ CUresult cuArrayDestroy(CUarray array)
     CONTEXT_ENTER();
     TRY(capture_check_unsafe());
     if (object_is(array, OBJECT_ARRAY))
-        TRY(context_drain(array->region->context));
+        TRY(streams_drain(array->region->context));
     if (!object_is(array, OBJECT_ARRAY))
         return CUDA_ERROR_INVALID_HANDLE;
-    if (!array->is_level) /* programs free levels too, which go with their mipmapped array */
+    /* A mipmap's level is freed with its mipmapped array. Programs destroy levels all the same, so that does
+     * nothing. */
+    if (!array->is_level)
         array_destroy(array);
     return CUDA_SUCCESS;
 }
@@ -127,7 +129,8 @@ static void mipmap_destroy(void *self)
     free(mipmap);
 }
 
-/* Returns false if it is already the smallest level. Layers and faces keep their number. */
+/* Makes `shape` that of the next mipmap level, or returns false if it is the smallest. The number of layers or cube
+ * faces does not shrink. */
 static bool halve(CUDA_ARRAY3D_DESCRIPTOR *shape)
 {
     size_t *sizes[] = {&shape->Width, &shape->Height, &shape->Depth};
@@ -180,7 +183,7 @@ CUresult cuMipmappedArrayDestroy(CUmipmappedArray mipmap)
     CONTEXT_ENTER();
     TRY(capture_check_unsafe());
     if (object_is(mipmap, OBJECT_MIPMAP))
-        TRY(context_drain(mipmap->levels[0]->region->context));
+        TRY(streams_drain(mipmap->levels[0]->region->context));
     if (!object_is(mipmap, OBJECT_MIPMAP))
         return CUDA_ERROR_INVALID_HANDLE;
     mipmap_destroy(mipmap);

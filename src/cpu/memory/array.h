@@ -1,6 +1,7 @@
 /* CUDA arrays, stored as packed rows, and mipmapped arrays, which are an array for each level. */
 #pragma once
 
+#include "cpu/core/object.h"
 #include "cpu/core/region.h"
 
 enum { CUBE_FACES = 6, MAX_LEVELS = 18 };
@@ -20,5 +21,5 @@ struct CUmipmappedArray_st {
     CUarray levels[MAX_LEVELS];
 };
 
-/* 0 for the compressed, planar and packed formats, which are not supported. */
+/* The size of one element. It is 0 for the compressed, planar and packed formats, which are not supported. */
 size_t array_element_bytes(CUarray_format format, unsigned channels);

@@ -32,7 +32,7 @@ struct copy_work {
     struct work work;
     struct side to, from;
     struct extent extent;
-    void *staging; /* owns the source, if that was read early */
+    void *staging; /* a copy of the source, if that was read during the call */
 };
 
 static bool offset_of(const struct side *side, size_t x, size_t y, size_t z, size_t *offset)
@@ -173,7 +173,8 @@ static bool stage(struct copy_work *copy)
     return true;
 }
 
-/* Follows "API synchronization behavior" in the driver's manual. */
+/* Whether the call must wait for the copy, by "API synchronization behavior" in the driver's manual. If the source must
+ * be read before the call returns and the stream is busy, it reads the source now to save the wait. */
 static bool must_wait(struct copy_work *copy, CUstream stream, enum copy_mode mode)
 {
     bool from_host = copy->from.class != ON_DEVICE, to_host = copy->to.class != ON_DEVICE;

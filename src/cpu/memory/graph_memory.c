@@ -1,12 +1,13 @@
 #include "cpu/memory/graph_memory.h"
 
 #include "cpu/core/device.h"
-#include "cpu/memory/pool.h"
+#include "cpu/core/pool.h"
 #include "cpu/stream/stream.h"
 
 #include <sys/mman.h>
 
-/* The work of an allocation node owns the memory. While that is allocated, it holds a reference to itself. */
+/* The work of an allocation node owns the memory. While the memory is allocated the work holds a reference to itself,
+ * so that the memory outlives the graph until the program frees it. */
 struct allocation {
     struct work work;
     struct region *region;
@@ -25,7 +26,7 @@ struct free_work {
 static LIST_HEAD(, allocation) allocations;
 static uint64_t counters[CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH + 1];
 
-/* Each high-water mark follows its counter in the enumeration. */
+/* Adds to a counter and updates its high-water mark, which is the next value of CUgraphMem_attribute. */
 static void count_up(CUgraphMem_attribute counter, size_t bytes)
 {
     counters[counter] += bytes;
@@ -153,10 +154,10 @@ CUresult graph_memory_free(struct region *region, struct task *last_use)
 {
     struct allocation *allocation = region->owner;
     REQUIRE(allocation->allocated);
-    struct task *holder = task_submit(NULL, &allocation->work, &last_use, 1);
-    if (!holder)
+    struct task *keep_alive = task_submit(NULL, &allocation->work, &last_use, 1);
+    if (!keep_alive)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    task_release(holder);
+    task_release(keep_alive);
     task_assign(&allocation->last_use, last_use);
     counters[CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT] -= region->mapped_bytes;
     allocation->allocated = false;

@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-enum place { PLACE_NONE, PLACE_DEVICE, PLACE_HOST };
+enum location_kind { LOCATION_NONE, LOCATION_DEVICE, LOCATION_HOST };
 enum hint { READ_MOSTLY, PREFERRED, PREFETCHED, ACCESSED_BY_DEVICE, ACCESSED_BY_HOST, HINT_COUNT };
 
 struct pages {
@@ -38,7 +38,7 @@ static CUresult set_hint(CUdeviceptr address, size_t size, enum hint hint, uint8
     return CUDA_SUCCESS;
 }
 
-/* The value that all the pages share, or 0. */
+/* The hint's value if all the pages have the same, and otherwise 0. */
 static uint8_t common_hint(const struct pages *pages, enum hint hint)
 {
     for (size_t i = 1; i < pages->count; i++)
@@ -47,30 +47,30 @@ static uint8_t common_hint(const struct pages *pages, enum hint hint)
     return pages->hints[0][hint];
 }
 
-static CUresult place_of(CUmemLocation location, enum place *place)
+static CUresult kind_of(CUmemLocation location, enum location_kind *kind)
 {
     bool host = location.type >= CU_MEM_LOCATION_TYPE_HOST && location.type <= CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT;
-    *place = host ? PLACE_HOST : PLACE_DEVICE;
+    *kind = host ? LOCATION_HOST : LOCATION_DEVICE;
     return host ? CUDA_SUCCESS : device_check_location(&location);
 }
 
 CUresult cuMemAdvise(CUdeviceptr address, size_t size, CUmem_advise advice, CUmemLocation location)
 {
     CONTEXT_ENTER();
-    enum place place;
+    enum location_kind kind;
     switch (advice) {
     case CU_MEM_ADVISE_SET_READ_MOSTLY:
     case CU_MEM_ADVISE_UNSET_READ_MOSTLY:
         return set_hint(address, size, READ_MOSTLY, advice == CU_MEM_ADVISE_SET_READ_MOSTLY);
     case CU_MEM_ADVISE_SET_PREFERRED_LOCATION:
-        TRY(place_of(location, &place));
-        return set_hint(address, size, PREFERRED, place);
+        TRY(kind_of(location, &kind));
+        return set_hint(address, size, PREFERRED, kind);
     case CU_MEM_ADVISE_UNSET_PREFERRED_LOCATION:
-        return set_hint(address, size, PREFERRED, PLACE_NONE);
+        return set_hint(address, size, PREFERRED, LOCATION_NONE);
     case CU_MEM_ADVISE_SET_ACCESSED_BY:
     case CU_MEM_ADVISE_UNSET_ACCESSED_BY:
-        TRY(place_of(location, &place));
-        return set_hint(address, size, place == PLACE_HOST ? ACCESSED_BY_HOST : ACCESSED_BY_DEVICE,
+        TRY(kind_of(location, &kind));
+        return set_hint(address, size, kind == LOCATION_HOST ? ACCESSED_BY_HOST : ACCESSED_BY_DEVICE,
                         advice == CU_MEM_ADVISE_SET_ACCESSED_BY);
     default:
         return CUDA_ERROR_INVALID_VALUE;
@@ -81,9 +81,9 @@ CUresult cuMemPrefetchAsync(CUdeviceptr address, size_t size, CUmemLocation loca
 {
     STREAM_ENTER_WORK(stream);
     REQUIRE(flags == 0);
-    enum place place;
-    TRY(place_of(location, &place));
-    return set_hint(address, size, PREFETCHED, place);
+    enum location_kind kind;
+    TRY(kind_of(location, &kind));
+    return set_hint(address, size, PREFETCHED, kind);
 }
 
 CUresult cuStreamAttachMemAsync(CUstream stream, CUdeviceptr address, size_t size, unsigned flags)

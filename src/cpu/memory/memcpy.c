@@ -236,7 +236,8 @@ CUresult cuMemcpyBatchAsync(CUdeviceptr *to, CUdeviceptr *from, size_t *sizes, s
     return CUDA_SUCCESS;
 }
 
-/* A batch counts in the elements of the array that it names, if any, and otherwise in bytes. */
+/* A batched copy's x offsets and width are in array elements if either side is an array, and otherwise in bytes. This
+ * sets `*bytes` only for an array. */
 static CUresult element_bytes(const CUmemcpy3DOperand *operand, size_t *bytes)
 {
     DRIVER_ENTER();

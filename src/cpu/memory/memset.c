@@ -1,3 +1,5 @@
+#include "cpu/memory/memset.h"
+
 #include "cpu/core/region.h"
 #include "cpu/memory/copy.h"
 #include "cpu/stream/stream.h"

@@ -12,7 +12,7 @@
 enum {
     GRANULARITY = 2 << 20,
     RESERVED = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE,
-    SEALS = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL, /* so that no importer can pull pages from under a mapping */
+    SEALS = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL, /* so no importer can truncate the file under a mapping */
 };
 
 struct reservation {
@@ -108,7 +108,7 @@ static CUresult check_properties(const CUmemAllocationProp *properties)
     return supported ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
 }
 
-/* Takes `fd`, which is negative if it could not be opened. */
+/* Takes ownership of `fd`. A negative one stands for a failure to open it, and gives CUDA_ERROR_OUT_OF_MEMORY. */
 static CUresult physical_create(int fd, size_t size, const CUmemAllocationProp *properties,
                                 CUmemGenericAllocationHandle *handle)
 {
@@ -120,7 +120,8 @@ static CUresult physical_create(int fd, size_t size, const CUmemAllocationProp *
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
     *physical = (struct physical){.handles = 1, .fd = fd, .size = size, .properties = *properties};
-    physical->properties.allocFlags.compressionType = CU_MEM_ALLOCATION_COMP_NONE; /* a request, not a demand */
+    /* Compression is only a request, and the properties must tell the program that it was not granted. */
+    physical->properties.allocFlags.compressionType = CU_MEM_ALLOCATION_COMP_NONE;
     object_register(&physical->object, OBJECT_PHYSICAL);
     *handle = address_of(physical);
     return CUDA_SUCCESS;
@@ -185,7 +186,7 @@ CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset, CUmemGenericA
     REQUIRE(size && size % GRANULARITY == 0 && address % GRANULARITY == 0 && flags == 0 && size <= physical->size);
     if (offset)
         return CUDA_ERROR_NOT_SUPPORTED;
-    /* It may span reservations that adjoin. */
+    /* A mapping may span several reservations if they adjoin. */
     for (size_t done = 0; done < size; done += GRANULARITY)
         REQUIRE(find_reservation(address + done, GRANULARITY));
     REQUIRE(!region_overlaps(address, size));

@@ -1,8 +1,11 @@
-/* What can be asked of a function or a kernel, and set on it. Each call takes either kind of handle. */
-#include "cpu/core/device.h"
-#include "cpu/module/module.h"
+#include "cpu/module/function.h"
 
-/* Kernels have no registers to run out of; with this many, no block size does either. */
+#include "cpu/core/context.h"
+#include "cpu/core/device.h"
+#include "cpu/module/library.h"
+
+/* The number that is reported, since a CPU has no such limit. It is low enough that registers never limit a block's
+ * size. */
 enum { REGISTERS_PER_THREAD = 32 };
 
 struct description {
@@ -62,7 +65,7 @@ CUresult function_prepare(CUfunction function)
     CUresult result = ptx_kernel_prepare(kernel, &error);
     pthread_mutex_lock(&driver_lock);
     if (result != CUDA_SUCCESS)
-        driver_tell(error.text);
+        driver_report(error.text);
     else if (object_is(function, OBJECT_FUNCTION) && function->kernel == kernel)
         function->prepared = true;
     else
@@ -119,7 +122,7 @@ static CUresult set_attribute(void *handle, CUfunction_attribute attribute, int 
     return CUDA_SUCCESS;
 }
 
-/* It is a preference about a cache that this device does not have. */
+/* Only checks its arguments: the preference is about a cache that this device does not have. */
 static CUresult set_cache_config(void *handle, CUfunc_cache config)
 {
     DRIVER_ENTER();
@@ -209,7 +212,16 @@ CUresult cuKernelGetParamInfo(CUkernel kernel, size_t index, size_t *offset, siz
     return get_param_info(kernel, index, offset, size);
 }
 
-/* Opens an API function, and replaces a kernel's handle by its function in the current context. */
+CUresult cuKernelGetFunction(CUfunction *function, CUkernel kernel)
+{
+    DRIVER_ENTER();
+    if (!object_is(kernel, OBJECT_KERNEL))
+        return CUDA_ERROR_INVALID_HANDLE;
+    REQUIRE(function);
+    return function_get(kernel, NULL, function);
+}
+
+/* DRIVER_ENTER for a call that takes a function. Replaces a kernel's handle by its function in the current context. */
 #define FUNCTION_ENTER(function)                                                                                       \
     DRIVER_ENTER();                                                                                                    \
     TRY(function_get(function, NULL, &(function)))
@@ -236,8 +248,8 @@ CUresult cuFuncLoad(CUfunction function)
     return function_prepare(function);
 }
 
-/* Occupancy follows a GPU's limits, so that programs choose the shapes that they were written for. Its one real
- * meaning here is how many blocks a cooperative launch may have. */
+/* Occupancy follows a GPU's limits, so that programs choose the launch shapes that they were written for. On this
+ * device its only effect is to limit the blocks of a cooperative launch. */
 unsigned function_blocks_per_core(CUfunction function, size_t threads, size_t dynamic_shared)
 {
     if (!threads || threads > function->kernel->max_threads || dynamic_shared > function_max_dynamic_shared(function))
@@ -264,7 +276,7 @@ CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction fun
     return cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(blocks, function, threads, dynamic_shared, 0);
 }
 
-/* Holds no lock, because `shared_for` is the program's. */
+/* Does not hold the lock, because it calls the program's function `shared_for`. */
 CUresult cuOccupancyMaxPotentialBlockSizeWithFlags(int *grid, int *block, CUfunction function,
                                                    CUoccupancyB2DSize shared_for, size_t dynamic_shared, int limit,
                                                    unsigned flags)

@@ -2,7 +2,7 @@
 
 #include "cpu/core/device.h"
 #include "cpu/core/graph.h"
-#include "cpu/module/module.h"
+#include "cpu/module/function.h"
 #include "cpu/stream/event.h"
 #include "cpu/stream/stream.h"
 #include "cpu/texture/texture.h"
@@ -43,9 +43,10 @@ static CUresult run_kernel(struct work *work, CUcontext context)
                                 .texture = texture_perform};
     struct ptx_error error = {""};
     CUresult result = ptx_kernel_run(self->kernel, &launch, &error);
-    /* A failed assertion has printed its own line, and an aborted kernel is not the one at fault. */
+    /* Print the cause, unless it was an assertion, which has printed its own line, or the kernel was only stopped
+     * because of other work's error. */
     if (result != CUDA_SUCCESS && result != CUDA_ERROR_ASSERT && !context->failed)
-        driver_tell(error.text);
+        driver_report(error.text);
     return result;
 }
 
@@ -186,13 +187,14 @@ static CUresult set_attribute(struct launch_attributes *attributes, CUlaunchAttr
                    : CUDA_SUCCESS;
     case CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE:
         return value->deviceUpdatableKernelNode.deviceUpdatable ? CUDA_ERROR_NOT_SUPPORTED : CUDA_SUCCESS;
-    default: /* the rest permit overlap or tune hardware, which a device may ignore */
+    default: /* the rest permit overlap or tune the hardware, and a device may ignore them */
         REQUIRE(id <= CU_LAUNCH_ATTRIBUTE_NVLINK_UTIL_CENTRIC_SCHEDULING);
         return CUDA_SUCCESS;
     }
 }
 
-/* These events may be recorded as late as the kernel's end. */
+/* CUDA allows these two kinds of event to be recorded as late as the kernel's end, which is when they are recorded
+ * here. */
 static CUresult record_launch_events(const CUlaunchConfig *config, CUstream stream)
 {
     for (unsigned i = 0; i < config->numAttrs; i++) {

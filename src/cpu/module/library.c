@@ -1,8 +1,6 @@
-/* Libraries: an image that is loaded as a module into each context that uses it.
- *
- * The image is loaded once at the start, for its kernels' descriptions and its managed variables, which need no
- * context. That first copy then serves one context at a time; any other context loads a copy of its own. */
-#include "cpu/module/module.h"
+#include "cpu/module/library.h"
+
+#include "cpu/stream/stream.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -11,7 +9,7 @@ struct CUlib_st {
     struct object object;
     void *image;
     struct code *first;
-    void **initial_values; /* of each variable of `first`; null for zeros */
+    void **initial_values; /* of each variable of `first`; null if it is all zeros or managed */
     bool first_in_use, first_was_used;
     struct pointers modules;
     size_t kernel_count;
@@ -41,7 +39,8 @@ static CUresult save_initial_values(CUlibrary library)
     return CUDA_SUCCESS;
 }
 
-/* Managed variables belong to the library, so they outlive a context. */
+/* Resets the variables before another context reuses the first copy. Managed ones keep their values: they belong to the
+ * library, not to a context. */
 static void restore_initial_values(CUlibrary library)
 {
     for (size_t i = 0; i < ptx_program_variable_count(library->first->program); i++) {
@@ -61,22 +60,33 @@ static bool has_managed_variables(const struct code *code)
     return false;
 }
 
+static void destroy_module(void *self)
+{
+    CUmodule module = self;
+    CUlibrary library = module->library;
+    pointers_remove(&library->modules, module);
+    if (module->code == library->first)
+        library->first_in_use = false;
+    module_destroy(module);
+}
+
 static CUresult instantiate(CUlibrary library, CUcontext context, CUmodule *module)
 {
     if (!library->first_in_use) {
         if (library->first_was_used)
             restore_initial_values(library);
-        TRY(module_create(context, library->first, module));
+        TRY(module_create(context, library->first, destroy_module, module));
         library->first_in_use = library->first_was_used = true;
         return CUDA_SUCCESS;
     }
     if (has_managed_variables(library->first)) {
-        driver_tell("the CPU device cannot share a library's __managed__ variables between contexts. Use one context.");
+        driver_report(
+            "the CPU device cannot share a library's __managed__ variables between contexts. Use one context.");
         return CUDA_ERROR_NOT_SUPPORTED;
     }
     struct code *code;
     TRY(code_load(library->image, &(struct jit_options){0}, &code));
-    CUresult result = module_create(context, code, module);
+    CUresult result = module_create(context, code, destroy_module, module);
     code_release(code);
     return result;
 }
@@ -94,21 +104,14 @@ CUresult library_module(CUlibrary library, CUcontext context, CUmodule *module)
         (*module)->functions[i].origin = &library->kernels[i];
     CUresult result = pointers_append(&library->modules, *module);
     if (result != CUDA_SUCCESS)
-        module_destroy(*module);
+        destroy_module(*module);
     return result;
-}
-
-void library_forget(CUlibrary library, CUmodule module)
-{
-    pointers_remove(&library->modules, module);
-    if (module->code == library->first)
-        library->first_in_use = false;
 }
 
 static void library_destroy(CUlibrary library)
 {
     for (size_t i = library->modules.count; i-- > 0;)
-        module_destroy(library->modules.items[i]);
+        destroy_module(library->modules.items[i]);
     pointers_clear(&library->modules);
     for (size_t i = 0; i < library->kernel_count; i++)
         object_unregister(&library->kernels[i].object);
@@ -121,7 +124,7 @@ static void library_destroy(CUlibrary library)
     free(library);
 }
 
-/* Takes `image` and `code`. */
+/* Takes ownership of `image` and `code`, even if it fails. */
 static CUresult library_create(void *image, struct code *code, CUlibrary *out)
 {
     size_t count = ptx_program_kernel_count(code->program);
@@ -148,7 +151,8 @@ static CUresult library_create(void *image, struct code *code, CUlibrary *out)
     return CUDA_SUCCESS;
 }
 
-/* Linking the image by itself gives a copy that does not depend on the caller's memory. Needs no lock. */
+/* Loads the image and keeps a copy for later contexts. Linking the image alone is the way to get a copy that does not
+ * point into the caller's memory. Needs no lock. */
 static CUresult copy_and_load(const void *image, const struct jit_options *options, void **copy, struct code **code)
 {
     uint64_t start = driver_now_ns();
@@ -203,9 +207,10 @@ CUresult cuLibraryUnload(CUlibrary library)
 {
     DRIVER_ENTER();
     REQUIRE(library);
-    /* Copies may be reaching its variables. Each wait releases the lock. */
+    /* Wait for copies that may still use its variables. Each wait releases the lock, so the library is checked
+     * again. */
     for (size_t i = 0; library_check(library) == CUDA_SUCCESS && i < library->modules.count; i++)
-        context_drain(((CUmodule)library->modules.items[i])->context);
+        streams_drain(((CUmodule)library->modules.items[i])->context);
     TRY(library_check(library));
     library_destroy(library);
     return CUDA_SUCCESS;
@@ -277,13 +282,4 @@ CUresult cuKernelGetLibrary(CUlibrary *library, CUkernel kernel)
     REQUIRE(library);
     *library = kernel->library;
     return CUDA_SUCCESS;
-}
-
-CUresult cuKernelGetFunction(CUfunction *function, CUkernel kernel)
-{
-    DRIVER_ENTER();
-    if (!object_is(kernel, OBJECT_KERNEL))
-        return CUDA_ERROR_INVALID_HANDLE;
-    REQUIRE(function);
-    return function_get(kernel, NULL, function);
 }

@@ -1,66 +1,10 @@
 #include "cpu/module/module.h"
 
-#include "cpu/core/region.h"
+#include "cpu/stream/stream.h"
 
 #include <stdlib.h>
 
-CUresult code_load(const void *image, const struct jit_options *options, struct code **out)
-{
-    uint64_t start = driver_now_ns();
-    struct ptx_error error;
-    struct ptx_program *program;
-    TRY(jit_report(options, start, ptx_program_load(image, &error, &program), &error));
-    *out = malloc(sizeof **out);
-    if (!*out) {
-        ptx_program_destroy(program);
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    }
-    **out = (struct code){.references = 1, .program = program};
-    return CUDA_SUCCESS;
-}
-
-CUresult code_add_regions(struct code *code)
-{
-    for (size_t i = 0; i < ptx_program_variable_count(code->program); i++) {
-        const struct ptx_variable *variable = ptx_program_variable(code->program, i);
-        if (!variable->size || region_find(address_of(variable->address)))
-            continue;
-        struct region *region;
-        TRY(region_add(NULL, REGION_VARIABLE, address_of(variable->address), variable->size, &region));
-        region->managed = variable->managed;
-        region->owner = code;
-    }
-    return CUDA_SUCCESS;
-}
-
-void code_release(struct code *code)
-{
-    if (--code->references)
-        return;
-    for (size_t i = 0; i < ptx_program_variable_count(code->program); i++) {
-        struct region *region = region_find(address_of(ptx_program_variable(code->program, i)->address));
-        if (region && region->owner == code)
-            region_destroy(region);
-    }
-    ptx_program_destroy(code->program);
-    free(code);
-}
-
-CUresult code_find_variable(const struct code *code, const char *name, bool managed_only, CUdeviceptr *address,
-                            size_t *size)
-{
-    REQUIRE(name && (address || size));
-    const struct ptx_variable *variable = ptx_program_find_variable(code->program, name);
-    if (!variable || (managed_only && !variable->managed))
-        return CUDA_ERROR_NOT_FOUND;
-    if (address)
-        *address = address_of(variable->address);
-    if (size)
-        *size = variable->size;
-    return CUDA_SUCCESS;
-}
-
-CUresult module_create(CUcontext context, struct code *code, CUmodule *out)
+CUresult module_create(CUcontext context, struct code *code, void (*destroy)(void *self), CUmodule *out)
 {
     TRY(code_add_regions(code));
     size_t count = ptx_program_kernel_count(code->program);
@@ -76,7 +20,7 @@ CUresult module_create(CUcontext context, struct code *code, CUmodule *out)
             (struct CUfunc_st){.module = module, .kernel = ptx_program_kernel(code->program, i), .settings = {-1, -1}};
         object_register(&module->functions[i].object, OBJECT_FUNCTION);
     }
-    context_adopt(context, &module->object, OBJECT_MODULE, module_destroy);
+    context_adopt(context, &module->object, OBJECT_MODULE, destroy);
     *out = module;
     return CUDA_SUCCESS;
 }
@@ -84,8 +28,6 @@ CUresult module_create(CUcontext context, struct code *code, CUmodule *out)
 void module_destroy(void *self)
 {
     CUmodule module = self;
-    if (module->library)
-        library_forget(module->library, module);
     for (size_t i = 0; i < module->function_count; i++)
         object_unregister(&module->functions[i].object);
     code_release(module->code);
@@ -109,7 +51,7 @@ CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count,
     CUresult result = code_load(image, &options, &code);
     pthread_mutex_lock(&driver_lock);
     TRY(result);
-    result = context->active ? module_create(context, code, module) : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+    result = context->active ? module_create(context, code, module_destroy, module) : CUDA_ERROR_CONTEXT_IS_DESTROYED;
     code_release(code);
     return result;
 }
@@ -140,7 +82,7 @@ CUresult cuModuleUnload(CUmodule module)
     TRY(module_check(module));
     if (module->library)
         return CUDA_ERROR_NOT_PERMITTED;
-    TRY(context_drain(module->context)); /* copies may be reaching its variables */
+    TRY(streams_drain(module->context)); /* queued copies may still use its variables */
     TRY(module_check(module));
     module_destroy(module);
     return CUDA_SUCCESS;

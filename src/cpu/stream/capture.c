@@ -8,11 +8,11 @@
 
 struct capture {
     uint64_t id;
-    uint64_t thread; /* that began it */
+    uint64_t thread; /* the thread that began it */
     CUstreamCaptureMode mode;
     CUgraph graph;
     bool owns_graph;
-    bool invalid;
+    bool invalidated;
     CUstream origin;
     struct pointers streams;
     LIST_ENTRY(capture) in_list;
@@ -52,9 +52,15 @@ static CUresult frontier_add(struct frontier *frontier, const CUgraphNode *nodes
     return CUDA_SUCCESS;
 }
 
+/* A capture into a child graph loses that graph if the parent is destroyed, and is invalid from then on. */
+static bool is_invalid(const struct capture *capture)
+{
+    return capture->invalidated || !capture->graph;
+}
+
 static CUresult invalidate(struct capture *capture, CUresult reason)
 {
-    capture->invalid = true;
+    capture->invalidated = true;
     return reason;
 }
 
@@ -82,7 +88,7 @@ CUresult capture_check_stream(CUstream stream)
 {
     if (stream_is_legacy(stream) && capture_forbid_in_context(stream->context, true) != CUDA_SUCCESS)
         return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
-    return stream->capture && stream->capture->invalid ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS;
+    return stream->capture && is_invalid(stream->capture) ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS;
 }
 
 CUresult capture_forbid(CUstream stream)
@@ -136,7 +142,7 @@ static void capture_end(struct capture *capture, bool keep_graph)
     pointers_clear(&capture->streams);
     LIST_REMOVE(capture, in_list);
     if (capture->graph) {
-        capture->graph->captured_into = false;
+        capture->graph->capture_slot = NULL;
         if (capture->owns_graph && !keep_graph)
             graph_destroy(capture->graph);
     }
@@ -149,16 +155,6 @@ void capture_abandon(CUstream stream)
         capture_end(stream->capture, false);
     else if (stream->capture)
         leave(stream);
-}
-
-void capture_lose_graph(CUgraph graph)
-{
-    for (struct capture *capture = LIST_FIRST(&captures); capture; capture = LIST_NEXT(capture, in_list)) {
-        if (capture->graph == graph) {
-            capture->graph = NULL;
-            capture->invalid = true;
-        }
-    }
 }
 
 static struct capture *capture_of(CUevent event)
@@ -183,7 +179,7 @@ CUresult capture_wait_event(CUstream stream, CUevent event)
         return event->task ? invalidate(stream->capture, CUDA_ERROR_STREAM_CAPTURE_ISOLATION) : CUDA_SUCCESS;
     struct capture *capture = capture_of(event);
     REQUIRE(capture);
-    if (capture->invalid)
+    if (is_invalid(capture))
         return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
     if (stream_is_legacy(stream))
         return invalidate(capture, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
@@ -210,13 +206,13 @@ static CUresult check_nodes(CUgraph graph, const CUgraphNode *nodes, size_t coun
     return CUDA_SUCCESS;
 }
 
-/* With a null graph, the capture makes one. */
+/* Starts a capture into `graph`, or into a new graph if that is null. */
 static CUresult begin(CUstream stream, CUgraph graph, CUstreamCaptureMode mode)
 {
     REQUIRE(mode <= CU_STREAM_CAPTURE_MODE_RELAXED);
     if (stream_is_legacy(stream))
         return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-    if (stream->capture || (graph && graph->captured_into))
+    if (stream->capture || (graph && graph->capture_slot))
         return CUDA_ERROR_ILLEGAL_STATE;
     struct capture *capture = malloc(sizeof *capture);
     if (!capture)
@@ -232,7 +228,7 @@ static CUresult begin(CUstream stream, CUgraph graph, CUstreamCaptureMode mode)
         capture_end(capture, false);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    capture->graph->captured_into = true;
+    capture->graph->capture_slot = &capture->graph;
     return CUDA_SUCCESS;
 }
 
@@ -252,7 +248,7 @@ CUresult cuStreamBeginCaptureToGraph(CUstream stream, CUgraph graph, const CUgra
     return frontier_add(&stream->frontier, after, data, count);
 }
 
-/* Marks the nodes that the origin stream waits for. */
+/* Sets `joined`, by node index, for the origin stream's frontier and every node that it depends on. */
 static CUresult mark_joined(const struct capture *capture, bool *joined, struct pointers *order)
 {
     const struct frontier *frontier = &capture->origin->frontier;
@@ -268,6 +264,7 @@ static CUresult mark_joined(const struct capture *capture, bool *joined, struct 
     return CUDA_SUCCESS;
 }
 
+/* A capture can end only if the origin stream waits for the last work of every other stream in it. */
 static CUresult check_joined(const struct capture *capture)
 {
     struct pointers order = {0};
@@ -299,7 +296,7 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)
     if (capture->mode != CU_STREAM_CAPTURE_MODE_RELAXED && capture->thread != driver_thread_id())
         result = CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD;
     else
-        result = capture->invalid ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : check_joined(capture);
+        result = is_invalid(capture) ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : check_joined(capture);
     bool keep = graph && result == CUDA_SUCCESS;
     if (keep)
         *graph = capture->graph;
@@ -317,7 +314,7 @@ CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, 
             return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
     }
     const struct capture *capture = stream->capture;
-    if (!capture || capture->invalid) {
+    if (!capture || is_invalid(capture)) {
         *status = capture ? CU_STREAM_CAPTURE_STATUS_INVALIDATED : CU_STREAM_CAPTURE_STATUS_NONE;
         return CUDA_SUCCESS;
     }

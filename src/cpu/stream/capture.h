@@ -1,4 +1,5 @@
-/* Stream capture: turns the work of a set of streams into a graph, and holds the rules on what is allowed meanwhile. */
+/* Stream capture: turns the work of a set of streams into a graph, and enforces CUDA's rules on what a program may do
+ * meanwhile. A call that breaks a rule fails and invalidates the capture, which then yields no graph. */
 #pragma once
 
 #include "cpu/core/task.h"
@@ -17,23 +18,25 @@ void frontier_clear(struct frontier *frontier);
 /* Fails if the stream's capture is invalid, or if it is the legacy stream and would wait for a capturing one. */
 CUresult capture_check_stream(CUstream stream);
 
-/* For calls that cannot be captured: these invalidate each capture that they fail for. */
+/* For calls that cannot be captured. Each fails if the stream, or any stream of the context, is capturing, and
+ * invalidates that capture. */
 CUresult capture_forbid(CUstream stream);
 CUresult capture_forbid_in_context(CUcontext context, bool blocking_only);
 
-/* For calls that CUDA calls potentially unsafe, which the capture modes govern. */
+/* For calls that CUDA's manual calls potentially unsafe, such as cuMemAlloc. The capture modes decide whether a capture
+ * in progress forbids them: see cuThreadExchangeStreamCaptureMode. */
 CUresult capture_check_unsafe(void);
 
+/* Adds a node for `work` after the stream's frontier, and makes that node the frontier. */
 CUresult capture_add(CUstream stream, struct work *work);
 
 /* Takes a stream that is being destroyed out of its capture, if it is in one. */
 void capture_abandon(CUstream stream);
 
-/* Invalidates the capture into a graph that is being destroyed with its parent. */
-void capture_lose_graph(CUgraph graph);
-
+/* Recording copies the stream's frontier into the event. Waiting adds the event's frontier to the stream's, and brings
+ * the stream into the event's capture if it is in none. */
 CUresult capture_record_event(CUstream stream, CUevent event);
 CUresult capture_wait_event(CUstream stream, CUevent event);
 
-/* Fails for an event that was last recorded in a capture, and invalidates that. */
+/* Fails for an event that was last recorded in a capture, and invalidates that capture. */
 CUresult capture_forbid_event(CUevent event);

@@ -1,24 +1,34 @@
 #include "cpu/stream/event.h"
 
-#include "cpu/ipc/handle.h"
-#include "cpu/memory/pool.h"
+#include "cpu/core/pool.h"
+#include "cpu/ipc/event.h"
 #include "cpu/stream/stream.h"
 
 #include <stdlib.h>
+
+CUresult event_refresh(CUevent event)
+{
+    return shared_event_refresh(event->shared, event->context, &event->task);
+}
+
+static CUresult publish(CUevent event)
+{
+    return shared_event_publish(event->shared, event->context, event->task);
+}
 
 static CUresult event_check(CUevent event)
 {
     if (!object_is(event, OBJECT_EVENT))
         return CUDA_ERROR_INVALID_HANDLE;
     TRY(event->context->error);
-    return ipc_event_refresh(event);
+    return event_refresh(event);
 }
 
 static void event_destroy(void *self)
 {
     CUevent event = self;
     event_set_task(event, NULL);
-    ipc_event_close(event);
+    shared_event_release(event->shared);
     object_unregister(&event->object);
     free(event);
 }
@@ -28,7 +38,7 @@ void event_set_task(CUevent event, struct task *task)
     task_assign(&event->task, task);
     event->capture_id = 0;
     frontier_clear(&event->frontier);
-    context_fail(event->context, ipc_event_publish(event));
+    context_fail(event->context, publish(event));
 }
 
 CUresult event_work_create(CUgraphNodeType type, CUevent event, struct work **work)
@@ -37,7 +47,7 @@ CUresult event_work_create(CUgraphNodeType type, CUevent event, struct work **wo
     *work = work_create(sizeof **work, NULL, type);
     if (!*work)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    (*work)->params.eventRecord.event = event; /* eventWait is the same member of the union */
+    (*work)->params.eventRecord.event = event; /* eventWait lies at the same place in the union */
     return CUDA_SUCCESS;
 }
 
@@ -65,7 +75,7 @@ CUresult event_record(CUevent event, CUstream stream, unsigned flags)
     return CUDA_SUCCESS;
 }
 
-CUresult event_create(CUcontext context, unsigned flags, CUevent *out)
+static CUresult event_create(CUcontext context, unsigned flags, CUevent *out)
 {
     CUevent event = calloc(1, sizeof *event);
     if (!event)
@@ -182,4 +192,31 @@ CUresult cuCtxWaitEvent(CUcontext context, CUevent event)
     for (size_t i = 0; i < context->streams.count; i++)
         TRY(task_join(&((CUstream)context->streams.items[i])->tail, event->task));
     return task_join(&context->barrier, event->task);
+}
+
+CUresult cuIpcGetEventHandle(CUipcEventHandle *handle, CUevent event)
+{
+    DRIVER_ENTER();
+    if (!object_is(event, OBJECT_EVENT) || !(event->flags & CU_EVENT_INTERPROCESS))
+        return CUDA_ERROR_INVALID_HANDLE;
+    REQUIRE(handle);
+    if (!event->shared) {
+        TRY(shared_event_create(&event->shared));
+        TRY(publish(event));
+    }
+    return shared_event_export(event->shared, handle);
+}
+
+CUresult cuIpcOpenEventHandle(CUevent *event, CUipcEventHandle handle)
+{
+    CONTEXT_ENTER();
+    REQUIRE(event);
+    struct shared_event *shared;
+    TRY(shared_event_open(&handle, &shared));
+    CUresult result = event_create(context, CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING, event);
+    if (result == CUDA_SUCCESS)
+        (*event)->shared = shared;
+    else
+        shared_event_release(shared);
+    return result;
 }

@@ -1,6 +1,8 @@
-/* Events: each names the task that was last recorded in it, or a point in a capture. */
+/* Events. An event refers to the task at which it was last recorded or, if that was during a capture, to the nodes that
+ * the stream had reached. */
 #pragma once
 
+#include "cpu/core/object.h"
 #include "cpu/stream/capture.h"
 
 struct CUevent_st {
@@ -13,9 +15,14 @@ struct CUevent_st {
     struct shared_event *shared; /* null unless it has, or came from, an interprocess handle */
 };
 
-CUresult event_create(CUcontext context, unsigned flags, CUevent *event);
+/* Brings an interprocess event's task up to the latest record by any process. Call it before reading the task. */
+CUresult event_refresh(CUevent event);
+
+/* Records the event at `task`, replacing its earlier record. Null makes it an event that was never recorded. */
 void event_set_task(CUevent event, struct task *task);
+
+/* cuEventRecordWithFlags, for a caller that has the lock and a checked stream. */
 CUresult event_record(CUevent event, CUstream stream, unsigned flags);
 
-/* Describes a graph node that records or waits for the event. */
+/* The work of a graph node that records or waits for the event. */
 CUresult event_work_create(CUgraphNodeType type, CUevent event, struct work **work);

@@ -1,18 +1,12 @@
 #include "cpu/stream/memop.h"
 
 #include "cpu/core/region.h"
+#include "cpu/core/wait_value.h"
 #include "cpu/stream/stream.h"
 
-#include <sched.h>
 #include <string.h>
-#include <time.h>
 
-enum {
-    MAX_BATCH = 256,
-    SPIN_NS = 100 * 1000,
-    MAX_SLEEP_NS = 1000 * 1000,
-    SLEEP_FRACTION = 16, /* of the time waited so far, which bounds how late a wait ends */
-};
+enum { MAX_BATCH = 256 };
 
 struct memop_work {
     struct work work;
@@ -34,28 +28,8 @@ static size_t width_of(const CUstreamBatchMemOpParams *op)
     return op->operation == CU_STREAM_MEM_OP_WAIT_VALUE_32 || op->operation == CU_STREAM_MEM_OP_WRITE_VALUE_32 ? 4 : 8;
 }
 
-/* The loads pair with the store, by the host or another stream, that ends the wait. */
-static bool satisfied(const CUstreamBatchMemOpParams *op)
-{
-    /* With 32-bit values in the top half, one cyclic comparison serves both widths. */
-    void *word = pointer_of(op->waitValue.address);
-    bool narrow = width_of(op) == 4;
-    uint64_t seen = narrow ? (uint64_t)__atomic_load_n((uint32_t *)word, __ATOMIC_ACQUIRE) << 32
-                           : __atomic_load_n((uint64_t *)word, __ATOMIC_ACQUIRE);
-    uint64_t wanted = narrow ? (uint64_t)op->waitValue.value << 32 : op->waitValue.value64;
-    switch (op->waitValue.flags) {
-    case CU_STREAM_WAIT_VALUE_EQ:
-        return seen == wanted;
-    case CU_STREAM_WAIT_VALUE_AND:
-        return seen & wanted;
-    case CU_STREAM_WAIT_VALUE_NOR:
-        return ~(seen | wanted) >> (narrow ? 32 : 0);
-    default:
-        return (int64_t)(seen - wanted) >= 0;
-    }
-}
-
-/* The stores publish the stream's earlier work to whoever polls the word. */
+/* Performs a write, and ignores any other operation. The store makes the stream's earlier work visible to whoever polls
+ * the word: it pairs with the loads in wait_value_is_met. */
 static void perform(const CUstreamBatchMemOpParams *op)
 {
     void *word = pointer_of(op->writeValue.address);
@@ -65,39 +39,25 @@ static void perform(const CUstreamBatchMemOpParams *op)
         __atomic_store_n((uint64_t *)word, op->writeValue.value64, __ATOMIC_SEQ_CST);
 }
 
-/* A plain store ends the wait, so there is nothing to sleep on but the clock. */
-void memop_poll(const CUstreamBatchMemOpParams *op, CUcontext context)
-{
-    uint64_t start = driver_now_ns();
-    while (!satisfied(op) && !context->failed) {
-        uint64_t waited = driver_now_ns() - start;
-        uint64_t nap = waited / SLEEP_FRACTION;
-        if (waited < SPIN_NS)
-            sched_yield();
-        else
-            nanosleep(&(struct timespec){.tv_nsec = nap < MAX_SLEEP_NS ? (long)nap : MAX_SLEEP_NS}, NULL);
-    }
-}
-
 static CUresult run_memops(struct work *work, CUcontext context)
 {
     const CUDA_BATCH_MEM_OP_NODE_PARAMS_v2 *batch = &work->params.memOp;
     for (unsigned i = 0; i < batch->count && !context->failed; i++) {
         if (is_wait(&batch->paramArray[i]))
-            memop_poll(&batch->paramArray[i], context);
+            wait_value_poll(&batch->paramArray[i], context);
         else
             perform(&batch->paramArray[i]);
     }
     return CUDA_SUCCESS;
 }
 
-/* Takes batches whose waits all come first and are already over. */
+/* Runs the batch at once if no wait follows a write and every wait's condition is already met. */
 static bool try_memops(struct work *work)
 {
     const CUDA_BATCH_MEM_OP_NODE_PARAMS_v2 *batch = &work->params.memOp;
     bool written = false;
     for (unsigned i = 0; i < batch->count; i++) {
-        if (is_wait(&batch->paramArray[i]) && (written || !satisfied(&batch->paramArray[i])))
+        if (is_wait(&batch->paramArray[i]) && (written || !wait_value_is_met(&batch->paramArray[i])))
             return false;
         written |= is_write(&batch->paramArray[i]);
     }
@@ -155,7 +115,7 @@ CUresult cuStreamBatchMemOp(CUstream stream, unsigned count, CUstreamBatchMemOpP
     return stream_submit(stream, work);
 }
 
-/* Waits and writes have one layout. */
+/* `waitValue` and `writeValue` have the same layout, so this fills in either. */
 static CUresult submit_one(CUstream stream, CUstreamBatchMemOpType type, CUdeviceptr address, uint64_t value,
                            unsigned flags)
 {

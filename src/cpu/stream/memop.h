@@ -4,6 +4,3 @@
 #include "cpu/core/task.h"
 
 CUresult memop_work_create(const CUDA_BATCH_MEM_OP_NODE_PARAMS_v2 *params, struct work **work);
-
-/* Returns when the wait is over or the context has failed. Call it without the lock. */
-void memop_poll(const CUstreamBatchMemOpParams *op, CUcontext context);

@@ -1,7 +1,7 @@
 #include "cpu/stream/stream.h"
 
 #include "cpu/core/device.h"
-#include "cpu/memory/pool.h"
+#include "cpu/core/pool.h"
 
 #include <stdlib.h>
 
@@ -134,6 +134,15 @@ CUresult stream_drain(CUstream stream)
     CUcontext context = stream->context; /* another thread may destroy the stream during the wait */
     task_wait(stream->tail);
     return context->error;
+}
+
+CUresult streams_drain(CUcontext context)
+{
+    struct task *all = NULL;
+    CUresult result = streams_join(context, false, &all);
+    task_wait(all);
+    task_release(all);
+    return result ? result : context->error;
 }
 
 static int clamp_priority(int priority)

@@ -1,4 +1,5 @@
-/* Streams: chains of tasks, with the legacy default stream's rules between them. */
+/* Streams. A stream is a chain of tasks, of which it keeps the last. Work in the legacy default stream also waits for
+ * every blocking stream of its context, and theirs waits for it. */
 #pragma once
 
 #include "cpu/core/context.h"
@@ -8,7 +9,7 @@ struct CUstream_st {
     struct object object;
     CUcontext context;
     uint64_t id;
-    uint64_t thread; /* whose per-thread default stream this is, or 0 */
+    uint64_t thread; /* the thread whose per-thread default stream this is, or 0 */
     unsigned flags;
     struct task *tail;
     struct capture *capture;
@@ -18,12 +19,14 @@ struct CUstream_st {
     CUaccessPolicyWindow access_policy;
 };
 
-/* Opens an API function on a stream of a working context, and replaces a default stream's handle by the stream. */
+/* DRIVER_ENTER for a function that takes a stream. Checks the stream and its context, and replaces a default stream's
+ * handle by the stream itself. */
 #define STREAM_ENTER(stream)                                                                                           \
     DRIVER_ENTER();                                                                                                    \
     TRY(stream_get(stream, &(stream)))
 
-/* The same for one that adds work. */
+/* STREAM_ENTER for a function that adds work. It also waits while too much work is queued, and checks the rules of
+ * capture. */
 #define STREAM_ENTER_WORK(stream)                                                                                      \
     DRIVER_ENTER();                                                                                                    \
     task_throttle();                                                                                                   \
@@ -33,18 +36,26 @@ struct CUstream_st {
 CUresult stream_create(CUcontext context, unsigned flags, CUstream *stream);
 CUresult stream_get(CUstream handle, CUstream *stream);
 
-/* Makes the stream's tail wait for what the legacy default stream's rules put before its next work. */
+/* Applies the legacy default stream's rules: makes the stream's tail wait for the other streams that its next work must
+ * follow. */
 CUresult stream_order(CUstream stream);
 
-/* Runs or captures `work`, and takes the caller's reference to it. Null work marks a point in time. */
+/* Queues `work`, or adds it to the graph if the stream is capturing. Takes the caller's reference to it. Null work
+ * makes a task that does nothing, for an event to record. */
 CUresult stream_submit(CUstream stream, struct work *work);
 
-/* Waits for the stream's own work, without the lock, and returns the context's sticky error. */
+/* Waits for the stream's work so far, and returns the context's sticky error. Releases the lock while it waits. */
 CUresult stream_drain(CUstream stream);
 
-/* Over a context's streams, or only those that synchronise with the legacy default stream. */
+/* Makes `*tail` wait for the work so far in a context's streams, or tells whether there is any. With `blocking_only`,
+ * only the streams that synchronise with the legacy default stream count. */
 CUresult streams_join(CUcontext context, bool blocking_only, struct task **tail);
 bool streams_busy(CUcontext context, bool blocking_only);
+
+/* Waits for the work submitted so far to all of a context's streams, and returns its sticky error. Releases the lock
+ * while it waits, so the caller must check its handles again afterwards. */
+CUresult streams_drain(CUcontext context);
+
 void streams_destroy(CUcontext context);
 
 static inline bool stream_is_legacy(const struct CUstream_st *stream)

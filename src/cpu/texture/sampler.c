@@ -1,5 +1,4 @@
-/* Addressing and filtering, after "Texture Fetching" in the CUDA Programming Guide, and surface reads and writes. */
-#include "cpu/texture/texture.h"
+#include "cpu/texture/sampler.h"
 
 #include <math.h>
 #include <string.h>
@@ -7,7 +6,7 @@
 enum {
     WEIGHT_STEPS = 256, /* the hardware keeps 8 bits of a filter's weight */
     FAR_OUTSIDE = 1 << 30,
-    BORDER = -1, /* as an index */
+    BORDER = -1, /* in place of an index: the texel has the border colour */
 };
 
 typedef union {
@@ -17,7 +16,7 @@ typedef union {
 
 /* The two neighbouring indices on each axis, and the weight of the second. */
 struct footprint {
-    const struct picture *picture;
+    const struct texture_image *image;
     int index[3][2];
     float weight[3];
 };
@@ -75,7 +74,7 @@ static void decode(const struct texture *texture, const void *element, unsigned 
         out->bits[channel] = (uint32_t)value;
 }
 
-static texel load(const struct texture *texture, const struct picture *picture, int x, int y, int z)
+static texel load(const struct texture *texture, const struct texture_image *image, int x, int y, int z)
 {
     texel result = {0};
     if (x == BORDER || y == BORDER || z == BORDER) {
@@ -83,7 +82,7 @@ static texel load(const struct texture *texture, const struct picture *picture, 
         return result;
     }
     const char *element =
-        picture->start + (size_t)x * texture->element_bytes + y * picture->row_stride + z * picture->slice_stride;
+        image->start + (size_t)x * texture->element_bytes + y * image->row_stride + z * image->slice_stride;
     for (unsigned channel = 0; channel < texture->channels; channel++)
         decode(texture, element, channel, &result);
     return result;
@@ -108,9 +107,10 @@ static int64_t floor_of(double value)
     return whole - ((double)whole > value);
 }
 
-static void place(const struct texture *texture, float position, int axis, bool linear, struct footprint *print)
+static void locate_on_axis(const struct texture *texture, float position, int axis, bool linear,
+                           struct footprint *footprint)
 {
-    int size = print->picture->size[axis];
+    int size = footprint->image->size[axis];
     bool normalised = texture->sampler.flags & CU_TRSF_NORMALIZED_COORDINATES;
     CUaddress_mode mode = texture->sampler.addressMode[axis];
     if (!normalised && mode != CU_TR_ADDRESS_MODE_BORDER)
@@ -121,10 +121,10 @@ static void place(const struct texture *texture, float position, int axis, bool 
     if (linear)
         x = (double)floor_of((x - 0.5) * WEIGHT_STEPS + 0.5) / WEIGHT_STEPS;
     int first = (int)floor_of(x);
-    print->index[axis][0] = resolve(first, size, mode);
+    footprint->index[axis][0] = resolve(first, size, mode);
     if (linear) {
-        print->index[axis][1] = resolve(first + 1, size, mode);
-        print->weight[axis] = (float)(x - first);
+        footprint->index[axis][1] = resolve(first + 1, size, mode);
+        footprint->weight[axis] = (float)(x - first);
     }
 }
 
@@ -141,21 +141,21 @@ static int project(const float direction[3], float position[2])
 }
 
 static void locate(const struct texture *texture, const struct texture_access *access, unsigned level, bool linear,
-                   struct footprint *print)
+                   struct footprint *footprint)
 {
-    *print = (struct footprint){.picture = &texture->levels[level]};
+    *footprint = (struct footprint){.image = &texture->levels[level]};
     const float *position = access->position;
     float on_face[2];
-    int dimensions = access->dimensions, last = print->picture->size[2] - 1;
+    int dimensions = access->dimensions, last = footprint->image->size[2] - 1;
     int slice = access->layer < (unsigned)last ? (int)access->layer : last;
     if (access->cube) {
         slice = clamp(clamp(slice, last / CUBE_FACES) * CUBE_FACES + project(access->position, on_face), last);
         position = on_face;
         dimensions = 2;
     }
-    print->index[2][0] = slice;
+    footprint->index[2][0] = slice;
     for (int axis = 0; axis < dimensions; axis++)
-        place(texture, position[axis], axis, linear, print);
+        locate_on_axis(texture, position[axis], axis, linear, footprint);
 }
 
 static texel mix(texel a, texel b, float weight)
@@ -166,27 +166,32 @@ static texel mix(texel a, texel b, float weight)
 }
 
 /* A texel of weight 0 is not read, so it cannot bring in a NaN. */
-static texel filter_row(const struct texture *texture, const struct footprint *print, int y, int z)
+static texel filter_row(const struct texture *texture, const struct footprint *footprint, int y, int z)
 {
-    texel first = load(texture, print->picture, print->index[0][0], y, z);
-    return print->weight[0] ? mix(first, load(texture, print->picture, print->index[0][1], y, z), print->weight[0])
-                            : first;
+    texel first = load(texture, footprint->image, footprint->index[0][0], y, z);
+    return footprint->weight[0]
+               ? mix(first, load(texture, footprint->image, footprint->index[0][1], y, z), footprint->weight[0])
+               : first;
 }
 
-static texel filter_plane(const struct texture *texture, const struct footprint *print, int z)
+static texel filter_plane(const struct texture *texture, const struct footprint *footprint, int z)
 {
-    texel first = filter_row(texture, print, print->index[1][0], z);
-    return print->weight[1] ? mix(first, filter_row(texture, print, print->index[1][1], z), print->weight[1]) : first;
+    texel first = filter_row(texture, footprint, footprint->index[1][0], z);
+    return footprint->weight[1]
+               ? mix(first, filter_row(texture, footprint, footprint->index[1][1], z), footprint->weight[1])
+               : first;
 }
 
 static texel sample_level(const struct texture *texture, const struct texture_access *access, unsigned level)
 {
-    struct footprint print;
+    struct footprint footprint;
     bool linear = texture->sampler.filterMode == CU_TR_FILTER_MODE_LINEAR && reads_floats(texture) &&
                   texture->resource.resType != CU_RESOURCE_TYPE_LINEAR;
-    locate(texture, access, level, linear, &print);
-    texel first = filter_plane(texture, &print, print.index[2][0]);
-    return print.weight[2] ? mix(first, filter_plane(texture, &print, print.index[2][1]), print.weight[2]) : first;
+    locate(texture, access, level, linear, &footprint);
+    texel first = filter_plane(texture, &footprint, footprint.index[2][0]);
+    return footprint.weight[2]
+               ? mix(first, filter_plane(texture, &footprint, footprint.index[2][1]), footprint.weight[2])
+               : first;
 }
 
 static texel sample(const struct texture *texture, const struct texture_access *access)
@@ -205,32 +210,33 @@ static texel sample(const struct texture *texture, const struct texture_access *
     return weight ? mix(first, sample_level(texture, access, finer + 1), weight) : first;
 }
 
-/* Counterclockwise from the lower left, where y grows downwards. */
+/* One component of each of the four texels that a linear filter would mix. Their order is counterclockwise from the
+ * lower left, with y growing downwards. */
 static texel gather(const struct texture *texture, const struct texture_access *access)
 {
     static const int corners[4][2] = {{0, 1}, {1, 1}, {1, 0}, {0, 0}};
-    struct footprint print;
+    struct footprint footprint;
     texel result;
-    locate(texture, access, 0, true, &print);
+    locate(texture, access, 0, true, &footprint);
     for (int i = 0; i < 4; i++) {
-        int x = print.index[0][corners[i][0]], y = print.index[1][corners[i][1]];
-        result.bits[i] = load(texture, print.picture, x, y, print.index[2][0]).bits[access->component];
+        int x = footprint.index[0][corners[i][0]], y = footprint.index[1][corners[i][1]];
+        result.bits[i] = load(texture, footprint.image, x, y, footprint.index[2][0]).bits[access->component];
     }
     return result;
 }
 
-/* Integer coordinates have no address modes: what lies outside is zero. */
+/* A read at integer coordinates. Address modes do not apply to these: outside the image the result is zero. */
 static texel fetch(const struct texture *texture, const struct texture_access *access)
 {
     if (!(access->level >= 0 && access->level < (float)texture->level_count))
         return (texel){0};
-    const struct picture *picture = &texture->levels[(unsigned)access->level];
+    const struct texture_image *image = &texture->levels[(unsigned)access->level];
     const int at[3] = {access->index[0], access->index[1],
                        access->dimensions == 3 ? access->index[2] : (int)access->layer};
     for (int axis = 0; axis < 3; axis++)
-        if (at[axis] < 0 || at[axis] >= picture->size[axis])
+        if (at[axis] < 0 || at[axis] >= image->size[axis])
             return (texel){0};
-    return load(texture, picture, at[0], at[1], at[2]);
+    return load(texture, image, at[0], at[1], at[2]);
 }
 
 void sampler_read(const struct texture *texture, struct texture_access *access)
@@ -243,7 +249,7 @@ void sampler_read(const struct texture *texture, struct texture_access *access)
 
 CUresult surface_access(const struct texture *surface, struct texture_access *access, const char **cause)
 {
-    const struct picture *picture = &surface->levels[0];
+    const struct texture_image *image = &surface->levels[0];
     int bytes = access->bytes;
     if (access->index[0] % bytes) {
         *cause = "it used a surface at an x that is not a multiple of the access's size. A surface's x is in bytes";
@@ -251,7 +257,7 @@ CUresult surface_access(const struct texture *surface, struct texture_access *ac
     }
     int at[3] = {access->index[0] / bytes, access->index[1],
                  access->dimensions == 3 ? access->index[2] : (int)access->layer};
-    const int size[3] = {(int)picture->row_stride / bytes, picture->size[1], picture->size[2]};
+    const int size[3] = {(int)image->row_stride / bytes, image->size[1], image->size[2]};
     for (int axis = 0; axis < 3; axis++) {
         if (at[axis] >= 0 && at[axis] < size[axis])
             continue;
@@ -263,8 +269,7 @@ CUresult surface_access(const struct texture *surface, struct texture_access *ac
         }
         at[axis] = clamp(at[axis], size[axis] - 1);
     }
-    char *element =
-        picture->start + (size_t)at[0] * bytes + at[1] * picture->row_stride + at[2] * picture->slice_stride;
+    char *element = image->start + (size_t)at[0] * bytes + at[1] * image->row_stride + at[2] * image->slice_stride;
     if (access->operation == SURFACE_STORE)
         memcpy(element, &access->value, bytes);
     else

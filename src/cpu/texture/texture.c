@@ -2,12 +2,14 @@
 
 #include "cpu/core/device.h"
 #include "cpu/stream/stream.h"
+#include "cpu/texture/sampler.h"
 
 #include <stdlib.h>
 
 enum { MAX_HANDLES = 1 << 20 };
 
-/* By handle; 0 is never one. Written under the lock and read by kernels without it. */
+/* Indexed by handle, and no object has handle 0. Entries are written under the lock, and are atomic because kernels
+ * read them without it. */
 static struct texture *_Atomic textures[MAX_HANDLES];
 
 static struct texture *find(uint64_t handle, bool is_surface)
@@ -44,10 +46,10 @@ static CUresult add_array(struct texture *texture, CUarray array)
         return CUDA_ERROR_INVALID_HANDLE;
     const CUDA_ARRAY3D_DESCRIPTOR *shape = &array->descriptor;
     texture->levels[texture->level_count++] =
-        (struct picture){pointer_of(array->region->base),
-                         {(int)shape->Width, (int)array->rows, (int)array->slices},
-                         array->row_bytes,
-                         array->row_bytes * array->rows};
+        (struct texture_image){pointer_of(array->region->base),
+                               {(int)shape->Width, (int)array->rows, (int)array->slices},
+                               array->row_bytes,
+                               array->row_bytes * array->rows};
     return set_format(texture, shape->Format, shape->NumChannels);
 }
 
@@ -56,7 +58,7 @@ static CUresult add_rows(struct texture *texture, CUdeviceptr start, size_t widt
     REQUIRE(width && height && start % DEVICE_PITCH_ALIGNMENT == 0);
     TRY(region_check_range(start, (height - 1) * pitch + width * texture->element_bytes, false));
     texture->levels[texture->level_count++] =
-        (struct picture){pointer_of(start), {(int)width, (int)height, 1}, pitch, 0};
+        (struct texture_image){pointer_of(start), {(int)width, (int)height, 1}, pitch, 0};
     return CUDA_SUCCESS;
 }
 
@@ -102,7 +104,8 @@ static void texture_destroy(void *self)
     free(texture);
 }
 
-/* Handles go round in a circle, so that a stale one stays stale for as long as possible. */
+/* Gives a copy of `model` a handle. Handles are taken in rotation, so that a destroyed one is reused as late as
+ * possible. */
 static CUresult publish(CUcontext context, const struct texture *model, unsigned long long *handle)
 {
     static uint32_t last;
@@ -154,52 +157,53 @@ static CUresult find_live(uint64_t handle, bool is_surface, struct texture **tex
     return CUDA_SUCCESS;
 }
 
-struct retirement {
+struct deferred_destroy {
     struct work work;
     struct texture *texture;
 };
 
-static void fini_retirement(struct work *work)
+static void fini_deferred_destroy(struct work *work)
 {
-    struct texture *texture = ((struct retirement *)work)->texture;
+    struct texture *texture = ((struct deferred_destroy *)work)->texture;
     if (texture)
         texture_destroy(texture);
 }
 
-/* Programs destroy an object right after the launch that uses it, so kernels keep it until the work so far is done. */
-static CUresult retire(uint64_t handle, bool is_surface)
+/* Programs destroy an object right after queueing the launch that uses it. So the handle becomes invalid for API calls
+ * at once, but kernels can use it until the work submitted so far has finished. */
+static CUresult destroy_after_pending_work(uint64_t handle, bool is_surface)
 {
-    static const struct work_class class = {.fini = fini_retirement};
+    static const struct work_class class = {.fini = fini_deferred_destroy};
     CONTEXT_ENTER();
     if (!handle)
         return CUDA_SUCCESS;
     struct texture *texture;
     TRY(find_live(handle, is_surface, &texture));
-    struct task *all = NULL, *holder = NULL;
-    struct retirement *retirement = work_create(sizeof *retirement, &class, CU_GRAPH_NODE_TYPE_EMPTY);
-    if (!retirement)
+    struct task *all = NULL, *keep_alive = NULL;
+    struct deferred_destroy *deferred = work_create(sizeof *deferred, &class, CU_GRAPH_NODE_TYPE_EMPTY);
+    if (!deferred)
         return CUDA_ERROR_OUT_OF_MEMORY;
     if (streams_join(texture->context, false, &all) == CUDA_SUCCESS)
-        holder = task_submit(NULL, &retirement->work, &all, 1);
-    if (holder) {
+        keep_alive = task_submit(NULL, &deferred->work, &all, 1);
+    if (keep_alive) {
         object_unregister(&texture->object);
-        retirement->texture = texture;
+        deferred->texture = texture;
     }
-    CUresult result = holder ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+    CUresult result = keep_alive ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
     task_release(all);
-    task_release(holder);
-    work_release(&retirement->work);
+    task_release(keep_alive);
+    work_release(&deferred->work);
     return result;
 }
 
 CUresult cuTexObjectDestroy(CUtexObject handle)
 {
-    return retire(handle, false);
+    return destroy_after_pending_work(handle, false);
 }
 
 CUresult cuSurfObjectDestroy(CUsurfObject handle)
 {
-    return retire(handle, true);
+    return destroy_after_pending_work(handle, true);
 }
 
 static CUresult describe(uint64_t handle, bool is_surface, CUDA_RESOURCE_DESC *resource, CUDA_TEXTURE_DESC *sampler)
@@ -228,4 +232,13 @@ CUresult cuTexObjectGetTextureDesc(CUDA_TEXTURE_DESC *sampler, CUtexObject handl
 CUresult cuSurfObjectGetResourceDesc(CUDA_RESOURCE_DESC *resource, CUsurfObject handle)
 {
     return describe(handle, true, resource, NULL);
+}
+
+CUresult cuDeviceGetTexture1DLinearMaxWidth(size_t *width, CUarray_format format, unsigned channels, CUdevice device)
+{
+    DRIVER_ENTER();
+    TRY(device_check(device));
+    REQUIRE(width && array_element_bytes(format, channels));
+    *width = DEVICE_MAX_LINEAR_WIDTH;
+    return CUDA_SUCCESS;
 }

@@ -1,42 +1,11 @@
-#include "cpu/memory/pool.h"
+#include "cpu/memory/stream_ordered.h"
 
 #include "cpu/core/device.h"
+#include "cpu/core/pool.h"
 #include "cpu/memory/graph_memory.h"
 #include "cpu/stream/stream.h"
 
-#include <stdlib.h>
-
-struct spare {
-    struct region *region;
-    struct task *last_use;
-    uint64_t stream_id; /* of the stream that freed it, or 0 */
-    LIST_ENTRY(spare) in_pool;
-};
-
-struct CUmemPoolHandle_st {
-    struct object object;
-    size_t max_bytes;
-    uint64_t release_threshold;
-    uint64_t reserved, reserved_high, used, used_high;
-    int reuse[CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES + 1];
-    LIST_HEAD(, spare) spares;
-};
-
-static struct pointers pools; /* destroyed ones too, until their memory is gone */
 static CUmemoryPool default_pool, current_pool;
-
-static CUresult pool_create(size_t max_bytes, CUmemoryPool *out)
-{
-    CUmemoryPool pool = malloc(sizeof *pool);
-    if (!pool || pointers_append(&pools, pool) != CUDA_SUCCESS) {
-        free(pool);
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    }
-    *pool = (struct CUmemPoolHandle_st){.max_bytes = max_bytes ? max_bytes : SIZE_MAX, .reuse = {0, 1, 1, 1}};
-    object_register(&pool->object, OBJECT_POOL);
-    *out = pool;
-    return CUDA_SUCCESS;
-}
 
 static CUresult get_pool(bool current, CUmemoryPool *pool)
 {
@@ -47,66 +16,7 @@ static CUresult get_pool(bool current, CUmemoryPool *pool)
     return CUDA_SUCCESS;
 }
 
-static struct region *take_spare(struct spare *spare)
-{
-    struct region *region = spare->region;
-    LIST_REMOVE(spare, in_pool);
-    task_release(spare->last_use);
-    free(spare);
-    return region;
-}
-
-static void trim(CUmemoryPool pool, uint64_t keep)
-{
-    for (struct spare *spare = LIST_FIRST(&pool->spares), *next; spare && pool->reserved > keep; spare = next) {
-        next = LIST_NEXT(spare, in_pool);
-        if (task_done(spare->last_use)) {
-            pool->reserved -= spare->region->mapped_bytes;
-            region_destroy(take_spare(spare));
-        }
-    }
-}
-
-void pools_trim(bool all)
-{
-    for (size_t i = pools.count; i-- > 0;) {
-        CUmemoryPool pool = pools.items[i];
-        bool destroyed = !pool->object.kind;
-        trim(pool, all || destroyed ? 0 : pool->release_threshold);
-        if (destroyed && !pool->reserved) {
-            pointers_remove_at(&pools, i);
-            free(pool);
-        }
-    }
-}
-
-/* Normally a block must be ready for this stream, and not much too large. Short of memory, any large one will do. */
-static struct spare *find_spare(CUmemoryPool pool, CUstream stream, size_t size, bool short_of_memory)
-{
-    for (struct spare *spare = LIST_FIRST(&pool->spares); spare; spare = LIST_NEXT(spare, in_pool)) {
-        size_t room = spare->region->mapped_bytes;
-        bool ready = spare->stream_id == stream->id || task_done(spare->last_use);
-        bool snug = room / 2 < round_up(size, region_page_size());
-        if (room >= size && (short_of_memory || (ready && snug)))
-            return spare;
-    }
-    return NULL;
-}
-
-static CUresult grow(CUmemoryPool pool, size_t size, struct region **region)
-{
-    trim(pool, size > pool->max_bytes - pool->reserved ? 0 : pool->release_threshold);
-    if (pool->reserved > pool->max_bytes || size > pool->max_bytes - pool->reserved)
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    TRY(region_allocate(NULL, REGION_POOLED, size, region));
-    (*region)->owner = pool;
-    pool->reserved += (*region)->mapped_bytes;
-    if (pool->reserved > pool->reserved_high)
-        pool->reserved_high = pool->reserved;
-    return CUDA_SUCCESS;
-}
-
-static CUresult pool_allocate(CUmemoryPool pool, CUstream stream, size_t size, CUdeviceptr *address)
+static CUresult allocate(CUmemoryPool pool, CUstream stream, size_t size, CUdeviceptr *address)
 {
     REQUIRE(address);
     *address = 0;
@@ -114,47 +24,22 @@ static CUresult pool_allocate(CUmemoryPool pool, CUstream stream, size_t size, C
         return CUDA_SUCCESS;
     if (stream->capture)
         return graph_memory_capture_alloc(stream, size, address);
-    struct region *region = NULL;
-    struct spare *spare = find_spare(pool, stream, size, false);
-    if (!spare && grow(pool, size, &region) != CUDA_SUCCESS)
-        spare = find_spare(pool, stream, size, true);
-    if (spare) {
-        TRY(task_join(&stream->tail, spare->last_use));
-        region = take_spare(spare);
-        region->freed = false;
-        region->id = driver_new_id();
-        region->size = size;
-    }
-    if (!region)
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    pool->used += size;
-    if (pool->used > pool->used_high)
-        pool->used_high = pool->used;
-    *address = region->base;
-    return CUDA_SUCCESS;
+    return pool_take(pool, size, stream->id, &stream->tail, address);
 }
 
-static CUresult pool_free(struct region *region, struct task *last_use, uint64_t stream_id)
+static CUresult free_after(struct region *region, struct task *last_use, uint64_t stream_id)
 {
     if (region->kind == REGION_GRAPH)
         return graph_memory_free(region, last_use);
-    CUmemoryPool pool = region->owner;
-    struct spare *spare = malloc(sizeof *spare);
-    if (!spare)
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    *spare = (struct spare){.region = region, .last_use = task_retain(last_use), .stream_id = stream_id};
-    LIST_INSERT_HEAD(&pool->spares, spare, in_pool);
-    pool->used -= region->size;
-    region->freed = true;
-    return CUDA_SUCCESS;
+    return pool_put(region, last_use, stream_id);
 }
 
-CUresult pool_free_unordered(CUcontext context, struct region *region)
+CUresult stream_ordered_free(CUcontext context, struct region *region)
 {
     struct task *all = NULL;
     CUresult result = streams_join(context, false, &all);
     if (result == CUDA_SUCCESS)
-        result = pool_free(region, all, 0);
+        result = free_after(region, all, 0);
     task_release(all);
     return result;
 }
@@ -164,14 +49,14 @@ CUresult cuMemAllocAsync(CUdeviceptr *address, size_t size, CUstream stream)
     STREAM_ENTER_WORK(stream);
     CUmemoryPool pool;
     TRY(get_pool(true, &pool));
-    return pool_allocate(pool, stream, size, address);
+    return allocate(pool, stream, size, address);
 }
 
 CUresult cuMemAllocFromPoolAsync(CUdeviceptr *address, size_t size, CUmemoryPool pool, CUstream stream)
 {
     STREAM_ENTER_WORK(stream);
     REQUIRE(object_is(pool, OBJECT_POOL));
-    return pool_allocate(pool, stream, size, address);
+    return allocate(pool, stream, size, address);
 }
 
 /* Memory from cuMemAlloc may be freed in stream order too. */
@@ -202,14 +87,7 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream)
     if (region->kind == REGION_DEVICE)
         return free_plain(address, stream);
     REQUIRE(region->kind == REGION_POOLED || region->kind == REGION_GRAPH);
-    return pool_free(region, stream->tail, stream->id);
-}
-
-CUresult pool_check_properties(const CUmemPoolProps *properties)
-{
-    REQUIRE(properties && properties->allocType == CU_MEM_ALLOCATION_TYPE_PINNED);
-    REQUIRE(device_check_location(&properties->location) == CUDA_SUCCESS);
-    return properties->handleTypes == CU_MEM_HANDLE_TYPE_NONE ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
+    return free_after(region, stream->tail, stream->id);
 }
 
 CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *properties)
@@ -235,7 +113,7 @@ CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t keep)
 {
     DRIVER_ENTER();
     REQUIRE(object_is(pool, OBJECT_POOL));
-    trim(pool, keep);
+    pool_trim(pool, keep);
     return CUDA_SUCCESS;
 }
 
@@ -297,7 +175,7 @@ CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute,
 {
     DRIVER_ENTER();
     REQUIRE(object_is(pool, OBJECT_POOL) && value && attribute > 0 && attribute <= CU_MEMPOOL_ATTR_USED_MEM_HIGH);
-    trim(pool, pool->release_threshold);
+    pool_trim(pool, pool->release_threshold);
     const uint64_t sizes[] = {
         [CU_MEMPOOL_ATTR_RELEASE_THRESHOLD] = pool->release_threshold,
         [CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT] = pool->reserved,
@@ -329,7 +207,7 @@ CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute,
     return CUDA_SUCCESS;
 }
 
-/* A pool's own device always has full access, and there is no other. */
+/* A pool's own device always has full access, and there is no other device, so this only checks its arguments. */
 CUresult cuMemPoolSetAccess(CUmemoryPool pool, const CUmemAccessDesc *access, size_t count)
 {
     DRIVER_ENTER();
