@@ -17,6 +17,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/compat.h"
+
 SPANK_PLUGIN(yonder, 1)
 
 /* srun passes a variable whose name starts with SLURM_ to its tasks whatever --export says, so each has such a copy. */
@@ -101,7 +103,7 @@ static FILE *start(char **argv, char **environment)
         sigset_t none;
         sigemptyset(&none);
         if (fork() == 0 && dup2(tether[0], STDIN_FILENO) >= 0 && dup2(output[1], STDOUT_FILENO) >= 0) {
-            closefrom(STDERR_FILENO + 1);
+            compat_close_from(STDERR_FILENO + 1);
             sigprocmask(SIG_SETMASK, &none, NULL);
             execve(argv[0], argv, environment);
         }

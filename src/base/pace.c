@@ -64,10 +64,18 @@ int64_t pace_nap_us(int64_t since_us)
     return nap < SHORTEST_NAP_US ? SHORTEST_NAP_US : nap > LONGEST_NAP_US ? LONGEST_NAP_US : nap;
 }
 
+/* Null before glibc 2.30, where a wait can only be timed by the wall clock, and so lasts longer if that is set back. */
+__attribute__((weak, visibility("default"))) int pthread_cond_clockwait(pthread_cond_t *, pthread_mutex_t *, clockid_t,
+                                                                        const struct timespec *);
+
 void pace_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t timeout_us)
 {
-    struct timespec deadline = to_timespec(pace_now_us() + timeout_us);
-    pthread_cond_clockwait(condition, mutex, CLOCK_MONOTONIC, &deadline);
+    clockid_t clock = pthread_cond_clockwait ? CLOCK_MONOTONIC : CLOCK_REALTIME;
+    struct timespec deadline = to_timespec(read_clock(clock) + timeout_us);
+    if (pthread_cond_clockwait)
+        pthread_cond_clockwait(condition, mutex, clock, &deadline);
+    else
+        pthread_cond_timedwait(condition, mutex, &deadline);
 }
 
 int pace_start_thread(const char *name, void *(*body)(void *), void *argument)

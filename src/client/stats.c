@@ -1,5 +1,6 @@
 #include "client/stats.h"
 
+#include "base/compat.h"
 #include "base/log.h"
 #include "base/map.h"
 #include "base/pace.h"

@@ -2,6 +2,7 @@
  * reader has emptied and places in its queue that it has polled, so a sender never overruns either. */
 #include "link/rdma_lane.h"
 
+#include "base/pace.h"
 #include "link/lane.h"
 #include "link/net.h"
 #include "link/rdma_queue.h"
@@ -173,8 +174,7 @@ static bool await_locked(struct rdma_lane *self, condition *holds, int64_t deadl
         else if (deadline < 0)
             pthread_cond_wait(&self->changed, &self->lock);
         else
-            pthread_cond_clockwait(&self->changed, &self->lock, CLOCK_MONOTONIC,
-                                   &(struct timespec){deadline / 1000000, deadline % 1000000 * 1000});
+            pace_wait(&self->changed, &self->lock, deadline - pace_now_us());
     }
     return true;
 }

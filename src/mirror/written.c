@@ -21,6 +21,7 @@ struct scan_run {
 
 enum {
     PAGE = 4096,
+    USER_MODE_ONLY = 1,
     SCAN_PROTECT = 1,
     SCAN_ONLY_WATCHED = 2,
     CATEGORY_WRITTEN = 2,
@@ -36,7 +37,7 @@ static int start(void)
     if (!tried) {
         tried = true;
         struct uffdio_api api = {.api = UFFD_API, .features = FEATURE_UNPOPULATED | FEATURE_ASYNCHRONOUS};
-        faults = (int)syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY);
+        faults = (int)syscall(SYS_userfaultfd, O_CLOEXEC | USER_MODE_ONLY);
         if (faults >= 0 && ioctl(faults, UFFDIO_API, &api) == 0)
             pagemap = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
     }

@@ -11,11 +11,10 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/compat.h"
+
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 #define REFUSE SCMP_ACT_ERRNO(EPERM)
-
-/* Numbers from 424 on are the same on every architecture, and libseccomp 2.5.4 knows these by no name. */
-enum { FCHMODAT2 = 452, SETXATTRAT = 463, REMOVEXATTRAT = 466 };
 
 static const int refused[] = {
 #ifndef __SANITIZE_ADDRESS__ /* it stops its own threads this way to look for leaks */
@@ -24,9 +23,9 @@ static const int refused[] = {
     /* Other processes. */
     SCMP_SYS(process_vm_readv),
     SCMP_SYS(process_vm_writev),
-    SCMP_SYS(process_madvise),
-    SCMP_SYS(pidfd_getfd),
-    SCMP_SYS(pidfd_send_signal),
+    SYSCALL_PROCESS_MADVISE,
+    SYSCALL_PIDFD_GETFD,
+    SYSCALL_PIDFD_SEND_SIGNAL,
     SCMP_SYS(tkill),
     SCMP_SYS(migrate_pages),
     /* The server ends a worker's process group, which nothing may leave. */
@@ -39,8 +38,8 @@ static const int refused[] = {
     SCMP_SYS(lsetxattr),
     SCMP_SYS(removexattr),
     SCMP_SYS(lremovexattr),
-    SETXATTRAT,
-    REMOVEXATTRAT,
+    SYSCALL_SETXATTRAT,
+    SYSCALL_REMOVEXATTRAT,
     /* Namespaces and mounts. */
     SCMP_SYS(unshare),
     SCMP_SYS(setns),
@@ -48,15 +47,15 @@ static const int refused[] = {
     SCMP_SYS(umount2),
     SCMP_SYS(pivot_root),
     SCMP_SYS(chroot),
-    SCMP_SYS(fsopen),
-    SCMP_SYS(fsmount),
-    SCMP_SYS(fspick),
-    SCMP_SYS(open_tree),
-    SCMP_SYS(move_mount),
+    SYSCALL_FSOPEN,
+    SYSCALL_FSMOUNT,
+    SYSCALL_FSPICK,
+    SYSCALL_OPEN_TREE,
+    SYSCALL_MOVE_MOUNT,
     /* Parts of the kernel that are large, or shared by all the processes of a user. */
     SCMP_SYS(bpf),
     SCMP_SYS(perf_event_open),
-    SCMP_SYS(io_uring_setup),
+    SYSCALL_IO_URING_SETUP,
     SCMP_SYS(keyctl),
     SCMP_SYS(add_key),
     SCMP_SYS(request_key),
@@ -78,7 +77,7 @@ static const int refused[] = {
 
 /* Landlock does not see these either. A worker's files are for its own user alone, so they can do nothing and succeed,
  * which no driver will mind. */
-static const int ignored[] = {SCMP_SYS(chmod), SCMP_SYS(fchmodat), FCHMODAT2,
+static const int ignored[] = {SCMP_SYS(chmod), SCMP_SYS(fchmodat), SYSCALL_FCHMODAT2,
                               SCMP_SYS(chown), SCMP_SYS(lchown),   SCMP_SYS(fchownat)};
 
 struct filter {
@@ -88,6 +87,9 @@ struct filter {
 
 static void add(struct filter *filter, uint32_t action, int call, unsigned count, const struct scmp_arg_cmp *conditions)
 {
+    /* SCMP_SYS is negative for a call that the kernel's headers lack, and libseccomp would drop its rule in silence. */
+    if (call < 0)
+        filter->error = -ENOSYS;
     if (!filter->error)
         filter->error = seccomp_rule_add_array(filter->context, action, call, count, conditions);
 }
@@ -156,7 +158,7 @@ int sandbox_calls_enforce(void)
     for (size_t i = 0; i < COUNT(ignored); i++)
         add(&filter, SCMP_ACT_ERRNO(0), ignored[i], 0, NULL);
     /* The flags of clone3 are out of a filter's sight. The C library falls back on clone. */
-    add(&filter, SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(clone3), 0, NULL);
+    add(&filter, SCMP_ACT_ERRNO(ENOSYS), SYSCALL_CLONE3, 0, NULL);
     add(&filter, REFUSE, SCMP_SYS(clone), 1,
         &(struct scmp_arg_cmp){0, SCMP_CMP_MASKED_EQ, CLONE_NEWUSER, CLONE_NEWUSER});
     keep_signals_within(&filter);

@@ -6,7 +6,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <linux/landlock.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,17 +14,32 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* Debian 12's header ends at version 2. */
+#include "base/compat.h"
+
+/* The kernel's interface, since its headers have it only from Linux 5.13 on. */
+enum { LANDLOCK_CREATE_RULESET_VERSION = 1, LANDLOCK_RULE_PATH_BENEATH = 1 };
+
+struct __attribute__((packed)) landlock_path_beneath_attr {
+    uint64_t allowed_access;
+    int32_t parent_fd;
+};
+
 enum {
+    FS_EXECUTE = 1 << 0,
+    FS_WRITE_FILE = 1 << 1,
+    FS_READ_FILE = 1 << 2,
+    FS_READ_DIR = 1 << 3,
+    FS_MAKE_CHAR = 1 << 6,
+    FS_MAKE_BLOCK = 1 << 11,
     FS_FIRST_VERSION = (1 << 13) - 1,
     FS_REFER = 1 << 13,    /* version 2 */
     FS_TRUNCATE = 1 << 14, /* version 3 */
     NET_TCP = 1 | 2,       /* version 4: bind and connect */
 
-    READ = LANDLOCK_ACCESS_FS_EXECUTE | LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR,
-    WRITE = LANDLOCK_ACCESS_FS_WRITE_FILE | FS_TRUNCATE,
-    OWN = (FS_FIRST_VERSION | FS_REFER | FS_TRUNCATE) & ~(LANDLOCK_ACCESS_FS_MAKE_CHAR | LANDLOCK_ACCESS_FS_MAKE_BLOCK),
-    FOR_FILES = (READ | WRITE) & ~LANDLOCK_ACCESS_FS_READ_DIR,
+    READ = FS_EXECUTE | FS_READ_FILE | FS_READ_DIR,
+    WRITE = FS_WRITE_FILE | FS_TRUNCATE,
+    OWN = (FS_FIRST_VERSION | FS_REFER | FS_TRUNCATE) & ~(FS_MAKE_CHAR | FS_MAKE_BLOCK),
+    FOR_FILES = (READ | WRITE) & ~FS_READ_DIR,
 };
 
 static const char *const private_folders[] = {
@@ -41,7 +55,7 @@ struct rules {
 
 static long version(void)
 {
-    return syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
+    return syscall(SYSCALL_LANDLOCK_CREATE_RULESET, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
 }
 
 bool sandbox_paths_are_enforced(void)
@@ -58,7 +72,7 @@ static void add(struct rules *rules, const char *path, uint64_t access)
         return;
     if (fstat(rule.parent_fd, &about) == 0 && !S_ISLNK(about.st_mode)) {
         rule.allowed_access = access & rules->handled & (S_ISDIR(about.st_mode) ? ~0ULL : FOR_FILES);
-        if (syscall(SYS_landlock_add_rule, rules->fd, LANDLOCK_RULE_PATH_BENEATH, &rule, 0) < 0 && errno != EBADFD)
+        if (syscall(SYSCALL_LANDLOCK_ADD_RULE, rules->fd, LANDLOCK_RULE_PATH_BENEATH, &rule, 0) < 0 && errno != EBADFD)
             rules->error = -errno;
     }
     close(rule.parent_fd);
@@ -164,7 +178,7 @@ int sandbox_paths_draw(const struct sandbox *sandbox, const struct cell *cell)
     } handled = {FS_FIRST_VERSION | (known >= 2 ? FS_REFER : 0) | (known >= 3 ? FS_TRUNCATE : 0),
                  known >= 4 ? NET_TCP : 0};
     struct rules rules = {
-        .fd = (int)syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0),
+        .fd = (int)syscall(SYSCALL_LANDLOCK_CREATE_RULESET, &handled, sizeof handled, 0),
         .handled = handled.files,
     };
     if (rules.fd < 0)
@@ -194,7 +208,7 @@ int sandbox_paths_draw(const struct sandbox *sandbox, const struct cell *cell)
 
 int sandbox_paths_enforce(int rules)
 {
-    int status = syscall(SYS_landlock_restrict_self, rules, 0) < 0 ? -errno : 0;
+    int status = syscall(SYSCALL_LANDLOCK_RESTRICT_SELF, rules, 0) < 0 ? -errno : 0;
     close(rules);
     return status;
 }

@@ -1,5 +1,6 @@
 #include "server/spawn.h"
 
+#include "base/compat.h"
 #include "base/log.h"
 #include "link/servers.h"
 #include "server/layout.h"
@@ -125,7 +126,7 @@ static _Noreturn void become(char *const argv[], int channel, const struct spawn
 
     if (dup2(channel, LINK_CONTROL_FD) < 0 || fcntl(LINK_CONTROL_FD, F_SETFD, 0) < 0)
         _exit(1);
-    closefrom(LINK_CONTROL_FD + 1);
+    compat_close_from(LINK_CONTROL_FD + 1);
     int null = open("/dev/null", O_RDWR | O_CLOEXEC);
     if (null < 0 || dup2(null, STDIN_FILENO) < 0 || dup2(null, STDOUT_FILENO) < 0)
         _exit(1);

@@ -1,5 +1,6 @@
 #include "ptx/compile/compile.h"
 
+#include "base/compat.h"
 #include "base/log.h"
 #include "ptx/compile/cache.h"
 
@@ -127,6 +128,11 @@ void compile_hash_module(const char *ptx, uint8_t digest[SHA256_DIGEST_SIZE])
     sha256_digest(&hash, SHA256_DIGEST_SIZE, digest);
 }
 
+static void close_in_child(int fd, void *actions)
+{
+    posix_spawn_file_actions_addclose(actions, fd);
+}
+
 /* Returns 0 or an errno. The compiler gets no signal settings and no descriptors of ours. */
 static int spawn(const char *const *arguments, int input, int output, pid_t *pid)
 {
@@ -137,7 +143,7 @@ static int spawn(const char *const *arguments, int input, int output, pid_t *pid
     posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
     posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
     posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
-    posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
+    compat_each_descriptor(STDERR_FILENO + 1, close_in_child, &actions);
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
     sigemptyset(&signals);

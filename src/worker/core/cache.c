@@ -1,5 +1,6 @@
 #include "worker/core/cache.h"
 
+#include "base/compat.h"
 #include "base/log.h"
 #include "wire/call.h"
 #include "wire/frame.h"
