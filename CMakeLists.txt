@@ -45,6 +45,14 @@ elseif(YONDER_SANITIZE_THREADS)
     add_link_options(-fsanitize=thread)
 endif()
 
+# Before glibc 2.34 these are libraries of their own. They come last, since the static libraries need them too.
+set(CMAKE_C_STANDARD_LIBRARIES "-Wl,--push-state,--as-needed -lpthread -ldl -lrt -lm -Wl,--pop-state")
+add_library(newer_glibc OBJECT packaging/portable/newer_glibc.c)
+if(YONDER_PORTABLE)
+    include_directories(SYSTEM ${OPENSSL_ROOT_DIR}/include)
+    link_libraries(newer_glibc)
+endif()
+
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 set(Python3_ROOT_DIR ${PROJECT_SOURCE_DIR}/.deps/venv)

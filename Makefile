@@ -1,5 +1,6 @@
 BUILD ?= build
 SANITIZED = $(BUILD)-sanitize
+PORTABLE = $(BUILD)-portable
 PREFIX ?= /usr/local
 CARRY ?= build-carry
 # The tests mostly wait, so more run at once than there are cores.
@@ -8,7 +9,7 @@ TEST_JOBS ?= 4
 GPU_PYTHON := $(shell command -v python3)
 export PATH := $(CURDIR)/.deps/venv/bin:$(PATH)
 
-.PHONY: all setup test check test-sanitized test-long test-races test-rdma test-gpu test-packages install package fuzz lint demo carry clean
+.PHONY: all setup test check test-sanitized test-long test-races test-rdma test-gpu test-packages install portable package fuzz lint demo carry clean
 
 all:
 	cmake -S . -B $(BUILD) -G Ninja $(CMAKE_FLAGS)
@@ -52,6 +53,12 @@ fuzz:
 install: all
 	cmake --install $(BUILD) --prefix $(PREFIX)
 
+# The programs as the packages have them: for glibc 2.28 and later, with a current OpenSSL.
+portable:
+	scripts/setup --package
+	cmake -S . -B $(PORTABLE) -G Ninja --toolchain packaging/portable/toolchain.cmake -DYONDER_READFIX=OFF $(CMAKE_FLAGS)
+	cmake --build $(PORTABLE) --target products
+
 # A .deb, a tarball and a wheel, in $(BUILD)/packages.
 package: all
 	rm -rf $(BUILD)/packages
@@ -73,4 +80,4 @@ carry: all
 	YONDER_BUILD=$(BUILD) scripts/carry $(CARRY)
 
 clean:
-	rm -rf $(BUILD) $(SANITIZED) $(BUILD)-fuzz $(BUILD)-races $(CARRY)
+	rm -rf $(BUILD) $(SANITIZED) $(PORTABLE) $(BUILD)-fuzz $(BUILD)-races $(CARRY)
