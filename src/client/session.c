@@ -1,4 +1,5 @@
 #include "client/session.h"
+#include "client/jax.h"
 
 #include "base/log.h"
 #include "client/commands.h"
@@ -217,6 +218,7 @@ CUresult client_cuInit(unsigned int Flags)
 {
     if (Flags)
         return CUDA_ERROR_INVALID_VALUE;
+    jax_reveal_devices();
     if (session.lost || session_ready)
         return session.lost ? session_refusal() : CUDA_SUCCESS;
     pthread_mutex_lock(&starting);
