@@ -1,7 +1,12 @@
-/* Programs: loading an image, placing its variables, and preparing and launching its kernels. */
+#include "ptx/program.h"
+
 #include "ptx/compile/compile.h"
+#include "ptx/emit/layout.h"
 #include "ptx/parse/image.h"
-#include "ptx/run/runtime.h"
+#include "ptx/parse/module.h"
+#include "ptx/run/heap.h"
+#include "ptx/run/host.h"
+#include "ptx/run/thread_pool.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -11,7 +16,7 @@
 #include <unistd.h>
 
 struct kernel {
-    struct ptx_kernel public; /* first */
+    struct ptx_kernel public; /* first, so that a pointer to it can be cast to this structure */
     struct ptx_program *program;
     struct symbol *symbol;
     uint32_t dynamic_offset;
@@ -23,9 +28,9 @@ struct kernel {
 };
 
 struct ptx_program {
-    struct job *job; /* holds this structure and all that it points to, but `data` */
+    struct job *job; /* its arena holds this structure and all that it points to, except `data` */
     struct module *module;
-    pthread_mutex_t translating; /* guards `hashed` and `hash` too */
+    pthread_mutex_t translating; /* held while a kernel is translated; also guards `hashed` and `hash` */
     bool hashed;
     uint8_t hash[32];
     struct kernel *kernels;
@@ -66,7 +71,8 @@ static void place_variables(struct job *job, struct ptx_program *program)
         for (struct symbol *symbol = program->module->variables; symbol; symbol = symbol->next) {
             if (!symbol->defined || group != (symbol->constant ? CONSTANT : symbol->managed ? MANAGED : ORDINARY))
                 continue;
-            /* A GPU's variables are aligned far beyond need, and programs read them in wide pieces. */
+            /* A GPU aligns variables more than they ask for, and programs rely on it by reading them 16 bytes at a
+             * time. */
             size_t alignment = symbol->size >= 16 && symbol->alignment < 16 ? 16 : symbol->alignment;
             symbol->offset = round_up_to(used, group == MANAGED ? page : alignment);
             used = symbol->offset + symbol->size;
@@ -125,7 +131,7 @@ static void initialize_variable(const struct ptx_program *program, const struct 
     }
 }
 
-/* The last step of loading, so that no failure can leave the mapping behind. */
+/* This is the last step of loading, so that no later failure can leak the mapping. */
 static void map_variables(struct job *job, struct ptx_program *program)
 {
     program->data = mmap(NULL, program->data_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -166,7 +172,7 @@ CUresult ptx_program_load(const void *image, struct ptx_error *error, struct ptx
     if (result != CUDA_SUCCESS)
         return result;
     load.program->job = job;
-    heap_hold();
+    heap_retain();
     *program = load.program;
     return CUDA_SUCCESS;
 }
@@ -196,7 +202,7 @@ void ptx_program_destroy(struct ptx_program *program)
         if (program->kernels[i].library)
             dlclose(program->kernels[i].library);
     munmap(program->data, program->data_bytes);
-    heap_drop();
+    heap_release();
     job_destroy(program->job);
 }
 
@@ -247,20 +253,20 @@ static void translate(struct job *job, void *user)
     p->translation = translate_kernel(job, p->kernel->program->module, p->kernel->symbol);
 }
 
-static struct kernel_origin origin_of(const struct kernel *kernel)
+static struct kernel_id id_of(const struct kernel *kernel)
 {
     struct ptx_program *program = kernel->program;
-    struct kernel_origin origin = {.number = kernel - program->kernels};
+    struct kernel_id id = {.number = kernel - program->kernels};
     pthread_mutex_lock(&program->translating);
     if (!program->hashed)
         compile_hash_module(program->module->source, program->hash);
     program->hashed = true;
     pthread_mutex_unlock(&program->translating);
-    memcpy(origin.module_hash, program->hash, sizeof origin.module_hash);
-    return origin;
+    memcpy(id.module_hash, program->hash, sizeof id.module_hash);
+    return id;
 }
 
-static CUresult build(struct kernel *kernel, const struct kernel_origin *origin, struct ptx_error *error)
+static CUresult build(struct kernel *kernel, const struct kernel_id *id, struct ptx_error *error)
 {
     struct preparation preparation = {.kernel = kernel};
     struct job *job;
@@ -269,21 +275,21 @@ static CUresult build(struct kernel *kernel, const struct kernel_origin *origin,
     pthread_mutex_unlock(&kernel->program->translating);
     if (result != CUDA_SUCCESS)
         return result;
-    result = compile_translation(&preparation.translation, origin, error, &kernel->library);
+    result = compile_translation(&preparation.translation, id, error, &kernel->library);
     job_destroy(job);
     return result;
 }
 
 static CUresult prepare_locked(struct kernel *kernel, struct ptx_error *error)
 {
-    struct kernel_origin origin = origin_of(kernel);
-    CUresult result = (kernel->library = compile_recall(&origin)) ? CUDA_SUCCESS : build(kernel, &origin, error);
+    struct kernel_id id = id_of(kernel);
+    CUresult result = (kernel->library = compile_find_cached(&id)) ? CUDA_SUCCESS : build(kernel, &id, error);
     if (result != CUDA_SUCCESS)
         return result;
-    const void *needs = dlsym(kernel->library, TRANSLATION_NEEDS);
+    const void *needs = dlsym(kernel->library, KERNEL_NEEDS_SYMBOL);
     if (needs) {
         memcpy(&kernel->needs, needs, sizeof kernel->needs);
-        kernel->entry = (kernel_entry *)dlsym(kernel->library, TRANSLATION_ENTRY);
+        kernel->entry = (kernel_entry *)dlsym(kernel->library, KERNEL_ENTRY_SYMBOL);
     }
     return kernel->entry ? CUDA_SUCCESS : ptx_error_set(error, CUDA_ERROR_OPERATING_SYSTEM, "%s", dlerror());
 }
@@ -332,8 +338,8 @@ CUresult ptx_kernel_run(struct ptx_kernel *public, const struct ptx_launch *laun
     _Alignas(128) uint8_t params[PTX_MAX_PARAM_BYTES];
     if (public->param_bytes)
         memcpy(params, launch->params, public->param_bytes);
-    uint32_t grid_workspace[2] = {sizeof grid_workspace,
-                                  0}; /* as cooperative groups read it: a size, then the barrier */
+    /* Cooperative groups synchronise the grid through this. They expect its size, and then the barrier's counter. */
+    uint32_t grid_workspace[2] = {sizeof grid_workspace, 0};
     struct run run = {
         .launch = launch,
         .name = public->name,
@@ -353,5 +359,5 @@ CUresult ptx_kernel_run(struct ptx_kernel *public, const struct ptx_launch *laun
     };
     memcpy(run.block.nctaid, launch->grid, sizeof launch->grid);
     memcpy(run.block.ntid, launch->block, sizeof launch->block);
-    return pool_run(&run);
+    return thread_pool_run(&run);
 }

@@ -3,24 +3,14 @@
  * Device pointers are plain addresses in this process. Every function may be called from any thread. */
 #pragma once
 
+#include "ptx/common/error.h"
+#include "ptx/common/limits.h"
+#include "ptx/run/launch.h"
+
 #include <cuda.h>
-#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
-
-enum {
-    PTX_WARP_SIZE = 32,
-    PTX_MAX_BLOCK_THREADS = 1024,
-    PTX_MAX_SHARED_BYTES = 228 * 1024, /* static and dynamic together; the driver may report less */
-    PTX_MAX_PARAM_BYTES = 32764,
-    PTX_DEVICE_SM = 75, /* the compute capability whose instructions run; it picks among an image's PTX */
-};
-
-/* Why a call failed: one line with the cause and the fix. Nothing here logs it; that is up to the caller. */
-struct ptx_error {
-    char text[512];
-};
 
 /* One loaded image with its own copy of the module variables: a CUmodule. */
 struct ptx_program;
@@ -76,26 +66,9 @@ const struct ptx_variable *ptx_program_find_variable(const struct ptx_program *p
  * text names the instruction), CUDA_ERROR_JIT_COMPILER_NOT_FOUND or CUDA_ERROR_OUT_OF_MEMORY. */
 CUresult ptx_kernel_prepare(struct ptx_kernel *kernel, struct ptx_error *error);
 
-struct texture_access;
-
-struct ptx_launch {
-    uint32_t grid[3], block[3];
-    uint32_t dynamic_shared_bytes;
-    const void *params;       /* param_bytes bytes, laid out as the kernel's `params` say */
-    bool cooperative;         /* all blocks run at once, a thread each, so keep them to a few per core */
-    size_t stack_bytes;       /* CU_LIMIT_STACK_SIZE, or 0 */
-    size_t heap_bytes;        /* CU_LIMIT_MALLOC_HEAP_SIZE, or 0 for 8 MiB */
-    const atomic_bool *abort; /* may be NULL; once true, the run ends soon with CUDA_ERROR_LAUNCH_FAILED */
-    /* Performs a texture or surface instruction, or fails the kernel and says why. May be NULL. */
-    CUresult (*texture)(struct texture_access *access, const char **cause);
-};
-
 /* Runs a grid to its end on the calling thread and a shared pool. Runs on different threads overlap, and none can
  * starve another. The kernel's printf output is on standard output when this returns. A kernel's faults are
  * CUDA_ERROR_ILLEGAL_ADDRESS, CUDA_ERROR_MISALIGNED_ADDRESS, CUDA_ERROR_ASSERT and CUDA_ERROR_LAUNCH_FAILED (trap),
  * which the driver makes sticky; a shape that the kernel cannot take is CUDA_ERROR_INVALID_VALUE. The first run
  * installs handlers for SIGSEGV and SIGBUS, which pass on what is not a kernel's. */
 CUresult ptx_kernel_run(struct ptx_kernel *kernel, const struct ptx_launch *launch, struct ptx_error *error);
-
-/* The cores that kernels run on: the device's multiprocessor count. %clock64 counts nanoseconds (1 GHz). */
-unsigned ptx_core_count(void);

@@ -1,6 +1,8 @@
 /* PTX text, through loading and translation to C. Nothing is compiled or run. */
 #include "fuzz.h"
 #include "ptx/compile/translate.h"
+#include "ptx/parse/module.h"
+#include "ptx/program.h"
 
 #include <sanitizer/asan_interface.h>
 

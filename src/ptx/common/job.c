@@ -21,25 +21,6 @@ struct job {
     struct ptx_error *error;
 };
 
-static void describe(struct ptx_error *error, const char *format, va_list arguments)
-{
-    if (!error)
-        return;
-    (void)vsnprintf(error->text, sizeof error->text, format, arguments);
-    for (char *c = error->text; *c; c++)
-        if (*c < ' ' || *c > '~')
-            *c = '?';
-}
-
-CUresult ptx_error_set(struct ptx_error *error, CUresult result, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    describe(error, format, arguments);
-    va_end(arguments);
-    return result;
-}
-
 static void attempt(struct job *job, void (*work)(struct job *job, void *user), void *user)
 {
     if (!setjmp(job->failed))
@@ -75,7 +56,7 @@ void job_fail(struct job *job, CUresult result, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    describe(job->error, format, arguments);
+    ptx_error_vformat(job->error, format, arguments);
     va_end(arguments);
     job->result = result;
     longjmp(job->failed, 1);
@@ -94,7 +75,7 @@ void job_fail_at(struct job *job, const char *source, const char *at, const char
     struct ptx_error cause;
     va_list arguments;
     va_start(arguments, format);
-    describe(&cause, format, arguments);
+    ptx_error_vformat(&cause, format, arguments);
     va_end(arguments);
     job_fail(job, CUDA_ERROR_INVALID_PTX, "PTX line %zu, column %td: %s", line, at - line_start + 1, cause.text);
 }

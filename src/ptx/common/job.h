@@ -1,9 +1,13 @@
-/* What every phase of the translator works in: an arena, and one way out on the first error. */
+/* A job is one use of the parser or the translator. It has an arena that is freed all at once, and its first error ends
+ * it by a long jump back to job_run. So code that runs in a job checks no results and frees nothing. */
 #pragma once
 
-#include "ptx/program.h"
+#include "ptx/common/error.h"
 
 #include <stdarg.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
 
 struct job;
 
@@ -24,10 +28,6 @@ _Noreturn void job_fail(struct job *job, CUresult result, const char *format, ..
 /* Fails with CUDA_ERROR_INVALID_PTX and the line and column of `at` within `source`. */
 _Noreturn void job_fail_at(struct job *job, const char *source, const char *at, const char *format, ...)
     __attribute__((format(printf, 4, 5)));
-
-/* Fills `error`, with anything but printable ASCII replaced, and returns `result`. */
-CUresult ptx_error_set(struct ptx_error *error, CUresult result, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
 
 /* A growing, NUL-ended string in a job's arena. Starts zeroed. */
 struct job_text {

@@ -55,7 +55,8 @@ int cache_open(struct cache *cache)
     return mkdtemp(cache->folder) ? 0 : -errno;
 }
 
-/* Returns the bytes in the folder, after removing the files last used before `time`; `middle` gets their mean time. */
+/* Removes the files last used before `time`. Returns the bytes of those that remain, and sets `*middle` to the mean
+ * time of their last use. */
 static off_t sweep(DIR *folder, time_t time, time_t *middle)
 {
     off_t bytes = 0;

@@ -6,7 +6,7 @@
 
 struct cache {
     char folder[PATH_MAX - 128]; /* leaves room for a file's name */
-    bool temporary;              /* the user's own could not be used, so this one lasts until cache_close */
+    bool temporary;              /* the user's cache is unusable, so this folder lasts only until cache_close */
 };
 
 /* Returns 0 or a negative errno. */

@@ -30,7 +30,8 @@
 EMBED(ptx_prelude, PTX_PRELUDE_PATH);
 EMBED(ptx_translator_hashes, PTX_HASHES_PATH);
 
-/* The compiler's time grows faster than a kernel does, and PTX has been optimised once already. */
+/* Larger kernels get -O1: the compiler's time grows faster than a kernel's size, and PTX has been optimised once
+ * already. */
 enum { MAX_INSTRUCTIONS_FOR_O2 = 1500 };
 
 static const char *const flags[] = {
@@ -111,11 +112,11 @@ static void name_by_source(const struct translation *translation, const struct c
     name_by_hash(&hash, cache, path);
 }
 
-static void name_by_origin(const struct kernel_origin *origin, const struct cache *cache, char path[PATH_MAX])
+static void name_by_id(const struct kernel_id *id, const struct cache *cache, char path[PATH_MAX])
 {
     struct sha256_ctx hash;
     sha256_init(&hash);
-    sha256_update(&hash, sizeof *origin, (const uint8_t *)origin);
+    sha256_update(&hash, sizeof *id, (const uint8_t *)id);
     name_by_hash(&hash, cache, path);
 }
 
@@ -171,19 +172,21 @@ static CUresult run_compiler(const struct translation *translation, int source, 
             "the CPU device needs a C compiler and cannot run \"%s\": %s. Install gcc, or name another "
             "in YONDER_CC.",
             arguments[0], strerror(failure));
-    int status = 0; /* stays so if the process ignores SIGCHLD; then loading the result decides */
+    /* If the process ignores SIGCHLD, waitpid fails and this stays 0. A failed compilation then shows when the result
+     * is loaded. */
+    int status = 0;
     while (waitpid(pid, &status, 0) < 0 && errno == EINTR)
         continue;
     if (status == 0)
         return CUDA_SUCCESS;
-    char said[300] = {0};
-    for (ssize_t i = pread(messages, said, sizeof said - 1, 0); i-- > 0;)
-        said[i] = said[i] == '\n' ? ' ' : said[i];
+    char output_text[300] = {0};
+    for (ssize_t i = pread(messages, output_text, sizeof output_text - 1, 0); i-- > 0;)
+        output_text[i] = output_text[i] == '\n' ? ' ' : output_text[i];
     return ptx_error_set(
         error, CUDA_ERROR_JIT_COMPILER_NOT_FOUND,
         "the C compiler \"%s\" failed on a kernel. Check that it and the C library's development files "
         "are installed. It said: %s",
-        arguments[0], said);
+        arguments[0], output_text);
 }
 
 static CUresult compile(const struct translation *translation, const char *output, struct ptx_error *error)
@@ -227,20 +230,20 @@ static void *open_cached(const char *path)
     return library;
 }
 
-void *compile_recall(const struct kernel_origin *origin)
+void *compile_find_cached(const struct kernel_id *id)
 {
     struct cache cache;
     if (cache_open(&cache) != 0)
         return NULL;
     char path[PATH_MAX];
-    name_by_origin(origin, &cache, path);
+    name_by_id(id, &cache, path);
     void *library = open_cached(path);
     cache_close(&cache);
     return library;
 }
 
-CUresult compile_translation(const struct translation *translation, const struct kernel_origin *origin,
-                             struct ptx_error *error, void **library)
+CUresult compile_translation(const struct translation *translation, const struct kernel_id *id, struct ptx_error *error,
+                             void **library)
 {
     struct cache cache;
     int failure = cache_open(&cache);
@@ -250,7 +253,7 @@ CUresult compile_translation(const struct translation *translation, const struct
                              cache.folder, strerror(-failure));
     char path[PATH_MAX], alias[PATH_MAX];
     name_by_source(translation, &cache, path);
-    name_by_origin(origin, &cache, alias);
+    name_by_id(id, &cache, alias);
     CUresult result = CUDA_SUCCESS;
     if (!(*library = open_cached(path))) {
         log_debug("compiling a kernel of %zu instructions into %s", translation->instruction_count, path);

@@ -1,8 +1,9 @@
-/* Three bit-set analyses over basic blocks. Only registers that cross a block's boundary get a bit. */
-#include "ptx/emit/steps.h"
+#include "ptx/compile/liveness.h"
 
 #include <string.h>
 
+/* The analyses work on bit sets over basic blocks. Only a register that is used outside the block that defines it gets
+ * a bit. */
 struct basic_block {
     struct step *first, *last;
     struct basic_block *successors[2];
@@ -24,7 +25,7 @@ struct flow {
 
 static bool ends_block(const struct step *step)
 {
-    return step->kind >= STEP_EDGE || !step->next || step->next->kind == STEP_LABEL;
+    return step->kind >= STEP_JUMP || !step->next || step->next->kind == STEP_LABEL;
 }
 
 static void find_blocks(struct flow *flow, struct step *steps, uint32_t label_count)
@@ -44,9 +45,9 @@ static void find_blocks(struct flow *flow, struct step *steps, uint32_t label_co
     }
     for (index = 0; index < flow->block_count; index++) {
         struct basic_block *block = &flow->blocks[index];
-        if (block->last->kind != STEP_BARRED && block->last->next)
+        if (block->last->kind != STEP_UNREACHABLE && block->last->next)
             block->successors[0] = block + 1;
-        if (block->last->kind == STEP_EDGE)
+        if (block->last->kind == STEP_JUMP)
             block->successors[1] = &flow->blocks[labelled[block->last->number]];
     }
 }

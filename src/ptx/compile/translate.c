@@ -1,9 +1,20 @@
-/* Walks a function's instructions and hands each to the emitter of its family. */
-#include "ptx/emit/emitter.h"
+#include "ptx/compile/translate.h"
+
+#include "ptx/compile/write_c.h"
+#include "ptx/emit/alignment.h"
+#include "ptx/emit/atomic.h"
+#include "ptx/emit/control.h"
+#include "ptx/emit/float.h"
+#include "ptx/emit/flow.h"
+#include "ptx/emit/integer.h"
+#include "ptx/emit/memory.h"
+#include "ptx/emit/rule.h"
+#include "ptx/emit/texture.h"
+#include "ptx/emit/warp.h"
 
 enum { MAX_CALL_DEPTH = 200 };
 
-/* The rest go by the table in emit_rule.c. */
+/* An opcode that is not listed is a video instruction, uses the carry flag, or has a row in emit/rule.c. */
 static instruction_emitter *const emitters[OP_COUNT] = {
     [OP_REFUSED] = emit_unsupported,
     [OP_activemask] = emit_active_mask,
@@ -92,7 +103,7 @@ static void translate_instruction(struct emitter *e, const struct instruction *i
     for (unsigned i = 0; i < MAX_MODIFIERS && instruction->modifiers[i]; i++)
         e->unused |= 1U << i;
 
-    e->tally.strides += is_stride(e);
+    e->counts.strides += is_stride(e);
 
     bool guarded = instruction->guard && instruction->opcode != OP_bra;
     uint32_t skip = guarded ? emit_new_label(e) : 0;
@@ -106,7 +117,7 @@ static void translate_instruction(struct emitter *e, const struct instruction *i
         emit_unsupported(e);
     if (guarded)
         emit_label(e, skip);
-    e->unit->result.instruction_count++;
+    e->unit->instruction_count++;
 }
 
 static void mark_read(struct emitter *e, const struct operand *operand)
@@ -117,7 +128,8 @@ static void mark_read(struct emitter *e, const struct operand *operand)
         mark_read(e, &operand->items[i]);
 }
 
-/* A first operand is a destination or an address, and neither makes an atomic instruction a poll. */
+/* Marks the registers that instructions read. An atomic instruction counts as polling only if its result is one of
+ * them. First operands are skipped: they are destinations or addresses. */
 static void find_read_registers(struct emitter *e)
 {
     for (const struct instruction *instruction = e->function->body; instruction; instruction = instruction->next)
@@ -139,7 +151,7 @@ static void receive_register_parameters(struct emitter *e)
 static void translate_function(struct unit *unit, const struct symbol *symbol)
 {
     const struct function *function = symbol->function;
-    const struct instruction edge = {.at = symbol->at};
+    const struct instruction outside = {.at = symbol->at};
     struct emitter e = {
         .job = unit->job,
         .unit = unit,
@@ -150,7 +162,7 @@ static void translate_function(struct unit *unit, const struct symbol *symbol)
         .labels = job_alloc(unit->job, function->label_count * sizeof *e.labels),
         .label_count = function->label_count,
         .frame_bytes = function->frame_bytes,
-        .instruction = &edge,
+        .instruction = &outside,
     };
     e.last_step = &e.steps;
     e.self->started = true;
@@ -165,25 +177,25 @@ static void translate_function(struct unit *unit, const struct symbol *symbol)
         else
             translate_instruction(&e, instruction);
     }
-    e.instruction = &edge;
+    e.instruction = &outside;
     emit_return(&e);
     write_function(&e);
 
     e.self->finished = true;
-    e.self->polls = e.tally.polls;
+    e.self->polls = e.counts.polls;
     if (function->kernel) {
-        unit->result.needs.frame_bytes = e.frame_bytes;
-        unit->result.needs.frame_stride = e.self->suspends ? e.frame_bytes : 0;
-        unit->result.needs.stack_bytes = e.self->stack_bytes;
-        unit->result.needs.polls = e.tally.polls;
+        unit->needs.frame_bytes = e.frame_bytes;
+        unit->needs.frame_stride = e.self->suspends ? e.frame_bytes : 0;
+        unit->needs.stack_bytes = e.self->stack_bytes;
+        unit->needs.polls = e.counts.polls;
     } else {
         e.self->stack_bytes += e.frame_bytes + function->frame_alignment;
     }
 }
 
-const struct callee *translate_callee(struct emitter *caller, const struct symbol *function)
+static const struct callee *translate_callee(struct emitter *caller, const struct symbol *function)
 {
-    /* Nothing is known yet of a function that is still being translated. */
+    /* A function that is still being translated is being called recursively, so assume that it suspends and polls. */
     static const struct callee unknown = {.suspends = true, .polls = true};
     struct unit *unit = caller->unit;
     const struct callee *callee = &unit->callees[function->number];
@@ -193,7 +205,7 @@ const struct callee *translate_callee(struct emitter *caller, const struct symbo
         translate_function(unit, function);
         unit->depth--;
     }
-    unit->result.needs.stack_grows |= !callee->finished;
+    unit->needs.stack_grows |= !callee->finished;
     return callee->finished ? callee : &unknown;
 }
 
@@ -207,13 +219,14 @@ struct translation translate_kernel(struct job *job, struct module *module, stru
         .module = module,
         .layout = layout_kernel(job, module, kernel),
         .callees = job_alloc(job, module->function_count * sizeof *unit.callees),
+        .translate_callee = translate_callee,
     };
     translate_function(&unit, kernel);
-    unit.result.source = unit.declarations;
-    job_append(job, &unit.result.source, unit.definitions.bytes, unit.definitions.length);
-    job_print(job, &unit.result.source, "const unsigned char " TRANSLATION_NEEDS "[]={");
-    for (size_t i = 0; i < sizeof unit.result.needs; i++)
-        job_print(job, &unit.result.source, "%u,", ((const uint8_t *)&unit.result.needs)[i]);
-    job_print(job, &unit.result.source, "};\n");
-    return unit.result;
+    struct job_text source = unit.declarations;
+    job_append(job, &source, unit.definitions.bytes, unit.definitions.length);
+    job_print(job, &source, "const unsigned char " KERNEL_NEEDS_SYMBOL "[]={");
+    for (size_t i = 0; i < sizeof unit.needs; i++)
+        job_print(job, &source, "%u,", ((const uint8_t *)&unit.needs)[i]);
+    job_print(job, &source, "};\n");
+    return (struct translation){source, unit.instruction_count};
 }

@@ -1,84 +1,22 @@
-/* Writes a function's steps out as C, with the code that suspends and resumes a thread.
- *
- * A register that is live across a suspension has a slot in memory. Most live there, so that suspending costs nothing
- * and the C compiler has little to think about. Those that an inner loop sets are variables, saved and restored. */
 #include "ptx/compile/write_c.h"
 
+#include "ptx/compile/registers.h"
+#include "ptx/compile/write_simd.h"
+
 #include <string.h>
-
-/* An inner loop is a jump back to a label with no suspension in between. A pause comes after the jump back. */
-static void find_hot_registers(struct emitter *e)
-{
-    struct place {
-        const struct step *step;
-        uint32_t suspensions;
-    } *labels = job_alloc(e->job, e->label_count * sizeof *labels);
-    uint32_t suspensions = 0;
-    for (const struct step *step = e->steps; step; step = step->next) {
-        suspensions += step->kind == STEP_SUSPEND;
-        if (step->kind == STEP_LABEL)
-            labels[step->number] = (struct place){step, suspensions};
-        if (step->kind != STEP_EDGE || !labels[step->number].step || labels[step->number].suspensions != suspensions)
-            continue;
-        for (const struct step *inner = labels[step->number].step; inner != step; inner = inner->next)
-            if (inner->kind == STEP_DEFINE)
-                e->registers[inner->number].hot = true;
-        labels[step->number].step = step;
-    }
-}
-
-/* Returns the bytes of all slots. */
-static uint32_t assign_slots(struct emitter *e)
-{
-    uint32_t used = sizeof(uint32_t);
-    for (const struct step *step = e->steps; step; step = step->next) {
-        for (uint32_t i = 0; step->kind == STEP_SUSPEND && i < step->saved->count; i++) {
-            struct register_state *state = &e->registers[step->saved->numbers[i]];
-            if (!state->slot) {
-                state->slot = round_up_to(used, ptx_types[state->type].bytes);
-                used = state->slot + ptx_types[state->type].bytes;
-            }
-        }
-    }
-    return used;
-}
-
-static bool lives_in_slot(const struct register_state *state)
-{
-    return state->slot && !state->hot;
-}
-
-const char *register_slot(struct emitter *e, uint32_t number)
-{
-    return emit_string(e, "SLOT(%s,%u)", register_c_type(e->registers[number].type), e->registers[number].slot);
-}
-
-static void define_registers(struct emitter *e)
-{
-    for (uint32_t number = 0; number < e->function->register_count; number++)
-        if (lives_in_slot(&e->registers[number]))
-            print(e, "#define r%u %s\n", number, register_slot(e, number));
-}
-
-void write_variables(struct emitter *e)
-{
-    for (uint32_t number = 0; number < e->function->register_count; number++)
-        if (e->registers[number].type && !lives_in_slot(&e->registers[number]))
-            print(e, "%s r%u;", register_c_type(e->registers[number].type), number);
-    print(e, "int status,again,rounds=0;\n");
-}
 
 static const char bases[] = "#define LOAD_TILE(base,offset) *(u32*)(shared+SHARED_OFFSET(base)+offset)\n"
                             "u8 *const shared=b->shared,*const params=b->params,*const data=b->data;\n";
 
-/* A warp's memory is its lanes' frames, then each slot as an array by lane. */
+/* A warp's memory holds the frames of its 32 lanes, and then each slot as an array indexed by lane, which suits vector
+ * code. */
 static void open_kernel(struct emitter *e, uint32_t local_bytes)
 {
     print(e, "#define CALLEE_FRAME t->stack\n#define FRAME_STRIDE %u\n", e->self->suspends ? local_bytes : 0);
     print(e, "#define SLOTS (frames+%d*FRAME_STRIDE)\n", PTX_WARP_SIZE);
     print(e, "#define SLOT(type,offset) ((type*)(SLOTS+%d*offset))[lane]\n", PTX_WARP_SIZE);
     const char *fast_paths = write_simd_functions(e);
-    print(e, "void " TRANSLATION_ENTRY "(struct block *b,struct warp *w,u32 lanes,int resume){\n%s", bases);
+    print(e, "void " KERNEL_ENTRY_SYMBOL "(struct block *b,struct warp *w,u32 lanes,int resume){\n%s", bases);
     print(e, "struct thread *const threads=w->threads;u8 *const frames=w->frames;\n%s", fast_paths);
     if (e->self->suspends) {
         print(e, "#define EXIT {w->live&=~(1u<<lane);continue;}\n");
@@ -117,26 +55,6 @@ static void write_dispatch(struct emitter *e)
     print(e, "default:__builtin_unreachable();}\n");
 }
 
-void write_save(struct emitter *e, const struct step *suspension, uint32_t point)
-{
-    for (uint32_t i = 0; i < suspension->saved->count; i++) {
-        uint32_t number = suspension->saved->numbers[i];
-        if (e->registers[number].hot)
-            print(e, "%s=r%u;", register_slot(e, number), number);
-    }
-    print(e, RESUME_POINT "=%u;", point);
-}
-
-void write_restore(struct emitter *e, const struct step *suspension)
-{
-    for (uint32_t i = 0; i < suspension->restored->count; i++) {
-        uint32_t number = suspension->restored->numbers[i];
-        if (e->registers[number].hot && e->registers[number].slot) /* without one, it is read and never set */
-            print(e, "r%u=%s;", number, register_slot(e, number));
-    }
-    print(e, "\n");
-}
-
 static void write_suspension(struct emitter *e, const struct step *step, uint32_t point)
 {
     write_save(e, step, point);
@@ -167,24 +85,19 @@ static void close_function(struct emitter *e)
     print(e, "%s", e->function->kernel ? "}return;\n" : "");
     print(e, "stopped:b->host->fault(b,FAULT_STOPPED);\nmisaligned:b->host->fault(b,FAULT_MISALIGNED);\n}\n");
     print(e, "#undef CALLEE_FRAME\n#undef LOAD_TILE\n#undef SLOT\n#undef EXIT\n");
-    for (uint32_t number = 0; number < e->function->register_count; number++)
-        if (lives_in_slot(&e->registers[number]))
-            print(e, "#undef r%u\n", number);
+    write_undefines(e);
 }
 
 void write_function(struct emitter *e)
 {
-    if (e->self->suspends) {
-        liveness_plan(e->job, e->steps, e->function->register_count, e->label_count);
-        find_hot_registers(e);
-    }
     uint32_t alignment = e->function->frame_alignment;
     uint32_t local_bytes = round_up_to(e->frame_bytes, alignment);
-    if (local_bytes && local_bytes % 256 == 0) /* or the frames of a warp would compete for a few cache sets */
+    /* Pad the frame, or the frames of a warp's lanes would all fall into the same few cache sets. */
+    if (local_bytes && local_bytes % 256 == 0)
         local_bytes += alignment < 64 ? 64 : alignment;
-    e->frame_bytes = local_bytes + round_up_to(assign_slots(e), alignment);
+    e->frame_bytes = local_bytes + round_up_to(registers_place(e), alignment);
 
-    define_registers(e);
+    write_defines(e);
     if (e->function->kernel)
         open_kernel(e, local_bytes);
     else

@@ -1,16 +1,13 @@
-/* The fast path for the arithmetic on a tile: straight code between two barriers that only reads shared memory.
- *
- * Taken one lane at a time, such code waits on its own chain of sums. Here its text goes into a loop over lanes that
- * the C compiler vectorises. That pays when each load is of one word for all lanes or of consecutive words, which is
- * checked as the kernel runs; otherwise the lanes take the ordinary way. */
-#include "ptx/compile/write_c.h"
+#include "ptx/compile/write_simd.h"
+
+#include "ptx/compile/registers.h"
 
 #include <string.h>
 
 enum { MIN_LOADS = 8, MAX_BASES = 8 };
 
 struct region {
-    const struct step *start, *end; /* the barriers */
+    const struct step *start, *end; /* the barriers before and after it */
     uint32_t bases[MAX_BASES];      /* the registers that the loads' addresses come from */
     unsigned base_count;
 };

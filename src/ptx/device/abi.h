@@ -19,21 +19,22 @@ typedef __int128 s128;
 typedef float f32;
 typedef double f64;
 
-/* A block's shared memory ends with a part that cooperative groups use from sm_80 on. */
+/* A block's shared memory ends with a reserved part, which cooperative groups use from sm_80 on. */
 enum { RESERVED_SHARED = 228 * 1024, SHARED_BYTES = RESERVED_SHARED + 4096 };
 
-/* Shared addresses wrap at 24 bits, so this much inaccessible space on each side catches all that go astray. */
+/* Shared addresses wrap at 24 bits, so this much inaccessible space on each side catches every stray one. */
 enum { SHARED_GUARD_BYTES = 16 << 20 };
 
-/* The lanes that write_simd.c takes at once: a row of the narrowest tile in common use. Its loads read that many words.
- */
+/* How many lanes compile/write_simd.c handles at once: one row of the narrowest tile in common use. Its loads always
+ * read this many words. */
 enum { SIMD_LANES = 16 };
 
 enum rounding { ROUND_NEAREST, ROUND_ZERO, ROUND_DOWN, ROUND_UP };
 enum directed { DIRECTED_FMA, DIRECTED_DIV, DIRECTED_SQRT, DIRECTED_MUL };
 enum fault { FAULT_STOPPED, FAULT_TRAP, FAULT_MISALIGNED, FAULT_STACK, FAULT_BAD_CALL };
 
-/* How a function ended. One that suspended is called again with `resume` set. */
+/* Why a function returned. The last three are suspensions, after which it is called again with `resume` set: at barrier
+ * 0, with a request in its `struct thread`, or only to let other threads run. */
 enum status { STATUS_RETURNED, STATUS_EXITED, STATUS_BARRIER, STATUS_PENDING, STATUS_PAUSED };
 
 /* What a pending thread waits for. */
@@ -53,13 +54,14 @@ enum wait {
     WAIT_REDUCE_AND,
     WAIT_REDUCE_OR,
     WAIT_REDUCE_XOR,
-    /* Barrier number `first` for `second` threads, or 0 for all. `result` counts the true `value`s; `flag`: all were.
-     */
+    /* For barrier number `first` to be reached by `second` threads, or by all if that is 0. Afterwards `result` is the
+     * number of threads whose `value` was true, and `flag` says whether all were. */
     WAIT_BARRIER,
     WAIT_BARRIER_ARRIVE,
-    /* For lanes that are behind to catch up, as they would on a GPU. `result` is the lanes that go on together. */
+    /* For lanes that are earlier in the program to catch up, as they would on a GPU. `first` is the number of this
+     * point in program order, and `result` becomes the lanes that go on together. */
     WAIT_CONVERGE,
-    /* For the rest of the block to have a turn, and for the clock to reach `value`. */
+    /* For the block's other threads to have run, and for the clock to reach `value`. */
     WAIT_SPIN,
 };
 
@@ -71,7 +73,8 @@ struct thread {
     u8 *stack, *stack_end; /* for the frames of called functions */
 };
 
-/* A live lane that is neither running, pending nor paused waits at barrier 0 for the whole block. */
+/* The masks have a bit for each lane. A live lane has not exited, a pending one has made a request, and a paused one is
+ * letting others run. Any other live lane that is not running waits at barrier 0 for the whole block. */
 struct warp {
     struct thread *threads;
     u8 *frames;
@@ -80,7 +83,8 @@ struct warp {
 
 struct block;
 
-/* The functions that PTX declares and the driver provides take pointers to their results, then their arguments. */
+/* The runtime's functions. The last five stand for functions that PTX code declares, such as vprintf and malloc; their
+ * `arguments` are pointers to the results and then to the parameters. */
 struct host {
     __attribute__((noreturn)) void (*fault)(struct block *block, enum fault fault);
     u64 (*clock)(void);
@@ -95,7 +99,7 @@ struct host {
 };
 
 struct block {
-    u32 stop; /* set by other threads; loops test it */
+    u32 stop; /* set by another thread to end the run; the kernel's loops test it */
     u32 ctaid[3], nctaid[3], ntid[3];
     u32 smid, nsmid, dynamic_shared_bytes, total_shared_bytes;
     u64 gridid, grid_workspace, local_bytes, const_bytes;
@@ -106,3 +110,17 @@ struct block {
 
 /* Runs each of the warp's `lanes` in turn until it exits or has to wait. */
 typedef void kernel_entry(struct block *b, struct warp *w, u32 lanes, int resume);
+
+/* What the runtime must know to run a compiled kernel. The kernel's library exports these bytes. */
+struct kernel_needs {
+    u32 frame_bytes;   /* of the kernel's own frame, for each thread */
+    u32 frame_stride;  /* between threads' frames; 0 if no thread ever suspends, so that all can use one frame */
+    u64 stack_bytes;   /* of its deepest chain of calls, if the stack does not grow */
+    _Bool stack_grows; /* by recursion or alloca */
+    _Bool polls;       /* it polls memory, so it may be waiting for another block */
+    u8 unused[6];
+};
+
+/* The symbols of a compiled kernel's library: its kernel_entry and its kernel_needs. */
+#define KERNEL_ENTRY_SYMBOL "yonder_kernel"
+#define KERNEL_NEEDS_SYMBOL "yonder_needs"

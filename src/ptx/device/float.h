@@ -31,7 +31,7 @@ INLINE f64 saturate(f64 x)
     return x > 0 ? MINIMUM(x, 1) : 0;
 }
 
-INLINE f64 rectify(f64 x)
+INLINE f64 relu(f64 x)
 {
     return x <= 0 ? 0 : x;
 }
@@ -53,7 +53,7 @@ INLINE f64 rectify(f64 x)
 DEFINE_EXTREMES(32)
 DEFINE_EXTREMES(64)
 
-/* A real number: the nearest double, and what that lacks. Of `error` only the sign is used. */
+/* An exact result: the nearest double, and the exact result less that double. Only the sign of `error` is used. */
 struct exact {
     f64 value, error;
 };
@@ -79,8 +79,9 @@ INLINE struct exact exact_integer(s128 x)
     return exact_sum((f64)(s64)(x >> 32) * 0x1p32, (u32)x, ROUND_NEAREST);
 }
 
-/* What to add to the bits of a value that was rounded to nearest and lacks `error`, to round it another way. */
-INLINE int redirect(int negative, f64 error, enum rounding rounding)
+/* Takes a value that was rounded to nearest, with the exact result less that value in `error`. Returns what to add to
+ * its bits, -1, 0 or 1, to round it in the given direction instead. */
+INLINE int rounding_step(int negative, f64 error, enum rounding rounding)
 {
     int outwards = negative ? error < 0 : error > 0;
     int inwards = negative ? error > 0 : error < 0;
@@ -91,16 +92,17 @@ INLINE f32 directed32(struct exact x, enum rounding rounding)
 {
     f32 nearest = (f32)x.value;
     f64 error = nearest == x.value ? x.error : x.value - nearest;
-    return FLOAT32(BITS32(nearest) + redirect((int)(BITS32(nearest) >> 31), error, rounding));
+    return FLOAT32(BITS32(nearest) + rounding_step((int)(BITS32(nearest) >> 31), error, rounding));
 }
 
 INLINE f64 directed64(struct exact x, enum rounding rounding)
 {
-    return FLOAT64(BITS64(x.value) + redirect((int)(BITS64(x.value) >> 63), x.error, rounding));
+    return FLOAT64(BITS64(x.value) + rounding_step((int)(BITS64(x.value) >> 63), x.error, rounding));
 }
 
-/* Rounds to odd: a double that any much narrower format rounds as it would the real number. */
-INLINE f64 sticky(struct exact x)
+/* Rounds to a double whose last bit is set if it is inexact. Rounding that double to a much narrower format gives what
+ * rounding the exact result would, with no error from rounding twice. */
+INLINE f64 round_to_odd(struct exact x)
 {
     return FLOAT64(BITS64(directed64(x, ROUND_ZERO)) | (x.error != 0));
 }
@@ -150,7 +152,8 @@ INLINE f32 widen_bf16(u16 x)
     return FLOAT32((u32)x << 16);
 }
 
-/* `x` is already whole. PTX fixes what a NaN gives, and it depends on both types. */
+/* `x` has been rounded to a whole number. What a NaN gives depends on both types of the conversion, so the caller
+ * passes it. */
 INLINE s64 to_signed(f64 x, u32 bits, u64 for_nan)
 {
     s64 largest = (s64)low_mask(bits - 1);

@@ -31,7 +31,7 @@ INLINE u64 reverse_bits(u64 x, u32 bits)
     return x >> (64 - bits);
 }
 
-/* Signed operands arrive extended to 64 bits, here and below. */
+/* In this function and those below, signed operands arrive sign-extended to 64 bits. */
 INLINE u32 find_top_bit(u64 x, u32 bits, int is_signed, int as_shift)
 {
     if (is_signed && (s64)x < 0)
@@ -93,7 +93,7 @@ INLINE u32 permute(u32 a, u32 b, u32 selectors)
            pick_byte(bytes, selectors >> 8) << 16 | pick_byte(bytes, selectors >> 12) << 24;
 }
 
-/* prmt's named modes choose one of four sets of selectors. */
+/* Each named mode of prmt has four sets of selectors, 16 bits each in `sets`, of which `choice` picks one. */
 INLINE u32 permute_mode(u32 a, u32 b, u32 choice, u64 sets)
 {
     return permute(a, b, (u32)(sets >> 16 * (choice & 3)));
@@ -105,7 +105,7 @@ INLINE s64 element(u32 packed, u32 index, u32 bits, int is_signed)
     return is_signed ? (s32)top >> (32 - bits) : (s64)(top >> (32 - bits));
 }
 
-/* The `count` elements of `a` times as many bytes of `b`. */
+/* The dot product of the `count` elements of `a` with the low `count` bytes of `b`. */
 INLINE u32 dot_product(u32 a, int a_signed, u32 b, int b_signed, u32 count)
 {
     u32 sum = 0;

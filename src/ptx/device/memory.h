@@ -15,7 +15,8 @@
         continue;                                                                                                      \
     }
 
-/* The sign is kept because compilers add a positive offset to a base that has gone below zero. */
+/* Wraps a shared address at 24 bits. It is sign-extended because compilers make bases below zero and then add a
+ * positive offset. */
 #define SHARED_OFFSET(x) ((s64)((u64)(x) << 40) >> 40)
 
 /* Whether the addresses are all the same or those of consecutive words. */
@@ -36,13 +37,15 @@ INLINE u32 pick_word(const u8 *row, u64 i, u32 same)
     return each ^ ((each ^ *(const u32 *)row) & same);
 }
 
-/* A 32-bit address in a space that starts at `base`. */
+/* Turns a 32-bit address back into a pointer into the space that starts at `base`. */
 #define WIDEN(base, x) ((base) + (u32)((u32)(x) - (u32)(u64)(base)))
 
-/* Moved by one instruction, so that a tile's status and its value, stored together, are seen together. */
+/* A 16-byte value that one instruction loads or stores. CUB's scan stores a tile's status and its value together, and
+ * relies on other threads seeing both or neither. */
 typedef u64 whole128 __attribute__((vector_size(16)));
 
-/* Sets `old`, of which `update` is an expression. One thread runs a whole block, so shared memory needs no lock. */
+/* Both macros load the variable `old`, and store `update`, an expression that uses it. One host thread runs a whole
+ * block, so in shared memory that needs no atomic operation. */
 #define UPDATE_SHARED(type, address, update)                                                                           \
     old = *(type *)(address);                                                                                          \
     *(type *)(address) = (update)
@@ -60,7 +63,8 @@ INLINE void copy_and_fill(u8 *to, const u8 *from, u32 size, u32 copied)
         to[i] = i < copied ? from[i] : 0;
 }
 
-/* An mbarrier: the phase's parity on top, then the arrivals of a whole phase, then those still to come. */
+/* An mbarrier's 64 bits: the phase's parity in the top bit, the arrivals that a phase expects from bit 32, and the
+ * arrivals still missing in the low bits. */
 enum { MBARRIER_EXPECTED = 32, MBARRIER_PHASE = 63, MBARRIER_COUNT_MASK = 0xffffff };
 
 INLINE u64 mbarrier_arrive(u64 *barrier, u32 count, int drop)

@@ -1,7 +1,4 @@
-/* Finds how many low bits of each register are always zero, which spares most accesses their check for alignment.
- *
- * The order of instructions is ignored: a register has the least alignment that any instruction gives it. */
-#include "ptx/emit/emitter.h"
+#include "ptx/emit/alignment.h"
 
 enum { MAX_ZEROS = 5, MAX_PASSES = 16 };
 
@@ -70,7 +67,7 @@ static unsigned result_zeros(const struct emitter *e, const struct instruction *
     }
 }
 
-/* Returns whether that changed anything. */
+/* Lowers what is known of a destination register to `zeros`. Returns whether that changed anything. */
 static bool lower(struct emitter *e, const struct operand *destination, unsigned zeros)
 {
     bool changed = false;

@@ -1,5 +1,7 @@
-/* Atomics, fences, and the asynchronous copies and barriers of sm_80, which here finish at once. */
-#include "ptx/emit/emitter.h"
+#include "ptx/emit/atomic.h"
+
+#include "ptx/emit/float.h"
+#include "ptx/emit/memory.h"
 
 static const char *half_update(struct emitter *e, enum modifier operation, unsigned half)
 {
@@ -27,7 +29,7 @@ static const char *update(struct emitter *e, enum modifier operation, enum modif
     if (type->class == CLASS_FLOAT && operation == MOD_add) {
         if (e->type == TYPE_f64 || space == MOD_shared)
             return "old+x";
-        /* Only the adder in front of global memory flushes subnormals. */
+        /* On a GPU an atomic float add flushes subnormals in global memory, but not in shared memory. */
         return "(u64)(address-shared)<SHARED_BYTES?old+x:flush32(flush32(old)+flush32(x))";
     }
     if (type->class != CLASS_HALF || operation < MOD_add || operation > MOD_max)
@@ -68,7 +70,7 @@ void emit_atomic(struct emitter *e)
         emit_code(e, "UPDATE_ATOMICALLY(%s,address,%s);", type, next);
     if (returns) {
         emit_write(e, &e->operands[0], e->type, "old");
-        e->tally.polls += e->operands[0].kind == OPERAND_REGISTER && e->registers[e->operands[0].number].read;
+        e->counts.polls += e->operands[0].kind == OPERAND_REGISTER && e->registers[e->operands[0].number].read;
     }
     emit_code(e, "}");
 }
@@ -76,7 +78,7 @@ void emit_atomic(struct emitter *e)
 void emit_fence(struct emitter *e)
 {
     e->unused = 0;
-    e->tally.polls++; /* a plain load beside a fence sees new values */
+    e->counts.polls++; /* with a fence in a loop, even plain loads can see other threads' writes */
     emit_code(e, "__atomic_thread_fence(__ATOMIC_SEQ_CST);");
 }
 
@@ -87,7 +89,8 @@ void emit_copy(struct emitter *e)
     if (emit_take_range(e, MOD_commit_group, MOD_wait_all))
         return;
     enum modifier space = emit_take_space(e);
-    if (emit_take(e, MOD_mbarrier)) { /* without .noinc, the arrival only undoes its own increment */
+    /* Without .noinc the instruction adds one to the pending count and then arrives, which cancel out. */
+    if (emit_take(e, MOD_mbarrier)) {
         emit_take(e, MOD_arrive);
         emit_expect_operands(e, 1, 1);
         if (emit_take(e, MOD_noinc))
@@ -130,7 +133,7 @@ void emit_mbarrier(struct emitter *e)
                                 : emit_string(e, "%s>>MBARRIER_PHASE", emit_read(e, &operands[2], TYPE_u64));
         const char *address = emit_address(e, &operands[1], space, 8);
         emit_write(e, &operands[0], TYPE_pred, emit_string(e, "*(u64*)%s>>MBARRIER_PHASE!=(%s)", address, phase));
-        e->tally.polls++;
+        e->counts.polls++;
     } else if (emit_take(e, MOD_arrive) || emit_take(e, MOD_arrive_drop)) {
         emit_take(e, MOD_noComplete);
         const char *count = e->instruction->operand_count > 2 ? emit_read(e, &operands[2], TYPE_u32) : "1";

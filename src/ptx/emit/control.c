@@ -1,82 +1,8 @@
-/* Branches, calls and returns. */
-#include "ptx/emit/emitter.h"
+#include "ptx/emit/control.h"
+
+#include "ptx/emit/flow.h"
 
 #include <string.h>
-
-/* Strides are often powers of two, so the lines that a turn touches must fit in one set of the cache. */
-enum { ACCESSES_PER_TURN = 8, MAX_FRAME_FOR_TURNS = 1024 };
-
-uint32_t emit_new_label(struct emitter *e)
-{
-    return e->label_count++;
-}
-
-void emit_label(struct emitter *e, uint32_t label)
-{
-    struct step **step = e->last_step;
-    emit_step(e, STEP_LABEL, label, NULL);
-    if (label < e->function->label_count)
-        e->labels[label] = (struct label_state){*step, e->tally};
-}
-
-static void plain_jump(struct emitter *e, const char *condition, const char *before, uint32_t label)
-{
-    if (condition)
-        emit_code(e, "if(%s){%sgoto L%u;}", condition, before, label);
-    else
-        emit_code(e, "%sgoto L%u;", before, label);
-    emit_step(e, STEP_EDGE, label, NULL);
-    if (!condition)
-        emit_step(e, STEP_BARRED, 0, NULL);
-}
-
-/* Whether control that enters here cannot avoid the next suspension, at which the scheduler can stop it. */
-static bool leads_to_suspension(const struct step *step)
-{
-    while (step && step->kind < STEP_EDGE)
-        step = step->next;
-    return step && step->kind == STEP_SUSPEND;
-}
-
-/* A loop that strides through global memory is written for neighbouring threads to share each cache line. They can
- * only if they take turns. Returns the rounds in a turn, or 0 for another kind of loop. */
-static uint32_t rounds_per_turn(const struct emitter *e, const struct tally *before)
-{
-    uint32_t accesses = e->tally.accesses - before->accesses;
-    if (!e->function->kernel || e->function->frame_bytes > MAX_FRAME_FOR_TURNS || !accesses ||
-        e->tally.strides == before->strides || e->tally.suspensions != before->suspensions)
-        return 0;
-    return (ACCESSES_PER_TURN + accesses - 1) / accesses;
-}
-
-/* Every loop has a backward jump, and one that spans any given instruction of the loop. There a run can be stopped,
- * and a thread that polls gives way to the others of its block, one of which it may be waiting for. */
-void emit_jump(struct emitter *e, const char *condition, uint32_t label)
-{
-    const struct label_state *head = label < e->function->label_count ? &e->labels[label] : NULL;
-    if (!head || !head->step) {
-        plain_jump(e, condition, "", label);
-        return;
-    }
-    bool polls = head->tally.polls != e->tally.polls;
-    uint32_t rounds = rounds_per_turn(e, &head->tally);
-    if (!polls && !rounds) {
-        plain_jump(e, condition, leads_to_suspension(head->step) ? "" : "if(STOPPED())goto stopped;", label);
-        return;
-    }
-    uint32_t onward = emit_new_label(e);
-    if (condition)
-        plain_jump(e, emit_string(e, "!(%s)", condition), "", onward);
-    if (polls) {
-        emit_code(e, "t->value=0;");
-        emit_wait(e, "WAIT_SPIN");
-    } else {
-        plain_jump(e, emit_string(e, "++rounds<%u", rounds), "", label);
-        emit_step(e, STEP_SUSPEND, 0, "STATUS_PAUSED");
-    }
-    plain_jump(e, NULL, "", label);
-    emit_label(e, onward);
-}
 
 static uint32_t label_of(struct emitter *e, const struct operand *operand)
 {
@@ -96,7 +22,7 @@ void emit_branch(struct emitter *e)
 void emit_trap(struct emitter *e)
 {
     emit_code(e, "b->host->fault(b,FAULT_TRAP);");
-    emit_step(e, STEP_BARRED, 0, NULL);
+    emit_step(e, STEP_UNREACHABLE, 0, NULL);
 }
 
 void emit_branch_table(struct emitter *e)
@@ -116,7 +42,7 @@ void emit_branch_table(struct emitter *e)
 void emit_exit(struct emitter *e)
 {
     emit_code(e, "EXIT;");
-    emit_step(e, STEP_BARRED, 0, NULL);
+    emit_step(e, STEP_UNREACHABLE, 0, NULL);
 }
 
 void emit_return(struct emitter *e)
@@ -133,14 +59,14 @@ void emit_return(struct emitter *e)
             emit_code(e, "*(%s*)arguments[%u]=%s;", ptx_types[result->type].c, i, emit_read(e, &operand, result->type));
     }
     emit_code(e, "return STATUS_RETURNED;");
-    emit_step(e, STEP_BARRED, 0, NULL);
+    emit_step(e, STEP_UNREACHABLE, 0, NULL);
 }
 
 static const struct operand stack_top = {.kind = OPERAND_REGISTER, .type = TYPE_b64, .number = STACK_REGISTER};
 
 void emit_start_stack(struct emitter *e)
 {
-    e->unit->result.needs.stack_grows = true;
+    e->unit->needs.stack_grows = true;
     emit_write(e, &stack_top, TYPE_u64, "CALLEE_FRAME");
 }
 
@@ -167,7 +93,8 @@ void emit_stack(struct emitter *e)
     emit_code(e, "}");
 }
 
-/* Everything is passed by address. Registers and constants get a place in the caller's frame for that. */
+/* Arguments and results are all passed by address, so registers and constants are first given a place in the caller's
+ * frame. */
 struct call {
     struct job_text addresses;
     uint32_t count;
@@ -203,7 +130,7 @@ static bool call_host(struct emitter *e, const struct symbol *function, const ch
     for (size_t i = 0; i < sizeof provided / sizeof *provided; i++) {
         if (strcmp(function->name, provided[i].name) == 0 &&
             function->function->param_count == provided[i].param_count) {
-            if (i == 0) /* so that a warp's lines come in the order that a GPU gives */
+            if (i == 0) /* printf: lets a warp's lines come out in the order that a GPU gives */
                 emit_converge(e);
             emit_code(e, "b->caller=t;b->host->%s(b,%s);", provided[i].member, arguments);
             return true;
@@ -222,8 +149,8 @@ static void call_function(struct emitter *e, const struct symbol *function, cons
                       function->name);
         return;
     }
-    const struct callee *callee = translate_callee(e, function);
-    e->tally.polls += callee->polls;
+    const struct callee *callee = e->unit->translate_callee(e, function);
+    e->counts.polls += callee->polls;
     if (e->self->stack_bytes < callee->stack_bytes)
         e->self->stack_bytes = callee->stack_bytes;
     uint32_t repeat = emit_new_label(e);

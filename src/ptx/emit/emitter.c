@@ -1,4 +1,3 @@
-/* Steps, modifiers and operands. */
 #include "ptx/emit/emitter.h"
 
 #include <string.h>
@@ -17,8 +16,8 @@ void emit_step(struct emitter *e, enum step_kind kind, uint32_t number, const ch
     *step = (struct step){.kind = kind, .number = number, .text = text};
     *e->last_step = step;
     e->last_step = &step->next;
-    e->stretch += kind == STEP_LABEL;
-    e->tally.suspensions += kind == STEP_SUSPEND;
+    e->labels_passed += kind == STEP_LABEL;
+    e->counts.suspensions += kind == STEP_SUSPEND;
     e->self->suspends |= kind == STEP_SUSPEND;
 }
 
@@ -71,7 +70,8 @@ const char *register_c_type(enum type type)
     return ptx_types[ptx_types[type].class == CLASS_FLOAT ? type : bits_type(ptx_types[type].bytes)].c;
 }
 
-/* Keeps the bits where one side is a float; extends by the sign of `from`, or truncates. */
+/* Converts a C expression between two types. If either is a float the bits are kept. Otherwise the value is truncated,
+ * or extended according to the sign of `from`. */
 static const char *reinterpret(struct emitter *e, const char *value, enum type from, enum type to)
 {
     const struct type_info *source = &ptx_types[from];
@@ -98,7 +98,7 @@ static void name_register(struct emitter *e, const struct operand *operand, enum
     emit_step(e, kind, operand->number, NULL);
 }
 
-/* In the variable's own state space. */
+/* A symbol's address in its own state space: an offset for a shared variable, and a pointer for any other. */
 static const char *symbol_address(struct emitter *e, const struct symbol *symbol)
 {
     switch (symbol->kind) {
@@ -126,7 +126,7 @@ static const char *symbol_address(struct emitter *e, const struct symbol *symbol
 static const char *read_special(struct emitter *e, const struct operand *operand)
 {
     const struct special_info *special = &ptx_specials[operand->number];
-    e->tally.polls += operand->number >= SPECIAL_clock && operand->number <= SPECIAL_globaltimer_hi;
+    e->counts.polls += operand->number >= SPECIAL_clock && operand->number <= SPECIAL_globaltimer_hi;
     return special->vector ? emit_string(e, "%s[%lu]", special->c, operand->value) : special->c;
 }
 
@@ -177,7 +177,7 @@ void emit_write(struct emitter *e, const struct operand *operand, enum type type
     if (!type || operand->kind != OPERAND_REGISTER || operand->bracketed || operand->negated || operand->value)
         emit_fail(e, type ? "the destination must be a register" : "this instruction needs a type");
     name_register(e, operand, type, STEP_DEFINE);
-    e->registers[operand->number].aligned = 0;
+    e->registers[operand->number].checked_alignment = 0;
     value = emit_string(e, "(%s)(%s)", ptx_types[type].c, value);
     emit_code(e, "r%u=%s;", operand->number, reinterpret(e, value, type, storage_type(operand->type)));
 }

@@ -1,5 +1,4 @@
-/* Floating-point formats, comparisons and conversions. */
-#include "ptx/emit/emitter.h"
+#include "ptx/emit/float.h"
 
 static bool is_bfloat(enum type type)
 {
@@ -35,7 +34,7 @@ const char *emit_encode(struct emitter *e, const char *value, enum type type, co
     if (ptx_types[type].class != CLASS_HALF)
         return flush ? emit_string(e, "flush%u(%s)", 8 * ptx_types[type].bytes, value) : value;
     if (emit_take(e, MOD_relu))
-        value = emit_string(e, "rectify(%s)", value);
+        value = emit_string(e, "relu(%s)", value);
     int fraction = is_bfloat(type) ? 7 : 10;
     if (flush && is_bfloat(type))
         value = emit_string(e, "flush32(%s)", value);
@@ -64,7 +63,7 @@ static const char *comparison(struct emitter *e, enum modifier relation, enum ty
     return emit_string(e, "%s__builtin_isunordered(%s,%s)", relation == MOD_num ? "!" : "", a, b);
 }
 
-/* What set writes for true, in one half of the result if it is packed. */
+/* The bits that the instruction `set` writes for true. For a packed result, those of one half. */
 static const char *true_bits(enum type result, bool packed)
 {
     if (result == TYPE_f32)
@@ -137,7 +136,7 @@ static const char *to_float(struct emitter *e, const char *value, enum type to, 
 {
     const char *exact = emit_string(e, type_is_integer(from) ? "exact_integer(%s)" : "exactly(%s)", value);
     if (ptx_types[to].class == CLASS_HALF)
-        value = type_is_integer(from) && ptx_types[from].bytes == 8 ? emit_string(e, "sticky(%s)", exact) : value;
+        value = type_is_integer(from) && ptx_types[from].bytes == 8 ? emit_string(e, "round_to_odd(%s)", exact) : value;
     else if (rounding)
         value = emit_string(e, "directed%u(%s,%s)", 8 * ptx_types[to].bytes, exact, rounding);
     else

@@ -1,5 +1,4 @@
-/* The integer instructions that no single expression covers: carries, dot products and the video instructions. */
-#include "ptx/emit/emitter.h"
+#include "ptx/emit/integer.h"
 
 static bool is_signed(enum type type)
 {

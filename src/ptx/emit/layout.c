@@ -8,7 +8,7 @@ struct walk {
     uint32_t dynamic_alignment;
 };
 
-static void meet(struct walk *walk, struct symbol *symbol)
+static void visit_symbol(struct walk *walk, struct symbol *symbol)
 {
     if (symbol->visit == walk->visit)
         return;
@@ -29,20 +29,20 @@ static void meet(struct walk *walk, struct symbol *symbol)
 struct layout layout_kernel(struct job *job, struct module *module, struct symbol *kernel)
 {
     struct walk walk = {.job = job, .visit = ++module->visits, .dynamic_alignment = 16};
-    bool met_targets = false;
-    meet(&walk, kernel);
+    bool visited_targets = false;
+    visit_symbol(&walk, kernel);
     while (walk.todo) {
         const struct function *function = walk.todo->symbol->function;
         walk.todo = walk.todo->next;
         walk.layout.local_bytes += function->frame_bytes;
         for (struct reference *reference = function->references; reference; reference = reference->next)
-            meet(&walk, reference->symbol);
-        if (!function->calls_indirectly || met_targets)
+            visit_symbol(&walk, reference->symbol);
+        if (!function->calls_indirectly || visited_targets)
             continue;
-        met_targets = true;
+        visited_targets = true;
         for (struct symbol *target = module->functions; target; target = target->next)
             if (layout_is_call_target(target))
-                meet(&walk, target);
+                visit_symbol(&walk, target);
     }
     walk.layout.dynamic_offset = round_up_to(walk.layout.shared_bytes, walk.dynamic_alignment);
     return walk.layout;

@@ -1,4 +1,4 @@
-/* What a kernel reaches, and where its shared variables lie. */
+/* Walks a kernel's call graph, to place its shared variables and add up its local memory. */
 #pragma once
 
 #include "ptx/parse/syntax.h"
@@ -9,8 +9,8 @@ struct layout {
     uint64_t local_bytes;    /* of all functions reached */
 };
 
-/* Sets `offset` in the shared variables that the kernel can name. Kernels have variables in common, so the offsets
- * hold only until the next call for this module. */
+/* Sets `offset` in each shared variable that the kernel can reach. Several kernels may use one variable, each at its
+ * own offset, so the offsets are valid only until the next call for this module. */
 struct layout layout_kernel(struct job *job, struct module *module, struct symbol *kernel);
 
 /* Whether a call through a pointer may end up in this function. */

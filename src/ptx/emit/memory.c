@@ -1,7 +1,9 @@
-/* Moves, loads, stores and addresses. Only shared addresses are offsets; the rest are the process's own. */
-#include "ptx/emit/emitter.h"
+#include "ptx/emit/memory.h"
 
-/* A larger offset from a shared address must wrap with it, or it could reach past the guards. */
+#include "ptx/emit/flow.h"
+
+/* Shared addresses wrap at 24 bits, which keeps every access within the guard areas. An offset up to this size is added
+ * after wrapping; a larger one could then reach past the guards, so it is added before. */
 enum { MAX_PLAIN_OFFSET = 1 << 20 };
 
 enum modifier emit_take_space(struct emitter *e)
@@ -29,15 +31,16 @@ static const char *generic_address(struct emitter *e, const struct operand *base
     return emit_string(e, "WIDEN(%s,%s)", space == MOD_local ? "b->local" : "data", value);
 }
 
-/* A register that has not changed is checked once. */
+/* Emits a check of an address's alignment, unless it is known to hold or the register was checked since the last label
+ * and has not changed. */
 static void check_alignment(struct emitter *e, const struct operand *base, uint64_t offset, unsigned bytes)
 {
     if (base->kind == OPERAND_REGISTER && offset % bytes == 0) {
         struct register_state *state = &e->registers[base->number];
-        if (1U << state->zeros >= bytes || (state->checked == e->stretch && state->aligned >= bytes))
+        if (1U << state->zeros >= bytes || (state->checked_at == e->labels_passed && state->checked_alignment >= bytes))
             return;
-        state->checked = e->stretch;
-        state->aligned = bytes;
+        state->checked_at = e->labels_passed;
+        state->checked_alignment = bytes;
     } else if (base->kind == OPERAND_SYMBOL && (offset % bytes == 0 || base->symbol->kind >= SYMBOL_FRAME)) {
         return;
     }
@@ -55,7 +58,7 @@ const char *emit_address(struct emitter *e, const struct operand *operand, enum 
         offset = (int64_t)base.value;
         base.value = 0;
     }
-    e->tally.accesses += !space || space == MOD_global;
+    e->counts.accesses += !space || space == MOD_global;
     if (bytes > 1)
         check_alignment(e, &base, offset, bytes);
     if (space == MOD_shared && (offset > MAX_PLAIN_OFFSET || offset < -MAX_PLAIN_OFFSET)) {
@@ -91,7 +94,8 @@ static struct access take_access(struct emitter *e, unsigned values, unsigned ad
 
     access.order = emit_take_range(e, MOD_volatile, MOD_cv);
     emit_take_range(e, MOD_volatile, MOD_cv);
-    /* Much code shares data within a warp through volatile pointers alone, counting on its lanes moving together. */
+    /* Much code shares data within a warp through volatile pointers alone, and relies on the lanes running in lockstep.
+     * So the lanes wait for each other before such an access. */
     if (access.order == MOD_volatile && (space == MOD_shared || !space))
         emit_converge(e);
     if (access.order && bytes <= 16)
@@ -106,7 +110,7 @@ void emit_load(struct emitter *e)
 {
     struct access access = take_access(e, 0, 1);
     const char *type = ptx_types[e->type].c;
-    e->tally.polls += access.order != MOD_NONE;
+    e->counts.polls += access.order != MOD_NONE;
     if (!access.whole && access.count == 1) {
         emit_write(e, access.items, e->type, emit_string(e, "*(%s*)%s", type, access.address));
         return;
@@ -243,7 +247,8 @@ void emit_test_space(struct emitter *e)
     emit_write(e, &e->operands[0], TYPE_pred, tests[space]);
 }
 
-/* Hints about caches, and about kernels that overlap, which those of one stream never do here. */
+/* For instructions that need no code: hints about caches, and controls for overlapping kernels, since the kernels of
+ * one stream never overlap here. */
 void emit_nothing(struct emitter *e)
 {
     e->unused = 0;

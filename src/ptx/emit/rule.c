@@ -1,5 +1,6 @@
-/* The instructions that compute one value from their operands, as a table of C expressions. */
-#include "ptx/emit/emitter.h"
+#include "ptx/emit/rule.h"
+
+#include "ptx/emit/float.h"
 
 #include <string.h>
 
@@ -84,7 +85,7 @@ static const struct rule rules[] = {
     {OP_brev, BITS, {0}, "tt", "reverse_bits($1,$B)", NULL},
     {OP_bfind, INTEGER, {MOD_shiftamt}, "ut", "find_top_bit($1,$B,$S,1)", NULL},
     {OP_bfind, INTEGER, {0}, "ut", "find_top_bit($1,$B,$S,0)", NULL},
-    /* A GPU cuts positions and lengths to a byte in the 32-bit forms alone. */
+    /* A GPU uses only the low byte of the position and the length, but only in the 32-bit forms. */
     {OP_bfe, ONLY(s64), {0}, "ttuu", "extract_signed($1,$2,$3)", NULL},
     {OP_bfe, ONLY(u64), {0}, "ttuu", "extract_unsigned($1,$2,$3)", NULL},
     {OP_bfi, ONLY(b64), {0}, "tttuu", "insert_field($1,$2,$3,$4)", NULL},
@@ -115,7 +116,7 @@ static const struct rule rules[] = {
     {OP_mul, FLOAT, {0}, "ttt", "$1*$2", "directed$N(exactly((f64)$1*$2),$R)"},
     {OP_fma, F64, {0}, "tttt", "__builtin_fma($1,$2,$3)", "b->host->directed(DIRECTED_FMA,$R,$1,$2,$3)"},
     {OP_fma, F32, {0}, "tttt", "__builtin_fmaf($1,$2,$3)", "directed32(exact_sum((f64)$1*$2,$3,$R),$R)"},
-    {OP_fma, HALF, {0}, "tttt", "sticky(exact_sum($1*$2,$3,ROUND_NEAREST))", NULL},
+    {OP_fma, HALF, {0}, "tttt", "round_to_odd(exact_sum($1*$2,$3,ROUND_NEAREST))", NULL},
     {OP_div, F32, {MOD_approx}, "ttt", "__builtin_fabsf($2)>0x1p126f?$1*(1/$2*0):$1/$2", NULL},
     {OP_div, F32, {MOD_full}, "ttt", "$1/$2", NULL},
     {OP_div, F32, {0}, "ttt", "$1/$2", "directed32(exactly((f64)$1/$2),$R)"},
@@ -157,7 +158,8 @@ static bool matches(const struct emitter *e, const struct rule *rule, enum opcod
            (!rule->modifiers[1] || emit_has(e, rule->modifiers[1]));
 }
 
-/* A rule with another number of operands serves only to say how many there should be. */
+/* Prefers a rule with the instruction's number of operands. If only others match, one of them gives the number for the
+ * error message. */
 static const struct rule *find_rule(struct emitter *e)
 {
     enum opcode opcode = e->instruction->opcode;

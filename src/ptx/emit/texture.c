@@ -1,5 +1,4 @@
-/* Texture and surface instructions. Each fills in a struct texture_access and calls the driver. */
-#include "ptx/emit/emitter.h"
+#include "ptx/emit/texture.h"
 
 /* A vector of one may be written without braces. */
 static const struct operand *items_of(struct emitter *e, const struct operand *operand, unsigned least)

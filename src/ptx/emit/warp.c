@@ -1,24 +1,14 @@
-/* Instructions that wait for other threads. Each leaves a request in its `struct thread` and suspends. */
-#include "ptx/emit/emitter.h"
+#include "ptx/emit/warp.h"
 
-void emit_wait(struct emitter *e, const char *kind)
-{
-    emit_code(e, "t->wait=%s;", kind);
-    emit_step(e, STEP_SUSPEND, 0, "STATUS_PENDING");
-}
-
-void emit_converge(struct emitter *e)
-{
-    emit_code(e, "t->first=%u;", e->unit->sites++);
-    emit_wait(e, "WAIT_CONVERGE");
-}
+#include "ptx/emit/flow.h"
 
 static void request(struct emitter *e, const char *field, unsigned operand, enum type type)
 {
     emit_code(e, "t->%s=%s;", field, emit_read(e, &e->operands[operand], type));
 }
 
-/* `count` operands come before the mask, which the forms from before Volta lack: they use the lanes that are there. */
+/* Sets the lanes that take part. The mask is the operand after the first `count`. The forms from before Volta have no
+ * .sync and no mask, and use the lanes that are active. */
 static void request_mask(struct emitter *e, unsigned count)
 {
     bool has_mask = emit_take(e, MOD_sync);

@@ -1,14 +1,10 @@
-/* The statements of a function. */
-#include "ptx/parse/parser.h"
+#include "ptx/parse/body.h"
+
+#include "ptx/parse/operand.h"
+#include "ptx/parse/scope.h"
+#include "ptx/parse/variable.h"
 
 enum { MAX_OPERANDS = 8 };
-
-void parse_skip_past(struct parser *p, int kind, const char *what)
-{
-    while (!lexer_accept(&p->lexer, kind))
-        if (lexer_take(&p->lexer).kind == TOKEN_END)
-            lexer_expected(&p->lexer, what);
-}
 
 static struct instruction *append(struct parser *p, enum opcode opcode, const char *at)
 {
@@ -38,8 +34,8 @@ static bool modifiers(struct parser *p, struct instruction *instruction)
     return true;
 }
 
-/* The video instructions may pick parts of registers, as in r1.b0, which the translator does not. */
-static bool picks_parts(const struct parser *p)
+/* The video instructions may select parts of registers, as in r1.b0. The translator does not support that. */
+static bool has_byte_selector(const struct parser *p)
 {
     struct lexer ahead = p->lexer;
     while (ahead.token.kind != ';' && ahead.token.kind != TOKEN_END)
@@ -48,7 +44,8 @@ static bool picks_parts(const struct parser *p)
     return false;
 }
 
-/* call (results), target, (arguments), prototype: always stored as the first three, with empty lists. */
+/* call (results), target, (arguments), prototype. The first three always become operands 0 to 2, with an empty list for
+ * one that is left out. The prototype is ignored. */
 static void call_operands(struct parser *p, struct instruction *call)
 {
     struct lexer *lexer = &p->lexer;
@@ -78,7 +75,7 @@ static void instruction(struct parser *p, struct token name, struct operand *gua
     struct instruction *instruction = append(p, keyword.value, name.start);
     instruction->guard = guard;
     if (keyword.value == OP_REFUSED || !modifiers(p, instruction) ||
-        (keyword.value >= OP_vabsdiff2 && picks_parts(p))) {
+        (keyword.value >= OP_vabsdiff2 && has_byte_selector(p))) {
         instruction->opcode = OP_REFUSED;
         parse_skip_past(p, ';', "\";\"");
         return;

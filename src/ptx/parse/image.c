@@ -1,5 +1,7 @@
 #include "ptx/parse/image.h"
 
+#include "ptx/common/limits.h"
+
 #include <lz4.h>
 #include <string.h>
 #include <zstd.h>
@@ -41,7 +43,8 @@ static _Noreturn void damaged(struct job *job, const char *what)
     job_fail(job, CUDA_ERROR_INVALID_IMAGE, "the fat binary is damaged: %s. Rebuild the program.", what);
 }
 
-/* The newest PTX that the device's compute capability covers; failing that the oldest, which may well run. */
+/* Whether PTX for `sm` is a better choice than PTX for `other`. The best is the newest that the device's compute
+ * capability covers. If there is none, it is the oldest, which is the most likely to run. */
 static bool suits_better(uint32_t sm, uint32_t other)
 {
     return sm <= PTX_DEVICE_SM ? other > PTX_DEVICE_SM || sm > other : sm < other;

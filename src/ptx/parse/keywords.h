@@ -40,7 +40,7 @@
     X(setmaxnreg) X(stmatrix) X(suq) X(sured) X(tcgen05) X(tensormap) \
     X(txq) X(vmad) X(wgmma) X(wmma)
 
-/* Directives that declarations use are here too. */
+/* This list also has the directives that declarations use. Code tests for ranges of it, so the order matters. */
 #define PTX_MODIFIERS(X) \
     X(global) X(const) X(local) X(param) X(shared) X(reg) X(v2) X(v4) X(v8) \
     X(rn) X(rz) X(rm) X(rp) X(rni) X(rzi) X(rmi) X(rpi) X(rna) X(approx) X(full) X(ftz) X(noftz) X(sat) X(satfinite) \

@@ -1,5 +1,9 @@
-/* The top level of a module: its header, and functions up to their bodies. */
-#include "ptx/parse/parser.h"
+#include "ptx/parse/module.h"
+
+#include "ptx/parse/body.h"
+#include "ptx/parse/operand.h"
+#include "ptx/parse/scope.h"
+#include "ptx/parse/variable.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -79,7 +83,8 @@ static struct symbol *declare_function(struct parser *p, struct token name, stru
     return symbol;
 }
 
-/* The name follows the results, but belongs to the module's scope and they to the function's: look ahead for it. */
+/* A function's name follows its results in the text. But the name must be declared in the module's scope before the
+ * function's scope opens for the results, so this looks ahead for it. */
 static struct token function_name(struct parser *p)
 {
     struct lexer start = p->lexer;

@@ -1,36 +1,12 @@
-/* Constant expressions and operands. */
-#include "ptx/parse/parser.h"
+#include "ptx/parse/operand.h"
+
+#include "ptx/parse/scope.h"
 
 #include <string.h>
-
-void parse_enter(struct parser *p)
-{
-    if (++p->nesting > MAX_NESTING)
-        lexer_fail(&p->lexer, p->lexer.token.start, "this is nested more than %d deep", MAX_NESTING);
-}
 
 static struct operand constant(enum type type, uint64_t bits)
 {
     return (struct operand){.kind = OPERAND_CONSTANT, .type = type, .value = bits};
-}
-
-uint64_t constant_bits(const struct operand *constant, enum type type)
-{
-    union {
-        uint64_t bits;
-        float f32;
-        double f64;
-    } from = {constant->value}, to = {0};
-    if (constant->type == type || ptx_types[type].class != CLASS_FLOAT)
-        return constant->value;
-    double value = constant->type == TYPE_f32 ? from.f32 : from.f64;
-    if (constant->type == TYPE_s64)
-        value = (double)(int64_t)constant->value;
-    if (type == TYPE_f32)
-        to.f32 = (float)value;
-    else
-        to.f64 = value;
-    return to.bits;
 }
 
 static struct operand unary(struct parser *p)

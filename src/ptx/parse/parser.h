@@ -1,4 +1,4 @@
-/* What the parser's files share. */
+/* The state of the parser, which is recursive descent with one token of look-ahead. */
 #pragma once
 
 #include "ptx/parse/lexer.h"
@@ -11,6 +11,7 @@ struct parser {
     struct job *job;
     struct module *module;
     struct symbol **last_variable, **last_function;
+    /* `unit` numbers the separately compiled unit that is being parsed, and `target_sm` is from its .target. */
     uint32_t unit, target_sm;
     unsigned nesting; /* of braces and parentheses, bounded to protect the stack */
 
@@ -24,51 +25,8 @@ struct parser {
     unsigned depth;          /* 0 outside functions */
 };
 
-/* scope.c */
-
-struct scope {
-    struct binding *locals;
-    struct forward *forward;
-};
-
-struct scope scope_open(struct parser *p);
-void scope_close(struct parser *p, struct scope scope);
-struct symbol *scope_new_symbol(struct parser *p, struct token name, enum symbol_kind kind);
-
-/* `linked` makes a name at module level visible to the other units. */
-void scope_bind(struct parser *p, struct token name, struct symbol *symbol, bool linked);
-
-/* Returns NULL for an unknown name. For one of name<N>, `index` says which. */
-struct symbol *scope_find(struct parser *p, struct token name, uint32_t *index);
-
-/* The earlier declaration at module level that a new one of this name completes, or NULL. */
-struct symbol *scope_find_declared(struct parser *p, struct token name, bool linked);
-
-/* A label that gets its number when its scope closes. */
-struct symbol *scope_use_label(struct parser *p, struct token name);
-
-/* parse_operand.c */
-
+/* Counts one more level of nesting, and fails past MAX_NESTING. The caller decrements `nesting` when it leaves. */
 void parse_enter(struct parser *p);
-struct operand parse_constant(struct parser *p);
-uint64_t parse_integer(struct parser *p, uint64_t limit, const char *what);
-struct operand parse_operand(struct parser *p);
 
-/* Operands between commas, up to and including the token `close`. */
-struct operand parse_operands(struct parser *p, int close);
-
-/* parse_variable.c */
-
-struct linkage {
-    bool linked, external, weak;
-};
-
-/* MOD_reg, MOD_global and so on if the current token names a state space, or MOD_NONE. */
-enum modifier parse_peek_space(struct parser *p);
-void parse_variables(struct parser *p, struct linkage linkage);
-struct symbol *parse_parameter(struct parser *p);
-
-/* parse_body.c */
-
-void parse_block(struct parser *p);
+/* Skips tokens up to and including one of that kind. `what` names it if the text ends first. */
 void parse_skip_past(struct parser *p, int kind, const char *what);

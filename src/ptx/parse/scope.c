@@ -1,5 +1,4 @@
-/* Names and their scopes. One hash table holds them all, innermost first in each bucket. */
-#include "ptx/parse/parser.h"
+#include "ptx/parse/scope.h"
 
 #include <string.h>
 
@@ -23,7 +22,8 @@ static struct binding **bucket(struct parser *p, const char *name, size_t length
     return &p->buckets[name_hash(name, length) % SCOPE_BUCKETS];
 }
 
-/* Another unit's linked name loses to one of this unit. `range` asks for declarations of the form name<N>. */
+/* A name of this unit is preferred to a linked name of another. With `range`, it looks for a declaration of the form
+ * name<N> that includes `index`. */
 static struct binding *find(struct parser *p, const char *name, size_t length, bool range, uint32_t index)
 {
     struct binding *foreign = NULL;
@@ -102,7 +102,8 @@ struct scope scope_open(struct parser *p)
     return (struct scope){p->locals, p->forward};
 }
 
-/* Inline assembly reuses label names, so a use belongs to the innermost scope that has the label anywhere. */
+/* Inline assembly reuses label names, so a use belongs to the innermost scope that defines the label, before or after
+ * the use. Uses that this scope does not define are left for the scopes around it. */
 static void resolve_labels(struct parser *p, const struct forward *outer)
 {
     const struct token *missing = NULL;

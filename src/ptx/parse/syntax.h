@@ -1,7 +1,9 @@
-/* A parsed module. Every name is already resolved, so later phases handle no text from the PTX but in messages. */
+/* A parsed module. Every name is already resolved to a symbol, so later phases use text from the PTX only in
+ * messages. */
 #pragma once
 
 #include "ptx/common/job.h"
+#include "ptx/common/limits.h"
 #include "ptx/parse/keywords.h"
 
 enum operand_kind {
@@ -77,7 +79,7 @@ struct symbol {
     struct relocation *relocations;
     struct operand labels;
     struct function *function;
-    unsigned visit; /* the last walk of layout_kernel that met it */
+    unsigned visit; /* the number of the last layout_kernel call that reached it */
 };
 
 struct reference {
@@ -87,7 +89,7 @@ struct reference {
 
 struct function {
     bool kernel, calls_indirectly, moves_stack;
-    const char *needs_cluster; /* where it says so, or NULL */
+    const char *needs_cluster; /* the directive in the source that asks for clusters, or NULL */
     struct symbol *params;     /* results first */
     uint32_t result_count, param_count, param_bytes;
     struct instruction *body;
@@ -107,10 +109,8 @@ struct module {
 /* Every function's first registers: the carry flag, and the top of the stack in one that has alloca. */
 enum { CARRY_REGISTER, STACK_REGISTER, FIRST_DECLARED_REGISTER };
 
-/* `source` must outlive the module. Each .version in it starts a unit, and the units are linked. */
-struct module *parse_module(struct job *job, const char *source);
-
-/* A function pointer's value. Kernels are compiled apart, so it is a number that all agree on and not an address. */
+/* A function pointer's value. Each kernel is compiled into a library of its own, so this is a number that all of them
+ * agree on, and not an address. */
 static inline uint64_t function_pointer(const struct symbol *function)
 {
     return 16 * ((uint64_t)function->number + 1);

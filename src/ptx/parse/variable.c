@@ -1,5 +1,7 @@
-/* Declarations of registers, variables and parameters, with their initial values. */
-#include "ptx/parse/parser.h"
+#include "ptx/parse/variable.h"
+
+#include "ptx/parse/operand.h"
+#include "ptx/parse/scope.h"
 
 #include <string.h>
 
@@ -17,7 +19,7 @@ struct specifiers {
 
 struct shape {
     unsigned count;
-    uint64_t strides[MAX_DIMENSIONS + 1]; /* the whole, then an element of each dimension; [0] is 0 for name[] */
+    uint64_t strides[MAX_DIMENSIONS + 1]; /* bytes of the whole (0 for name[]), then of an element at each level */
 };
 
 enum modifier parse_peek_space(struct parser *p)
@@ -206,7 +208,7 @@ static struct symbol *declarator(struct parser *p, const struct specifiers *s, s
     return symbol;
 }
 
-/* The definition of a variable that was declared before takes that symbol's place, so earlier uses see it. */
+/* If a variable was declared before, its definition overwrites that symbol, so that earlier uses see it. */
 static void link_variable(struct parser *p, struct symbol *earlier, const struct symbol *later)
 {
     if (earlier->kind != later->kind || (earlier->defined && later->defined && !earlier->weak && !later->weak))

@@ -1,5 +1,4 @@
-/* Shuffles, votes, matches and reductions across a warp. */
-#include "ptx/run/runtime.h"
+#include "ptx/run/collective.h"
 
 static void shuffle(struct thread *threads, u32 group, enum wait kind)
 {
@@ -19,7 +18,8 @@ static void shuffle(struct thread *threads, u32 group, enum wait kind)
         t->flag = kind == WAIT_SHUFFLE_UP ? source >= bound : source <= bound;
         if (!t->flag)
             source = lane;
-        /* PTX leaves the value of an absent lane open. Zero suits the sums over part of a warp that read one. */
+        /* PTX does not define what is read from a lane that takes no part. Zero gives the expected result in code that
+         * sums over part of a warp. */
         t->result = group >> source & 1 ? threads[source].value : 0;
     }
 }

@@ -1,6 +1,6 @@
-/* malloc and free in kernels. The heap is a mapping of its own with its records elsewhere, so that a kernel that
- * overruns an allocation harms only its own data. */
-#include "ptx/run/runtime.h"
+#include "ptx/run/heap.h"
+
+#include "ptx/run/runner.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -15,7 +15,7 @@ static struct {
     size_t *lengths;  /* by unit: the units of the allocation that starts there, or 0 */
     size_t cursor;    /* where the next search starts; never inside an allocation */
     size_t too_large; /* a length that has not fitted since the last free, or 0 */
-    size_t allocations, holders;
+    size_t allocations, references;
 } heap = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static void unmap_locked(void)
@@ -76,7 +76,7 @@ void heap_allocate(struct block *block, u8 *const *arguments)
     *(u8 **)arguments[0] = memory;
 }
 
-void heap_release(struct block *block, u8 *const *arguments)
+void heap_free(struct block *block, u8 *const *arguments)
 {
     uintptr_t address = *(u64 *)arguments[0];
     if (!address)
@@ -95,17 +95,17 @@ void heap_release(struct block *block, u8 *const *arguments)
                     "it freed a pointer that a kernel's malloc did not return, or freed one twice");
 }
 
-void heap_hold(void)
+void heap_retain(void)
 {
     pthread_mutex_lock(&heap.lock);
-    heap.holders++;
+    heap.references++;
     pthread_mutex_unlock(&heap.lock);
 }
 
-void heap_drop(void)
+void heap_release(void)
 {
     pthread_mutex_lock(&heap.lock);
-    if (--heap.holders == 0)
+    if (--heap.references == 0)
         unmap_locked();
     pthread_mutex_unlock(&heap.lock);
 }

@@ -1,5 +1,8 @@
-/* The functions that compiled kernels call back. */
-#include "ptx/run/runtime.h"
+#include "ptx/run/host.h"
+
+#include "ptx/run/heap.h"
+#include "ptx/run/print.h"
+#include "ptx/run/runner.h"
 
 #include <fenv.h>
 #include <math.h>
@@ -62,7 +65,7 @@ static void assertion(struct block *block, u8 *const *arguments)
     const char *file = *(char **)arguments[1];
     const char *function = *(char **)arguments[3];
     const u32 *tid = block->caller->tid;
-    char line[4096]; /* a bad pointer must not fault while stderr is locked */
+    char line[4096]; /* format it first: a bad pointer must not fault while stderr is locked */
     (void)snprintf(line, sizeof line, "%s:%u: %s: block: [%u,%u,%u], thread: [%u,%u,%u] Assertion `%s` failed.", file,
                    *(u32 *)arguments[2], function, block->ctaid[0], block->ctaid[1], block->ctaid[2], tid[0], tid[1],
                    tid[2], message);
@@ -70,7 +73,7 @@ static void assertion(struct block *block, u8 *const *arguments)
     runner_fail((struct runner *)block, CUDA_ERROR_ASSERT, "an assertion did not hold");
 }
 
-/* cudaGraphSetConditional(handle, value). The driver's handle is the address of the condition. */
+/* cudaGraphSetConditional(handle, value). The driver makes each handle the address of its condition. */
 static void set_condition(struct block *block, u8 *const *arguments)
 {
     (void)block;
@@ -96,6 +99,6 @@ const struct host host_functions = {
     .print = host_print,
     .assertion = assertion,
     .allocate = heap_allocate,
-    .release = heap_release,
+    .release = heap_free,
     .set_condition = set_condition,
 };

@@ -1,5 +1,6 @@
-/* A kernel's printf. The format is the program's, so the C library sees only conversions that were rebuilt here. */
-#include "ptx/run/runtime.h"
+#include "ptx/run/print.h"
+
+#include "ptx/common/job.h"
 
 #include <stdlib.h>
 #include <string.h>

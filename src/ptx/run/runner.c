@@ -1,5 +1,6 @@
-/* A host thread's memory for running blocks, and its way out when a kernel faults. */
-#include "ptx/run/runtime.h"
+#include "ptx/run/runner.h"
+
+#include "ptx/common/job.h"
 
 #include <pthread.h>
 #include <signal.h>
@@ -120,7 +121,8 @@ static size_t stack_bytes(const struct run *run)
     return run->needs.stack_bytes + (run->needs.stack_grows ? extra : 0);
 }
 
-/* Local memory is the kernel's frames, then the stacks. Threads that never wait share one of each. */
+/* Local memory holds the kernel's frames and then the stacks. If threads never suspend they run one after another, and
+ * share one frame and one stack. */
 static bool lay_out_threads(struct runner *runner)
 {
     const struct run *run = runner->run;
@@ -156,26 +158,7 @@ static bool lay_out_threads(struct runner *runner)
     return true;
 }
 
-/* Blocks start in order, so one that waits for an earlier one, as in CUB's scan, finds it under way. */
-static void take_blocks(struct runner *runner)
-{
-    struct run *run = runner->run;
-    const u32 *grid = run->block.nctaid;
-    for (;;) {
-        uint64_t index = atomic_fetch_add(&run->next_block, run->blocks_per_claim);
-        if (index >= run->block_count)
-            return;
-        for (uint64_t end = index + run->blocks_per_claim; index < end && index < run->block_count; index++) {
-            runner->block.ctaid[0] = index % grid[0];
-            runner->block.ctaid[1] = index / grid[0] % grid[1];
-            runner->block.ctaid[2] = index / grid[0] / grid[1];
-            runner->block.smid = index % run->block.nsmid;
-            schedule_block(runner);
-        }
-    }
-}
-
-CUresult runner_work(struct runner *runner)
+CUresult runner_work(struct runner *runner, void (*work)(struct runner *runner))
 {
     runner->block.shared = runner->shared.start + SHARED_GUARD_BYTES;
     if (!lay_out_threads(runner))
@@ -184,7 +167,7 @@ CUresult runner_work(struct runner *runner)
     switch (sigsetjmp(runner->escape, 0)) {
     case 0:
         runner->working = true;
-        take_blocks(runner);
+        work(runner);
         break;
     case ESCAPE_SIGNAL:
         runner->result = ptx_error_set(&runner->cause, CUDA_ERROR_ILLEGAL_ADDRESS, "it used the illegal address %#lx",
@@ -194,6 +177,5 @@ CUresult runner_work(struct runner *runner)
         break;
     }
     runner->working = false;
-    host_flush_output(runner);
     return runner->result;
 }

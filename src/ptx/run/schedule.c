@@ -1,10 +1,12 @@
-/* Runs one block: passes over its warps, taking each as far as it can go, until all threads have exited. */
-#include "ptx/run/runtime.h"
+#include "ptx/run/schedule.h"
+
+#include "ptx/run/collective.h"
+#include "ptx/run/host.h"
 
 #include <sched.h>
 #include <string.h>
 
-enum { PASSES_PER_YIELD = 16, NANOSECONDS_BEFORE_WIDENING = 50 * 1000 * 1000 };
+enum { PASSES_PER_YIELD = 16, NANOSECONDS_BEFORE_NEW_THREAD = 50 * 1000 * 1000 };
 
 static void wake(struct runner *runner, unsigned index, u32 lanes)
 {
@@ -15,12 +17,12 @@ static void wake(struct runner *runner, unsigned index, u32 lanes)
 static void open_barrier(struct runner *runner, struct barrier *barrier)
 {
     for_each_lane (index, barrier->waiting) {
-        u32 lanes = runner->states[index].parked;
+        u32 lanes = runner->states[index].at_barrier;
         for_each_lane (lane, lanes) {
-            runner->warps[index].threads[lane].result = barrier->votes;
-            runner->warps[index].threads[lane].flag = !barrier->dissent;
+            runner->warps[index].threads[lane].result = barrier->true_count;
+            runner->warps[index].threads[lane].flag = !barrier->any_false;
         }
-        runner->states[index].parked = 0;
+        runner->states[index].at_barrier = 0;
         wake(runner, index, lanes);
     }
     *barrier = (struct barrier){0};
@@ -32,14 +34,14 @@ static void arrive(struct runner *runner, unsigned index, u32 lanes)
     const struct thread *leader = &threads[__builtin_ctz(lanes)];
     struct barrier *barrier = &runner->barriers[leader->first % BARRIER_COUNT];
     for_each_lane (lane, lanes) {
-        barrier->votes += threads[lane].value;
-        barrier->dissent |= !threads[lane].value;
+        barrier->true_count += threads[lane].value;
+        barrier->any_false |= !threads[lane].value;
     }
     barrier->expected = leader->second;
     barrier->arrived += PTX_WARP_SIZE;
     if (leader->wait == WAIT_BARRIER) {
         barrier->waiting |= 1U << index;
-        runner->states[index].parked = lanes;
+        runner->states[index].at_barrier = lanes;
     } else {
         wake(runner, index, lanes);
     }
@@ -47,7 +49,8 @@ static void arrive(struct runner *runner, unsigned index, u32 lanes)
         open_barrier(runner, barrier);
 }
 
-/* Of lanes that have diverged, those earliest in the program go first, and so catch up with the others. */
+/* Of the lanes that wait to converge, wakes those that are earliest in the program, so that they catch up with the
+ * others. */
 static void converge(struct runner *runner, unsigned index, u32 lanes)
 {
     struct thread *threads = runner->warps[index].threads;
@@ -70,7 +73,7 @@ static void serve_requests(struct runner *runner, unsigned index)
     struct warp *warp = &runner->warps[index];
     struct warp_state *state = &runner->states[index];
     u32 converging = 0;
-    for (u32 left = warp->pending & ~state->spinning & ~state->parked, group; left; left &= ~group) {
+    for (u32 left = warp->pending & ~state->spinning & ~state->at_barrier, group; left; left &= ~group) {
         group = left & -left;
         const struct thread *leader = &warp->threads[__builtin_ctz(left)];
         if (leader->wait == WAIT_SPIN) {
@@ -137,21 +140,22 @@ static void advance_warp(struct runner *runner, unsigned index, int resume)
     }
 }
 
-/* Gives the core to whoever the block may be waiting for. That may also be a block that has not started: a kernel may
- * count on a GPU running all its blocks at once. */
+/* Called while a block only spins. Yields the core to whatever the block may be waiting for. That may be a block that
+ * has not started, since a kernel may rely on a GPU running all its blocks at once, so after a while this starts
+ * another. */
 static void idle(struct runner *runner)
 {
     sched_yield();
     u64 now = host_clock();
     if (!runner->spinning_since) {
         runner->spinning_since = now;
-    } else if (now - runner->spinning_since > NANOSECONDS_BEFORE_WIDENING) {
+    } else if (now - runner->spinning_since > NANOSECONDS_BEFORE_NEW_THREAD) {
         runner->spinning_since = now;
-        pool_widen(runner->run);
+        runner->run->add_thread(runner->run);
     }
 }
 
-/* Warps that have exited count as having arrived. */
+/* Opens a barrier that every live warp has reached, if there is one. Warps that have exited count as having arrived. */
 static bool open_full_barrier(struct runner *runner, unsigned live_warps)
 {
     for (struct barrier *barrier = runner->barriers; barrier < runner->barriers + BARRIER_COUNT; barrier++) {

@@ -1,12 +1,10 @@
-/* Spreads a run's blocks over threads.
- *
- * The launching thread always works on its own run, and every run gets helpers of its own from a pool that grows on
- * demand. So a kernel that spins for ever holds up no other: the operating system shares the cores between them. */
-#include "ptx/run/runtime.h"
+#include "ptx/run/thread_pool.h"
+
+#include "ptx/run/print.h"
+#include "ptx/run/schedule.h"
 
 #include <errno.h>
 #include <pthread.h>
-#include <sched.h>
 #include <signal.h>
 #include <time.h>
 #include <unistd.h>
@@ -14,8 +12,8 @@
 enum {
     MAX_HELPERS_PER_RUN = 1023,
     IDLE_SECONDS = 10,
-    WATCH_MICROSECONDS = 20 * 1000,
-    QUIET_WATCHES = 100,
+    MONITOR_MICROSECONDS = 20 * 1000,
+    IDLE_CHECKS = 100,
     CLAIMS_PER_CORE = 16,
     MAX_BLOCKS_PER_CLAIM = 64,
 };
@@ -24,18 +22,9 @@ static struct {
     pthread_mutex_t lock;
     pthread_cond_t work, left;
     struct run *runs;
-    unsigned spare; /* helpers without a run, less those that runs want */
-    bool watched;
+    unsigned spare; /* idle helpers, less those that runs have already asked for */
+    bool monitored;
 } pool = {.lock = PTHREAD_MUTEX_INITIALIZER, .work = PTHREAD_COND_INITIALIZER, .left = PTHREAD_COND_INITIALIZER};
-
-unsigned ptx_core_count(void)
-{
-    static atomic_uint count;
-    cpu_set_t cores;
-    if (!count)
-        count = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : sysconf(_SC_NPROCESSORS_ONLN);
-    return count;
-}
 
 static bool start_thread(void *(*body)(void *))
 {
@@ -59,7 +48,27 @@ static void fail_locked(struct run *run, CUresult result, const char *cause)
         __atomic_store_n(&runner->block.stop, 1, __ATOMIC_RELAXED);
 }
 
-/* Drops the lock while it works. */
+/* Claims blocks of the run and runs them, until none is left. Blocks start in order, so a block that waits for an
+ * earlier one, as in CUB's scan, finds that it has started. */
+static void take_blocks(struct runner *runner)
+{
+    struct run *run = runner->run;
+    const u32 *grid = run->block.nctaid;
+    for (;;) {
+        uint64_t index = atomic_fetch_add(&run->next_block, run->blocks_per_claim);
+        if (index >= run->block_count)
+            return;
+        for (uint64_t end = index + run->blocks_per_claim; index < end && index < run->block_count; index++) {
+            runner->block.ctaid[0] = index % grid[0];
+            runner->block.ctaid[1] = index / grid[0] % grid[1];
+            runner->block.ctaid[2] = index / grid[0] / grid[1];
+            runner->block.smid = index % run->block.nsmid;
+            schedule_block(runner);
+        }
+    }
+}
+
+/* Works on the run until it has no blocks left. Releases the pool's lock meanwhile. */
 static void join_locked(struct run *run, struct runner *runner)
 {
     if (!runner)
@@ -71,7 +80,8 @@ static void join_locked(struct run *run, struct runner *runner)
     runner->next = run->runners;
     run->runners = runner;
     pthread_mutex_unlock(&pool.lock);
-    CUresult result = runner_work(runner);
+    CUresult result = runner_work(runner, take_blocks);
+    host_flush_output(runner);
     pthread_mutex_lock(&pool.lock);
     struct runner **link = &run->runners;
     while (*link != runner)
@@ -81,11 +91,11 @@ static void join_locked(struct run *run, struct runner *runner)
         fail_locked(run, result, runner->cause.text);
 }
 
-static void *help(void *unused)
+static void *helper_main(void *unused)
 {
     struct runner *runner = runner_get();
     pthread_mutex_lock(&pool.lock);
-    for (bool bored = false;;) {
+    for (bool timed_out = false;;) {
         struct run *run = pool.runs;
         while (run && !run->wanted)
             run = run->next;
@@ -96,11 +106,11 @@ static void *help(void *unused)
             pool.spare++;
             if (--run->helpers == 0)
                 pthread_cond_broadcast(&pool.left);
-        } else if (bored) {
+        } else if (timed_out) {
             break;
         }
         struct timespec deadline = {.tv_sec = time(NULL) + IDLE_SECONDS};
-        bored = !run && pthread_cond_timedwait(&pool.work, &pool.lock, &deadline) == ETIMEDOUT;
+        timed_out = !run && pthread_cond_timedwait(&pool.work, &pool.lock, &deadline) == ETIMEDOUT;
     }
     pool.spare--;
     pthread_mutex_unlock(&pool.lock);
@@ -112,14 +122,14 @@ static bool want_helper_locked(struct run *run)
     if (pool.spare) {
         pool.spare--;
         pthread_cond_signal(&pool.work);
-    } else if (!start_thread(help)) {
+    } else if (!start_thread(helper_main)) {
         return false;
     }
     run->wanted++;
     return true;
 }
 
-void pool_widen(struct run *run)
+static void add_thread(struct run *run)
 {
     pthread_mutex_lock(&pool.lock);
     if (run->next_block < run->block_count && run->helpers + run->wanted < MAX_HELPERS_PER_RUN)
@@ -133,22 +143,23 @@ static void check_abort_locked(struct run *run)
         fail_locked(run, CUDA_ERROR_LAUNCH_FAILED, "it was aborted");
 }
 
-/* Passes abort flags on to the one word that a kernel's loops test. Ends when nothing has run for a while. */
-static void *watch(void *unused)
+/* A kernel's loops test only their own block's `stop`. This thread polls each run's abort flag, and sets `stop` in its
+ * blocks. It ends when nothing has run for a while. */
+static void *monitor_main(void *unused)
 {
-    for (unsigned quiet = 0; quiet < QUIET_WATCHES;) {
-        usleep(WATCH_MICROSECONDS);
+    for (unsigned idle_checks = 0; idle_checks < IDLE_CHECKS;) {
+        usleep(MONITOR_MICROSECONDS);
         pthread_mutex_lock(&pool.lock);
         for (struct run *run = pool.runs; run; run = run->next)
             check_abort_locked(run);
-        quiet = pool.runs ? 0 : quiet + 1;
-        pool.watched = quiet < QUIET_WATCHES;
+        idle_checks = pool.runs ? 0 : idle_checks + 1;
+        pool.monitored = idle_checks < IDLE_CHECKS;
         pthread_mutex_unlock(&pool.lock);
     }
     return unused;
 }
 
-CUresult pool_run(struct run *run)
+CUresult thread_pool_run(struct run *run)
 {
     uint64_t threads = ptx_core_count();
     if (run->launch->cooperative && run->block_count > MAX_HELPERS_PER_RUN + 1)
@@ -158,14 +169,15 @@ CUresult pool_run(struct run *run)
         threads = run->block_count;
     uint64_t share = run->needs.polls ? 0 : run->block_count / (threads * CLAIMS_PER_CORE);
     run->blocks_per_claim = share < MAX_BLOCKS_PER_CLAIM ? share + 1 : MAX_BLOCKS_PER_CLAIM;
+    run->add_thread = add_thread;
     struct runner *runner = runner_get();
 
     pthread_mutex_lock(&pool.lock);
     run->next = pool.runs;
     pool.runs = run;
     check_abort_locked(run);
-    if (run->launch->abort && !pool.watched)
-        pool.watched = start_thread(watch);
+    if (run->launch->abort && !pool.monitored)
+        pool.monitored = start_thread(monitor_main);
     while (run->wanted + 1 < threads && want_helper_locked(run))
         continue;
     join_locked(run, runner);
@@ -173,7 +185,7 @@ CUresult pool_run(struct run *run)
     run->wanted = 0;
     while (run->helpers)
         pthread_cond_wait(&pool.left, &pool.lock);
-    pool.spare += run->wanted; /* a helper that spun may have asked for more */
+    pool.spare += run->wanted; /* a helper whose block was spinning may have asked for more */
     struct run **link = &pool.runs;
     while (*link != run)
         link = &(*link)->next;
