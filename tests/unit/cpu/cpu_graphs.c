@@ -299,6 +299,22 @@ TEST(a_user_object_outlives_the_last_launch)
     assert_int_equal(t.words[1], 8);
 }
 
+TEST(destroying_the_parent_invalidates_a_capture_into_its_child)
+{
+    CUgraph parent = new_graph(), original = new_graph(), child, captured;
+    CUgraphNode node;
+    OK(cuGraphAddChildGraphNode(&node, parent, NULL, 0, original));
+    OK(cuGraphChildGraphNodeGetGraph(node, &child));
+    CUstream stream = new_stream(0);
+    OK(cuStreamBeginCaptureToGraph(stream, child, NULL, NULL, 0, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    OK(append(stream, 1));
+    OK(cuGraphDestroy(parent));
+    FAILS(STREAM_CAPTURE_INVALIDATED, append(stream, 2));
+    FAILS(STREAM_CAPTURE_INVALIDATED, cuStreamEndCapture(stream, &captured));
+    assert_null(captured);
+    OK(cuGraphDestroy(original));
+}
+
 TEST(a_drawing_has_every_node_and_edge)
 {
     CUgraph graph;
@@ -329,6 +345,7 @@ int main(void)
         IN_CONTEXT(waiting_for_a_capture_invalidates_it),
         IN_CONTEXT(the_legacy_stream_cannot_touch_a_blocking_capture),
         IN_CONTEXT(a_capture_must_be_closed_and_end_where_it_began),
+        IN_CONTEXT(destroying_the_parent_invalidates_a_capture_into_its_child),
         IN_CONTEXT(the_capture_mode_says_who_may_allocate),
         IN_CONTEXT(edges_order_nodes_and_cycles_are_refused),
         IN_CONTEXT(updates_reach_only_later_launches),
