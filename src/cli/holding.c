@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/pace.h"
+#include "cli/watchdog.h"
 #include "server/text.h"
 
 #include <dirent.h>
@@ -13,7 +14,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { MOST_QUEUES = 16, VACATING_US = 5000000, VACATING_POLL_US = 5000, HEIR_POLL_US = 200000, REJOIN_US = 100000 };
+enum { MOST_QUEUES = 16, VACATING_US = 5000000, VACATING_POLL_US = 5000, HEIR_POLL_US = 200000, REJOIN_MS = 100 };
 
 static json_t *ask_for(const struct search *search, const struct member *member, unsigned gpus, bool wait)
 {
@@ -31,6 +32,7 @@ static bool accept_answer(struct member *member, json_t *answer, bool waited, st
     json_t *refusal = json_object_get(answer, "error");
     if (token) {
         hold->member = member;
+        hold->watchdog_fd = -1;
         snprintf(hold->token, sizeof hold->token, "%s", token);
         log_info("holding lease %lld on %s.", json_integer_value(json_object_get(answer, "lease")),
                  peer_name(&member->peer));
@@ -51,9 +53,17 @@ static bool is_reachable(struct search *search, struct member *member)
 
 static void give_back(struct holding *holding)
 {
-    for (size_t i = 0; i < LINK_MAX_SERVERS; i++)
-        if (holding->holds[i].member)
-            json_decref(peer_ask(&holding->holds[i].member->peer, json_pack("{s:s}", "ask", "release")));
+    for (const struct hold *hold = holding->holds; hold < holding->holds + LINK_MAX_SERVERS; hold++) {
+        if (!hold->member)
+            continue;
+        json_t *answer = peer_ask(&hold->member->peer, json_pack("{s:s}", "ask", "release"));
+        if (hold->watchdog_fd >= 0) {
+            if (answer)
+                watchdog_note_released(hold->watchdog_fd);
+            close(hold->watchdog_fd);
+        }
+        json_decref(answer);
+    }
     memset(holding->holds, 0, sizeof holding->holds);
     holding->count = 0;
 }
@@ -80,6 +90,7 @@ struct queue {
     struct member *member; /* null once it has refused */
     json_int_t position;
     unsigned gpus;
+    int64_t rejoin_by; /* the end of the grace period while the connection is lost, or else 0 */
 };
 
 static void show_position(const struct queue *queues, size_t count, json_int_t *shown)
@@ -104,15 +115,13 @@ static bool join(struct search *search, const struct queue *queue)
     return joined;
 }
 
-/* A place in a queue goes with its connection, so this one is at the back. */
-static bool rejoin(struct search *search, const struct queue *queue)
+/* Tries once to replace a lost connection, and returns false when it is time to give up. A position in a queue is lost
+ * with its connection, so the new one is at the back. */
+static bool rejoin(struct search *search, struct queue *queue)
 {
-    for (int64_t deadline = deadline_in(net_grace_s() * 1000000L); deadline_left(deadline) > 0;) {
-        pace_sleep(REJOIN_US);
-        if (join(search, queue))
-            return true;
-    }
-    return false;
+    if (!queue->rejoin_by)
+        queue->rejoin_by = deadline_in(net_grace_s() * 1000000L);
+    return join(search, queue) || (!queue->member->peer.refused && deadline_left(queue->rejoin_by) > 0);
 }
 
 /* Returns whether the queue has given a lease. */
@@ -120,10 +129,10 @@ static bool hear(struct search *search, struct queue *queue, struct hold *hold)
 {
     while (queue->member) {
         struct peer *peer = &queue->member->peer;
-        bool may_break = peer_is_connected(peer) && !net_peer_has_left(peer->admission.fd);
         json_t *news = peer_poll(peer);
-        if (!news && (peer_is_connected(peer) || (may_break && rejoin(search, queue))))
+        if (!news && (peer_is_connected(peer) || rejoin(search, queue)))
             break;
+        queue->rejoin_by = 0;
         queue->position = json_integer_value(json_object_get(news, "position"));
         if (queue->position)
             json_decref(news);
@@ -145,16 +154,19 @@ static bool queue_at(struct search *search, struct queue *queues, size_t count, 
     for (json_int_t shown = 0;;) {
         struct pollfd watches[MOST_QUEUES];
         nfds_t watched = 0;
+        bool rejoining = false;
         for (size_t i = 0; i < count; i++) {
             if (hear(search, &queues[i], hold))
                 return true;
-            if (queues[i].member)
+            if (queues[i].member && !peer_is_connected(&queues[i].member->peer))
+                rejoining = true;
+            else if (queues[i].member)
                 watches[watched++] = (struct pollfd){.fd = queues[i].member->peer.admission.fd, .events = POLLIN};
         }
-        if (watched == 0)
+        if (watched == 0 && !rejoining)
             return false;
         show_position(queues, count, &shown);
-        poll(watches, watched, -1);
+        poll(watches, watched, rejoining ? REJOIN_MS : -1);
     }
 }
 
@@ -198,6 +210,21 @@ static bool wait_for_each(struct holding *holding, const size_t *planned, size_t
     return true;
 }
 
+/* Any question tells a server that its grant from a queue was heard. Until then the grant ends with its connection, so
+ * after an outage all are given back and waited for again. */
+static bool confirm(struct holding *holding)
+{
+    for (size_t i = 0; i < holding->count; i++) {
+        json_t *answer = peer_ask(&holding->holds[i].member->peer, json_pack("{s:s}", "ask", "report"));
+        json_decref(answer);
+        if (!answer) {
+            give_back(holding);
+            return false;
+        }
+    }
+    return true;
+}
+
 /* A run that names one server twice could wait for itself. */
 static bool may_wait(const struct search *search, const size_t *planned, size_t count)
 {
@@ -227,7 +254,8 @@ static int find(struct holding *holding)
                 planned[count++] = i;
         if (!may_wait(search, planned, count))
             return -EDEADLK;
-        if (count == 1 && !search->pool.list.takes_all ? wait_for_any(holding) : wait_for_each(holding, planned, count))
+        bool any = count == 1 && !search->pool.list.takes_all;
+        if ((any ? wait_for_any(holding) : wait_for_each(holding, planned, count)) && confirm(holding))
             return 0;
     }
     search_explain_refusal(search);
@@ -257,12 +285,28 @@ int holding_acquire(struct holding *holding, const struct request *request)
         text_append(text, sizeof text, "%s%s@%s", *text ? "," : "", hold->token, peer_name(&hold->member->peer));
     if (setenv(SERVERS_LEASE_VARIABLE, text, 1) < 0)
         return -errno;
-    for (const struct hold *hold = holding->holds; hold < holding->holds + holding->count; hold++) {
-        /* Any question tells the server that a grant from its queue was heard. */
-        if (request->wait)
-            json_decref(peer_ask(&hold->member->peer, json_pack("{s:s}", "ask", "report")));
+    for (const struct hold *hold = holding->holds; hold < holding->holds + holding->count; hold++)
         peer_keep(&hold->member->peer, &holding->search.pool.settings, hold->token);
+    return 0;
+}
+
+int holding_watch(struct holding *holding)
+{
+    struct hold *end = holding->holds + holding->count;
+    for (struct hold *hold = holding->holds; hold < end; hold++)
+        peer_rest(&hold->member->peer);
+    int status = 0;
+    for (struct hold *hold = holding->holds; hold < end && status >= 0; hold++) {
+        status = watchdog_start(&holding->search.pool.settings, &hold->member->peer.server, hold->token);
+        hold->watchdog_fd = status < 0 ? -1 : status;
     }
+    if (status < 0) {
+        log_error("cannot start the lease's watchdog: %s. %s.", strerror(-status),
+                  net_lacks_files(status) ? NET_FILES_ADVICE : "Raise the limit on processes (ulimit -u)");
+        return status;
+    }
+    for (struct hold *hold = holding->holds; hold < end; hold++)
+        peer_wake(&hold->member->peer);
     return 0;
 }
 
@@ -347,5 +391,6 @@ void holding_bequeath(struct holding *holding)
         heir = heir && has_in_environment(heir, token) ? heir : find_heir(token);
         misses = heir ? 0 : misses + 1;
     }
+    give_back(holding);
     _exit(0);
 }

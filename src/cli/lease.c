@@ -40,7 +40,7 @@ int lease_main(char **operands)
     static const int theirs[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
     for (size_t i = 0; i < sizeof theirs / sizeof *theirs && !isatty(STDIN_FILENO); i++)
         signal(theirs[i], SIG_IGN);
-    bool printed = environment_prepare() == 0 && environment_print(stdout) == 0;
+    bool printed = holding_watch(&holding) == 0 && environment_prepare() == 0 && environment_print(stdout) == 0;
     char byte;
     for (ssize_t got = printed; got > 0 || (got < 0 && errno == EINTR);)
         got = read(STDIN_FILENO, &byte, 1);

@@ -27,7 +27,9 @@ struct peer_keeper {
 
 bool peer_connect(struct peer *peer, const struct admission_settings *settings)
 {
-    return admission_request(settings, &peer->server, REQUEST_POOL, &peer->admission) == 0;
+    int status = admission_request(settings, &peer->server, REQUEST_POOL, &peer->admission);
+    peer->refused = status == -EKEYREJECTED || status == -ENOTSUP;
+    return status == 0;
 }
 
 static void hang_up(struct peer *peer)
@@ -42,9 +44,6 @@ static void lose(struct peer *peer, int error)
 {
     snprintf(peer->admission.problem, sizeof peer->admission.problem, "lost the server at %s: %s. Its log may say why.",
              peer_name(peer), strerror(-error));
-    /* To close it would be to give the lease back. */
-    if (peer->keeper)
-        net_reset(peer->admission.fd);
     hang_up(peer);
 }
 
@@ -189,7 +188,7 @@ void peer_rest(struct peer *peer)
     keeper->stop_fd = -1;
 }
 
-/* What a holder asks may be asked twice. It does not wait out an outage: the server ends the lease by itself. */
+/* What a holder asks may be asked twice. It does not wait out an outage: the lease's watchdog does that. */
 json_t *peer_ask(struct peer *peer, json_t *question)
 {
     peer_rest(peer);

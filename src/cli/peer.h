@@ -11,6 +11,7 @@ enum { PEER_PATIENCE_US = 10000000 };
 struct peer {
     struct server_entry server;
     struct admission admission; /* its connection is null while there is no session */
+    bool refused;               /* the server has refused the key or the version, so it is no use to connect again */
     struct buffer unread;
     size_t scanned;
     struct peer_keeper *keeper; /* null unless the session holds a lease */

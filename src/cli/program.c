@@ -78,6 +78,9 @@ static void close_inherited_files(void)
 
 bool program_has_survivors(void)
 {
+    /* The first process of a container inherits every orphan, the watchdogs too, and its end is the end of them all. */
+    if (getpid() == 1)
+        return false;
     for (int64_t deadline = deadline_in(SURVIVOR_US); deadline_left(deadline) > 0;) {
         pid_t child = waitpid(-1, NULL, WNOHANG);
         if (child < 0)

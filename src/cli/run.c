@@ -74,7 +74,9 @@ static int lease_and_run(struct run *run, bool inherits)
     /* Until now a signal could end the wait in a queue. */
     if (!run->is_private)
         program_hold_signals();
-    int status = run_and_report(run);
+    /* A private server ends with this process, and so needs no watchdog. */
+    bool ready = run->is_private || holding_watch(&run->holding) == 0;
+    int status = ready ? run_and_report(run) : W_EXITCODE(EXIT_RUN_FAILED, 0);
     if (run->is_private)
         search_close(&run->holding.search);
     else if (!inherits && program_has_survivors())

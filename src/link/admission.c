@@ -12,7 +12,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { ADMISSION_US = 4500000, RETRY_US = 100000 };
+enum { ADMISSION_US = 4500000, RETRY_US = 100000, WARN_AFTER_US = 2000000 };
 
 static int check_answer(const struct hello *answer)
 {
@@ -21,17 +21,31 @@ static int check_answer(const struct hello *answer)
     return hello_is_compatible(answer) && answer->code == VERDICT_OK ? 0 : -ENOTSUP;
 }
 
-int admission_resume(int fd, const struct lane_claim *claim, int64_t deadline, uint64_t *delivered)
+static int make_claim(int fd, const struct lane_claim *claim, int64_t deadline, struct hello *answer)
 {
     struct hello hello = hello_make(PURPOSE_LANE);
     struct msghdr opening = {.msg_iov = (struct iovec[]){{&hello, sizeof hello}, {(void *)claim, sizeof *claim}},
                              .msg_iovlen = 2};
     if (sendmsg(fd, &opening, MSG_NOSIGNAL) != sizeof hello + sizeof *claim)
         return -ECONNRESET;
-    int status = net_receive_by(fd, &hello, sizeof hello, deadline);
-    if (status == 0)
-        status = check_answer(&hello);
+    int status = net_receive_by(fd, answer, sizeof *answer, deadline);
+    return status < 0 ? status : check_answer(answer);
+}
+
+int admission_resume(int fd, const struct lane_claim *claim, int64_t deadline, struct hello *answer,
+                     uint64_t *delivered)
+{
+    int status = make_claim(fd, claim, deadline, answer);
     return status < 0 ? status : net_receive_by(fd, delivered, sizeof *delivered, deadline);
+}
+
+void admission_say_goodbye(const struct admission *admission, const struct lane_claim *claim, int64_t deadline)
+{
+    int fd = net_connect(&admission->address, deadline);
+    if (fd < 0)
+        return;
+    make_claim(fd, claim, deadline, &(struct hello){0});
+    close(fd);
 }
 
 int admission_greet(int fd, const struct lane_claim *claim, const struct key *key, int64_t deadline,
@@ -76,10 +90,19 @@ int admission_read_settings(struct admission_settings *out)
 
 #define complain(...) snprintf(admission->problem, sizeof admission->problem, __VA_ARGS__)
 
+static int complain_of_files(struct admission *admission, int error)
+{
+    complain("cannot connect to %s: %s. " NET_FILES_ADVICE ".", admission->server.text, strerror(-error));
+    return error;
+}
+
 static int connect_to_server(struct admission *admission, int64_t deadline)
 {
     struct addrinfo *addresses;
+    errno = 0;
     int error = net_resolve(&admission->server, &addresses);
+    if (error && net_lacks_files(-errno))
+        return complain_of_files(admission, -errno);
     if (error) {
         complain("cannot find the host \"%.300s\": %s. Check the server's name.", admission->server.host,
                  gai_strerror(error));
@@ -93,6 +116,8 @@ static int connect_to_server(struct admission *admission, int64_t deadline)
         fd = net_connect(&admission->address, address->ai_next ? deadline_in(deadline_left(deadline) / 2) : deadline);
     }
     freeaddrinfo(addresses);
+    if (net_lacks_files(fd))
+        return complain_of_files(admission, fd);
     if (fd < 0) {
         complain("cannot reach a server at %s: %s. Check the address, and that \"yonder serve\" listens on it.",
                  admission->server.text, strerror(-fd));
@@ -125,14 +150,22 @@ static int exchange(struct admission *admission, const struct server_entry *serv
     return lane_receive_by(admission->connection, unknown, reply->size - sizeof *reply, deadline);
 }
 
+void admission_explain_version(struct admission *admission, const struct hello *answer)
+{
+    bool server_is_older = answer->link_version != PROTOCOL_LINK_VERSION ? answer->link_version < PROTOCOL_LINK_VERSION
+                                                                         : answer->call_version < PROTOCOL_CALL_VERSION;
+    complain("%.300s speaks protocol %u.%u and this client speaks %d.%d. Upgrade Yonder on %s, so that both have the "
+             "same version.",
+             admission->server.text, answer->link_version, answer->call_version, PROTOCOL_LINK_VERSION,
+             PROTOCOL_CALL_VERSION, server_is_older ? "that server" : "this machine");
+}
+
 static void explain_failure(struct admission *admission, const struct admission_settings *settings,
                             const struct hello *answer, int status)
 {
     const char *server = admission->server.text;
     if (status == -ENOTSUP && !hello_is_compatible(answer))
-        complain(
-            "%.300s speaks protocol %u.%u and this client speaks %d.%d. Install the same version of Yonder on both.",
-            server, answer->link_version, answer->call_version, PROTOCOL_LINK_VERSION, PROTOCOL_CALL_VERSION);
+        admission_explain_version(admission, answer);
     else if (status == -EKEYREJECTED)
         complain(
             "%.300s refused key \"%.300s\" of tenant \"%.300s\". Use a copy of the key file that the server was given.",
@@ -180,12 +213,11 @@ static int request_once(const struct admission_settings *settings, const struct 
     out->fd = connect_to_server(out, deadline);
     if (out->fd < 0)
         return out->fd;
-    struct hello answer = {0};
-    int status = admission_greet(out->fd, NULL, &settings->key, deadline, &answer, &out->connection);
+    int status = admission_greet(out->fd, NULL, &settings->key, deadline, &out->answer, &out->connection);
     if (status == 0)
         status = exchange(out, server, kind, settings->place, deadline);
     if (status < 0)
-        explain_failure(out, settings, &answer, status);
+        explain_failure(out, settings, &out->answer, status);
     else
         status = explain_verdict(out);
     if (status < 0) {
@@ -195,26 +227,41 @@ static int request_once(const struct admission_settings *settings, const struct 
     return status;
 }
 
+/* What a network or a tunnel does while it is down. A proxy with no server behind it may answer in its own protocol. */
+static bool may_be_outage(const struct admission *admission, int status)
+{
+    return status == -ECONNREFUSED || status == -ECONNRESET || status == -ECONNABORTED || status == -EPIPE ||
+           status == -ETIMEDOUT || (status == -EPROTO && !hello_is_ours(&admission->answer, sizeof admission->answer));
+}
+
+/* An address is tried again only if a server is known to be there: it has granted the lease, or has said hello. A
+ * mistyped address must fail at once. */
 int admission_request(const struct admission_settings *settings, const struct server_entry *server,
                       enum request_kind kind, struct admission *out)
 {
-    for (int64_t deadline = deadline_in(ADMISSION_US);; pace_sleep(RETRY_US)) {
-        int status = request_once(settings, server, kind, deadline, out);
-        /* A server that has granted a lease is known to be there. */
-        bool passing = status == -ECONNREFUSED || status == -ECONNRESET || status == -ECONNABORTED || status == -EPIPE;
-        if (!server->leased || !passing || deadline_left(deadline) < 2L * RETRY_US)
+    bool in_job = server->leased && kind != REQUEST_POOL, known = server->leased, warned = false;
+    int64_t start = deadline_in(0), deadline = start + (in_job ? net_grace_s() * 1000000L : ADMISSION_US);
+    for (;; pace_sleep(RETRY_US)) {
+        int status = request_once(settings, server, kind, in_job ? deadline_in(ADMISSION_US) : deadline, out);
+        known = known || hello_is_ours(&out->answer, sizeof out->answer);
+        if (!known || !may_be_outage(out, status) || deadline_left(deadline) < 2L * RETRY_US)
             return status;
+        if (in_job && !warned && deadline_in(0) - start >= WARN_AFTER_US) {
+            log_warn("cannot reach %s: %s. Trying again for up to %d seconds (--grace).", server->name.text,
+                     strerror(-status), net_grace_s());
+            warned = true;
+        }
     }
 }
 
 /* The server is on this machine exactly if its local socket, whose name nobody can guess, is within reach. */
-static bool is_within_reach(const char *shm_socket)
+static int probe_local_socket(const char *shm_socket)
 {
     struct net_address address;
     int fd = net_local_address(shm_socket, &address) == 0 ? net_connect(&address, 0) : -1;
     if (fd >= 0)
         close(fd);
-    return fd >= 0;
+    return fd < 0 ? fd : 0;
 }
 
 bool admission_allows(const struct admission *admission, enum transport transport)
@@ -226,7 +273,12 @@ bool admission_allows(const struct admission *admission, enum transport transpor
 enum transport admission_choose_transport(struct admission *admission)
 {
     const char *server = admission->server.text;
-    if (admission_allows(admission, TRANSPORT_SHM) && is_within_reach(admission->reply.shm_socket))
+    int local = admission_allows(admission, TRANSPORT_SHM) ? probe_local_socket(admission->reply.shm_socket) : -ENOTSUP;
+    if (net_lacks_files(local)) {
+        complain_of_files(admission, local);
+        return TRANSPORT_AUTO;
+    }
+    if (local == 0)
         return TRANSPORT_SHM;
     if (admission_allows(admission, TRANSPORT_RDMA) && rdma_is_available(admission->fd))
         return TRANSPORT_RDMA;

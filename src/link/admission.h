@@ -19,16 +19,18 @@ struct admission {
     enum transport wanted;
     bool unencrypted;
     struct admission_reply reply;
-    /* Stays open while the ticket is needed: closing it makes the ticket void. If it merely breaks, nothing is lost. */
+    /* Stays open after a request for a control session, which goes on over it. Otherwise its end means nothing. */
     struct lane *connection;
     int fd;
-    char problem[1000]; /* after a failure: the cause and the fix */
+    struct hello answer; /* the server's; zeros until it has come */
+    char problem[1000];  /* after a failure: the cause and the fix */
 };
 
 /* Logs a failure. */
 int admission_read_settings(struct admission_settings *out);
 
-/* Fails as link_connect does, but logs nothing. */
+/* Fails as link_connect does, but logs no failure. A worker under a lease is asked for until the grace period is over.
+ */
 int admission_request(const struct admission_settings *settings, const struct server_entry *server,
                       enum request_kind kind, struct admission *out);
 
@@ -44,4 +46,11 @@ int admission_greet(int fd, const struct lane_claim *claim, const struct key *ke
 
 /* Makes the claim of a resumable lane on a new connection, and gives the worker's answer. Fails as the last does, but
  * leaves `fd` open. */
-int admission_resume(int fd, const struct lane_claim *claim, int64_t deadline, uint64_t *delivered);
+int admission_resume(int fd, const struct lane_claim *claim, int64_t deadline, struct hello *answer,
+                     uint64_t *delivered);
+
+/* Sends a claim with the index PROTOCOL_GOODBYE on a new connection, if the server can be reached by the deadline. */
+void admission_say_goodbye(const struct admission *admission, const struct lane_claim *claim, int64_t deadline);
+
+/* Fills in `problem` for a server whose hello names another version: which end to upgrade. */
+void admission_explain_version(struct admission *admission, const struct hello *answer);

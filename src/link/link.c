@@ -7,6 +7,7 @@
 #include "link/shm_lane.h"
 #include "link/tether.h"
 #include "link/tls.h"
+#include "link/watchdog_socket.h"
 
 #include <errno.h>
 #include <semaphore.h>
@@ -25,7 +26,8 @@ enum {
     ANSWER_US = 5000000,
     LONGEST_PAUSE_US = 250000,
     WARN_AFTER_US = 2000000,
-    LIFELINE_NAP_US = 100
+    LIFELINE_NAP_US = 100,
+    GOODBYE_US = 1000000,
 };
 
 struct link {
@@ -43,13 +45,24 @@ struct link {
     struct tether *tether;                      /* null with shared memory */
     atomic_int dialling[PROTOCOL_LIFELINE + 1]; /* connections that the tether does not have yet, or -1 */
     atomic_bool has_keeper;
+    bool had_lifeline; /* only the keeper uses it */
     sem_t keeper_gone;
+
+    pid_t owner;             /* the process that holds the ticket; 0 before admission and once nobody need be told */
+    atomic_bool unreachable; /* the server has been given up on, or has refused the ticket */
+    atomic_int watchdog_fd;  /* -1 if there is no watchdog */
+    _Atomic(struct link *) *entry; /* in open_links, or null */
 };
+
+/* The links that say goodbye when the process exits. Whoever takes a link out of its entry may use it, so there is no
+ * lock that a fork could leave held. */
+static _Atomic(struct link *) open_links[2 * LINK_MAX_SERVERS];
 
 /* A time without a connection that was needed. */
 struct outage {
     int64_t since; /* 0 while there is none */
     bool announced;
+    struct hello answer; /* to the last attempt */
 };
 
 /* The leases of the run that this process belongs to, or else the servers that it is told of. */
@@ -61,6 +74,81 @@ static int read_servers(struct server_list *list)
     return status;
 }
 
+static struct lane_claim make_claim(struct link *link, unsigned index, enum transport transport, uint64_t received)
+{
+    struct lane_claim claim = {
+        .attempt = ++link->attempts,
+        .index = (uint8_t)index,
+        .transport = transport,
+        .unencrypted = link->admission.unencrypted,
+        .resumable = link->resumable && transport == TRANSPORT_TCP,
+        .received = received,
+    };
+    memcpy(claim.ticket, link->admission.reply.ticket, sizeof claim.ticket);
+    claim_sign(&claim, link->ticket_key.secret);
+    return claim;
+}
+
+/* The worker hears it on the lifeline, or sees a lane close that cannot resume. With neither, the server is told. */
+static void say_goodbye(struct link *link)
+{
+    if (link->owner != getpid() || (link->tether && tether_say_goodbye(link->tether)) || link->fixed_fd >= 0 ||
+        link->unreachable)
+        return;
+    struct lane_claim claim = make_claim(link, PROTOCOL_GOODBYE, TRANSPORT_TCP, 0);
+    admission_say_goodbye(&link->admission, &claim, deadline_in(GOODBYE_US));
+}
+
+/* Other libraries' destructors may still make calls after this, so the lanes stay as they are. */
+__attribute__((destructor)) static void say_goodbye_at_exit(void)
+{
+    for (size_t i = 0; i < sizeof open_links / sizeof *open_links; i++) {
+        struct link *link = atomic_exchange(&open_links[i], NULL);
+        if (link)
+            say_goodbye(link);
+    }
+}
+
+static void add_to_open_links(struct link *link)
+{
+    for (size_t i = 0; i < sizeof open_links / sizeof *open_links && !link->entry; i++)
+        if (atomic_compare_exchange_strong(&open_links[i], &(struct link *){NULL}, link))
+            link->entry = &open_links[i];
+}
+
+/* Returns false if the process is exiting, and say_goodbye_at_exit has the link. */
+static bool remove_from_open_links(struct link *link)
+{
+    if (link->entry && !atomic_compare_exchange_strong(link->entry, &(struct link *){link}, NULL))
+        return false;
+    link->entry = NULL;
+    return true;
+}
+
+/* What a link over the network needs so that an outage can be told from the end of this process. */
+static int prepare_for_outages(struct link *link, const struct server_entry *server)
+{
+    const uint8_t *ticket = link->admission.reply.ticket;
+    int status = server->leased ? watchdog_socket_register(server->lease, ticket, &link->watchdog_fd) : 0;
+    if (status < 0 && !net_lacks_files(status)) {
+        log_debug("the lease has no watchdog here: %s.", strerror(-status));
+        status = 0;
+    }
+    if (status == 0 && !(link->tether = tether_create(link->ticket_key.secret, LINK_END_CLIENT)))
+        status = -errno;
+    if (status < 0)
+        snprintf(link->admission.problem, sizeof link->admission.problem, "cannot make a link: %s. %s.",
+                 strerror(-status), net_lacks_files(status) ? NET_FILES_ADVICE : "Free some memory");
+    return status;
+}
+
+static void close_once(atomic_int *descriptor)
+{
+    int fd = atomic_exchange(descriptor, -1);
+    if (fd >= 0)
+        close(fd);
+}
+
 static int admit(struct link *link, const struct admission_settings *settings, const struct server_entry *server,
                  enum link_role role)
 {
@@ -70,18 +158,20 @@ static int admit(struct link *link, const struct admission_settings *settings, c
     int status = admission_request(settings, server, kind, &link->admission);
     if (status < 0)
         return status;
+    link->owner = getpid();
+    memcpy(link->ticket_key.secret, link->admission.reply.secret, sizeof link->ticket_key.secret);
     link->transport = admission_choose_transport(&link->admission);
+    lane_destroy(link->admission.connection);
+    link->admission.connection = NULL;
     status = link->transport == TRANSPORT_AUTO ? -EPROTONOSUPPORT : 0;
     link->resumable = role != LINK_ROLE_RAW_METER;
     link->grace_us = net_grace_s() * 1000000L;
-    if (status == 0 && link->transport != TRANSPORT_SHM && !(link->tether = tether_create())) {
-        status = -errno;
-        snprintf(link->admission.problem, sizeof link->admission.problem,
-                 "cannot make a link: %m. Raise the limits on memory and open files.");
-    }
+    if (status == 0 && link->transport != TRANSPORT_SHM)
+        status = prepare_for_outages(link, server);
     if (status < 0) {
-        lane_destroy(link->admission.connection);
-        link->admission.connection = NULL;
+        close_once(&link->watchdog_fd);
+        say_goodbye(link);
+        link->owner = 0;
         return status;
     }
     if (role == LINK_ROLE_RAW_METER) {
@@ -89,7 +179,7 @@ static int admit(struct link *link, const struct admission_settings *settings, c
         link->admission.unencrypted = true;
     }
     net_local_address(link->admission.reply.shm_socket, &link->local_address);
-    memcpy(link->ticket_key.secret, link->admission.reply.secret, sizeof link->ticket_key.secret);
+    add_to_open_links(link);
     log_debug("admitted by %s, over %s.", link_server_name(link), link_transport_name(link));
     return 0;
 }
@@ -103,7 +193,7 @@ static int create(const struct server_entry *servers, size_t count, unsigned pla
         log_error("there is no memory left for a link. Free some and try again.");
         return -ENOMEM;
     }
-    *link = (struct link){.ticket_key.tenant = PROTOCOL_LANE_IDENTITY, .fixed_fd = -1};
+    *link = (struct link){.ticket_key.tenant = PROTOCOL_LANE_IDENTITY, .fixed_fd = -1, .watchdog_fd = -1};
     sem_init(&link->keeper_gone, 0, 0);
     for (unsigned index = 0; index <= PROTOCOL_LIFELINE; index++)
         link->dialling[index] = -1;
@@ -153,48 +243,41 @@ int link_connect(enum link_role role, struct link **out)
     return link_connect_to(0, role, out);
 }
 
-static struct lane_claim make_claim(struct link *link, unsigned index, enum transport transport, uint64_t received)
-{
-    struct lane_claim claim = {
-        .attempt = ++link->attempts,
-        .index = (uint8_t)index,
-        .transport = transport,
-        .unencrypted = link->admission.unencrypted,
-        .resumable = link->resumable && transport == TRANSPORT_TCP,
-        .received = received,
-    };
-    memcpy(claim.ticket, link->admission.reply.ticket, sizeof claim.ticket);
-    claim_sign(&claim, link->ticket_key.secret);
-    return claim;
-}
-
 /* Returns a connection that the worker has taken for a resumable lane, or for the lifeline. */
-static int dial(struct link *link, unsigned index, uint64_t received, int64_t patience_us, uint64_t *delivered)
+static int dial(struct link *link, unsigned index, uint64_t received, int64_t patience_us, struct hello *answer,
+                uint64_t *delivered)
 {
     int fd = net_connect_at(&link->admission.address, deadline_in(CONNECT_US), &link->dialling[index]);
     if (fd < 0)
         return fd;
     net_watch_closely(fd);
     struct lane_claim claim = make_claim(link, index, TRANSPORT_TCP, received);
-    int status = admission_resume(fd, &claim, deadline_in(patience_us), delivered);
+    int status = admission_resume(fd, &claim, deadline_in(patience_us), answer, delivered);
     link->dialling[index] = -1;
     if (status == 0)
         return fd;
-    net_reset(fd);
     close(fd);
     return status;
 }
 
 /* After an attempt that has failed with `error`: returns how long to pause before the next, or why there is none. */
-static int64_t endure(const struct link *link, struct outage *outage, int error)
+static int64_t endure(struct link *link, struct outage *outage, int error)
 {
-    if (error == -ENOTSUP || error == -EPROTO)
-        return -ECONNRESET; /* the server does not know the ticket any more */
+    if (error == -ENOTSUP) { /* the server has refused the claim: the worker has gone, or the server was upgraded */
+        if (!hello_is_compatible(&outage->answer) && !atomic_exchange(&link->unreachable, true)) {
+            admission_explain_version(&link->admission, &outage->answer);
+            log_error("%s", link->admission.problem);
+        }
+        link->unreachable = true;
+        return -ECONNRESET;
+    }
     if (!outage->since)
         outage->since = deadline_in(0);
     int64_t lasted = deadline_in(0) - outage->since;
-    if (lasted >= link->grace_us)
+    if (lasted >= link->grace_us) {
+        link->unreachable = true;
         return -ETIMEDOUT;
+    }
     if (lasted >= WARN_AFTER_US && !outage->announced) {
         log_warn("cannot reach %s: %s. Trying again for up to %d seconds (--grace).", link_server_name(link),
                  strerror(-error), (int)(link->grace_us / 1000000));
@@ -215,9 +298,13 @@ static void recover(const struct link *link, struct outage *outage)
 static int64_t mend(struct link *link, unsigned index, struct outage *outage)
 {
     uint64_t delivered;
-    int fd = dial(link, index, tether_cut(link->tether, index), ANSWER_US, &delivered);
+    int fd = dial(link, index, tether_cut(link->tether, index), ANSWER_US, &outage->answer, &delivered);
+    /* A connection that is replaced has freed a descriptor, which only a burst of the program's own can have taken. */
+    if (net_lacks_files(fd) && !link->had_lifeline)
+        return fd;
     if (fd < 0)
         return endure(link, outage, fd);
+    link->had_lifeline = true;
     recover(link, outage);
     if (index != PROTOCOL_LIFELINE)
         log_info("resumed lane %u to %s.", index, link_server_name(link));
@@ -256,10 +343,11 @@ static int start_resumable(struct link *link, unsigned index, int fd, struct lan
     if (!(lane = tls_lane_create(lane, &link->ticket_key, false)))
         return -ENOMEM;
     status = tls_lane_handshake(lane, deadline_in(LANE_US + link->grace_us));
-    /* A lane may have bytes unread when a process dies, and is then reset. It is the lifeline that tells of the death.
-     */
+    /* A goodbye travels on the lifeline, so the link is not ready without it. */
     while (status == 0 && tether_find_loose(link->tether) == PROTOCOL_LIFELINE && tether_error(link->tether) == 0)
         pace_sleep(LIFELINE_NAP_US);
+    if (net_lacks_files(tether_error(link->tether)))
+        status = tether_error(link->tether);
     if (status < 0)
         lane_destroy(lane);
     else
@@ -282,7 +370,7 @@ static int claim_lane(struct link *link, unsigned index, enum transport transpor
         int status;
         *fixed_fd = -1;
         if (link->resumable && transport == TRANSPORT_TCP) {
-            status = dial(link, index, 0, LANE_US, &(uint64_t){0});
+            status = dial(link, index, 0, LANE_US, &outage.answer, &(uint64_t){0});
             if (status >= 0) {
                 recover(link, &outage);
                 return start_resumable(link, index, status, out);
@@ -299,6 +387,8 @@ static int claim_lane(struct link *link, unsigned index, enum transport transpor
             if (*answer.magic)
                 return status == -ENOTSUP ? -ECONNRESET : status;
         }
+        if (net_lacks_files(status))
+            return status;
         if (status == -ETIMEDOUT && !outage.since && deadline_left(deadline) < CONNECT_US)
             return status; /* the worker is within reach, and never got ready */
         int64_t pause_us = has_lost_worker(link) ? -ECONNRESET : endure(link, &outage, status);
@@ -346,8 +436,8 @@ int link_open_lane(struct link *link, unsigned index, struct lane **out)
     if (status == 0 && fd >= 0)
         link->fixed_fd = fd;
     if (status < 0)
-        log_error("cannot reach this program's worker on %s: %s. The server's log says why.", link_server_name(link),
-                  strerror(-status));
+        log_error("cannot reach this program's worker on %s: %s. %s.", link_server_name(link), strerror(-status),
+                  net_lacks_files(status) ? NET_FILES_ADVICE : "The server's log says why");
     else
         link->lanes[index] = *out = lane;
     return status;
@@ -375,19 +465,19 @@ void link_abandon(struct link *link)
     for (unsigned index = 0; index < PROTOCOL_MAX_LANES; index++)
         lane_abandon(link->lanes[index]);
     tether_abandon(link->tether);
-    for (unsigned index = 0; index <= PROTOCOL_LIFELINE; index++) {
-        int fd = atomic_exchange(&link->dialling[index], -1);
-        if (fd >= 0)
-            close(fd);
-    }
+    for (unsigned index = 0; index <= PROTOCOL_LIFELINE; index++)
+        close_once(&link->dialling[index]);
+    close_once(&link->watchdog_fd);
     link->has_keeper = false;
-    lane_abandon(link->admission.connection);
+    link->owner = 0;
+    remove_from_open_links(link);
 }
 
 void link_destroy(struct link *link)
 {
-    if (!link)
+    if (!link || !remove_from_open_links(link))
         return;
+    say_goodbye(link);
     if (link->has_keeper) {
         tether_end(link->tether, -ESHUTDOWN);
         while (sem_wait(&link->keeper_gone) < 0)
@@ -396,7 +486,7 @@ void link_destroy(struct link *link)
     for (unsigned index = 0; index < PROTOCOL_MAX_LANES; index++)
         lane_destroy(link->lanes[index]);
     tether_destroy(link->tether);
-    lane_destroy(link->admission.connection);
+    close_once(&link->watchdog_fd);
     explicit_bzero(link, sizeof *link);
     free(link);
 }

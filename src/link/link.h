@@ -46,7 +46,8 @@ enum link_role {
 };
 
 /* Reads the server and key from the environment, is admitted, and has a worker started. On failure it has logged one
- * line with the cause and the fix, within 5 seconds: -ENODEV if the server has no device, -ENOENT if none is set. */
+ * line with the cause and the fix, within 5 seconds or, under a lease, the grace period: -ENODEV if the server has no
+ * device, -ENOENT if none is set. */
 int link_connect(enum link_role role, struct link **out);
 
 /* A run may have devices on several servers. It then has a link to each, and its devices are those of the first link's
@@ -68,6 +69,7 @@ const char *link_transport_name(const struct link *link);
 /* For the child of a fork: closes its copies of the descriptors, silently and async-signal-safely. */
 void link_abandon(struct link *link);
 
+/* Says goodbye to the worker. A process that calls exit does that for the links that it still has. */
 void link_destroy(struct link *link);
 
 /* ---- The worker's end */

@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/param.h>
 #include <sys/un.h>
 #include <time.h>
@@ -168,14 +169,28 @@ void net_reset(int fd)
         shutdown(fd, SHUT_RD);
 }
 
-bool net_peer_has_left(int fd)
+bool net_has_unread(int fd)
 {
-    if (describe(fd).tcpi_state == TCP_CLOSE_WAIT)
-        return true;
-    /* What is sent after the peer's close draws a reset, which Linux then reports in this way. */
-    int error = 0;
-    getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
-    return error == EPIPE;
+    int size = 0;
+    return ioctl(fd, FIONREAD, &size) == 0 && size > 0;
+}
+
+int net_poll(struct pollfd *watches, size_t count, int timeout_ms)
+{
+    struct pollfd open[NET_MOST_WATCHES];
+    nfds_t open_count = 0;
+    for (size_t i = 0; i < count; i++)
+        if (watches[i].fd >= 0)
+            open[open_count++] = (struct pollfd){.fd = watches[i].fd, .events = watches[i].events};
+    int ready = poll(open, open_count, timeout_ms);
+    for (size_t i = 0, next = 0; i < count; i++)
+        watches[i].revents = (short)(watches[i].fd >= 0 ? open[next++].revents : 0);
+    return ready >= 0 ? ready : errno == EINTR ? 0 : errno == EINVAL ? -EMFILE : -errno;
+}
+
+bool net_lacks_files(int error)
+{
+    return error == -EMFILE || error == -ENFILE;
 }
 
 int net_keep_clear(int fd)
@@ -183,7 +198,9 @@ int net_keep_clear(int fd)
     if (fd < 0 || fd > STDERR_FILENO)
         return fd;
     int moved = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    int error = errno == EINVAL ? EMFILE : errno; /* EINVAL: the limit on open files allows no higher number */
     close(fd);
+    errno = error;
     return moved;
 }
 
@@ -280,8 +297,8 @@ int net_receive_descriptor(int socket_fd, void *bytes, size_t size)
     if (got <= 0)
         return got < 0 ? -errno : -ECONNRESET;
     const struct cmsghdr *header = CMSG_FIRSTHDR(&envelope.message);
-    if (!header || header->cmsg_type != SCM_RIGHTS)
-        return -EBADMSG;
+    if (!header || header->cmsg_type != SCM_RIGHTS) /* Linux drops a descriptor for which there is no room */
+        return envelope.message.msg_flags & MSG_CTRUNC ? -EMFILE : -EBADMSG;
     int fd;
     memcpy(&fd, CMSG_DATA(header), sizeof fd);
     if ((size_t)got != size) {

@@ -4,6 +4,7 @@
 #include "base/deadline.h"
 
 #include <netdb.h>
+#include <poll.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -62,12 +63,20 @@ bool net_is_stalled(int fd);
 /* Blocking calls move a large buffer with one system call. They still come up once a second. */
 void net_make_blocking(int fd);
 
-/* Breaks the connection as a network would, so that the peer does not think that we have left, and wakes whoever is
- * blocked on it. The descriptor stays open. */
+/* Resets the connection, which drops what is queued on it, and wakes whoever is blocked on it. The descriptor stays
+ * open. */
 void net_reset(int fd);
 
-/* For a connection that has ended: whether the peer closed it in good order. Ask once. */
-bool net_peer_has_left(int fd);
+bool net_has_unread(int fd);
+
+/* Like poll, but entries with a negative descriptor do not count: Linux refuses a set with more entries than the
+ * process may have open files. At most NET_MOST_WATCHES. */
+enum { NET_MOST_WATCHES = 64 };
+int net_poll(struct pollfd *watches, size_t count, int timeout_ms);
+
+/* Whether this negative errno says that the process or the system has run out of descriptors. */
+bool net_lacks_files(int error);
+#define NET_FILES_ADVICE "Raise the limit on open files (ulimit -n)"
 
 /* Moves a new descriptor off a standard stream that the program has closed, lest what it prints land there. Passes on
  * a failure, as -1 with errno set. */

@@ -18,6 +18,9 @@
 
 enum { HANDSHAKE_US = 30000000, LEAVING_US = 4000000 };
 
+/* In place of the grace period once the lease is released. A client that lives mends a reset well within it. */
+enum { RELEASED_GRACE_US = 2000000 };
+
 /* A new lane that waits for its handshake. */
 struct arrival {
     struct lane_claim claim;
@@ -37,7 +40,7 @@ struct link_port {
     /* The keeper's. */
     int control_fd;                     /* -1 while there is no server */
     int door_fd, caller_fd, account_fd; /* for the next server, or -1 */
-    bool claimed, was_orphaned;
+    bool released;
     uint32_t attempts[PROTOCOL_LIFELINE + 1];
 
     pthread_mutex_t lock; /* guards what follows */
@@ -57,19 +60,12 @@ static void announce(struct link_port *port, struct arrival arrival)
     pthread_mutex_unlock(&port->lock);
 }
 
-/* Not by closing it: the client would take that for the worker's end. */
-static void turn_away(int fd)
-{
-    net_reset(fd);
-    close(fd);
-}
-
 static void take_resumable(struct link_port *port, const struct lane_claim *claim, int fd)
 {
     bool known = tether_has(port->tether, claim->index);
     uint64_t received = known ? tether_cut(port->tether, claim->index) : 0;
     if (send(fd, &received, sizeof received, MSG_DONTWAIT | MSG_NOSIGNAL) != sizeof received) {
-        turn_away(fd);
+        close(fd);
         return;
     }
     struct lane *carrier = NULL;
@@ -92,7 +88,6 @@ static void close_once(int *fd)
 static void lose_server(struct link_port *port)
 {
     close_once(&port->control_fd);
-    port->was_orphaned = true;
     for (unsigned device = 0; device < ACCOUNT_MAX_DEVICES; device++) {
         port->account->terms[device].contended = false;
         account_hold(port->account, device, false);
@@ -113,23 +108,27 @@ static void hear_caller(struct link_port *port)
 
 static void hear_server(struct link_port *port)
 {
-    struct lane_claim claim;
+    struct lane_claim claim = {0};
     int fd = net_receive_descriptor(port->control_fd, &claim, sizeof claim);
-    if (fd == -ECONNRESET && port->door_fd >= 0)
+    if (net_lacks_files(fd))
+        log_error("a worker cannot take a connection: %s. " NET_FILES_ADVICE " for the server.", strerror(-fd));
+    /* A packet of one byte comes with no descriptor. */
+    if (fd == -EBADMSG && *(const uint8_t *)&claim == PROTOCOL_LEASE_RELEASED)
+        port->released = true;
+    else if (fd == -ECONNRESET && port->door_fd >= 0)
         lose_server(port);
     else if (fd < 0)
         tether_end(port->tether, -ECONNRESET);
     if (fd < 0)
         return;
     if (claim.index > PROTOCOL_LIFELINE || claim.attempt <= port->attempts[claim.index]) {
-        turn_away(fd);
+        close(fd);
         return;
     }
     port->attempts[claim.index] = claim.attempt;
-    port->claimed = true;
     bool resumes = tether_has(port->tether, claim.index);
     if (resumes ? !claim.resumable : port->lanes[claim.index] != NULL)
-        turn_away(fd);
+        close(fd);
     else if (claim.resumable)
         take_resumable(port, &claim, fd);
     else
@@ -139,7 +138,7 @@ static void hear_server(struct link_port *port)
 static void *keeper_main(void *context)
 {
     struct link_port *port = context;
-    for (int64_t deadline = 0;;) {
+    for (int64_t alone_since = 0;;) {
         struct pollfd others[] = {{.fd = port->control_fd, .events = POLLIN},
                                   {.fd = port->fixed_fd, .events = POLLRDHUP},
                                   {.fd = port->caller_fd, .events = POLLIN},
@@ -156,16 +155,15 @@ static void *keeper_main(void *context)
             close_once(&port->caller_fd);
             port->caller_fd = accept4(port->door_fd, NULL, NULL, SOCK_CLOEXEC);
         }
-        /* Until the first lane, it is the server that watches for the client. */
-        if (port->claimed ? !tether_is_adrift(port->tether) : !port->was_orphaned)
-            deadline = 0;
-        else if (!deadline)
-            deadline = deadline_in(port->grace_us);
-        else if (deadline_left(deadline) == 0)
+        if (port->fixed_fd >= 0 || !tether_is_adrift(port->tether))
+            alone_since = 0;
+        else if (!alone_since)
+            alone_since = deadline_in(0);
+        else if (deadline_in(0) - alone_since >= (port->released ? RELEASED_GRACE_US : port->grace_us))
             tether_end(port->tether, -ETIMEDOUT);
     }
     /* The server ends a worker that is too stuck to end by itself. */
-    send(port->control_fd, &(char){PROTOCOL_FAREWELL}, 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+    send(port->control_fd, &(char){PROTOCOL_CLIENT_GONE}, 1, MSG_DONTWAIT | MSG_NOSIGNAL);
     pthread_mutex_lock(&port->lock);
     port->error = tether_error(port->tether);
     pthread_cond_signal(&port->changed);
@@ -180,6 +178,15 @@ static void *keeper_main(void *context)
 }
 
 /* ---- The worker's threads */
+
+static _Atomic(struct link_port *) open_port;
+
+/* The client of a worker that ends in any other way learns of it when it connects again, from the server. */
+__attribute__((destructor)) static void say_goodbye_at_exit(void)
+{
+    if (open_port)
+        tether_say_goodbye(open_port->tether);
+}
 
 int link_port_open(int control_fd, struct link_grant *grant, struct link_port **out)
 {
@@ -207,7 +214,7 @@ int link_port_open(int control_fd, struct link_grant *grant, struct link_port **
         .slot = slot,
         .ticket_key.tenant = PROTOCOL_LANE_IDENTITY,
         .grace_us = assignment.grace_s * 1000000L,
-        .tether = tether_create(),
+        .tether = tether_create(assignment.secret, LINK_END_WORKER),
         .fixed_fd = -1,
         .control_fd = control_fd,
         .door_fd = door_fd,
@@ -224,7 +231,7 @@ int link_port_open(int control_fd, struct link_grant *grant, struct link_port **
         return status;
     }
     *grant = assignment.grant;
-    *out = port;
+    open_port = *out = port;
     return 0;
 }
 
@@ -286,6 +293,9 @@ int link_port_accept(struct link_port *port, unsigned *index, struct lane **out)
         status = establish(port, &arrival, out);
         if (status < 0) {
             log_info("lane %u did not finish its handshake: %s.", *index, strerror(-status));
+            /* No tunnel stands between the ends of a local socket, and a client does not try such a lane twice. */
+            if (arrival.claim.transport == TRANSPORT_SHM && port->fixed_fd < 0)
+                tether_end(port->tether, status);
             continue;
         }
         (*out)->meter = port->slot;

@@ -23,21 +23,30 @@ bool hello_is_compatible(const struct hello *hello)
     return hello->link_version == ours.link_version && hello->call_version == ours.call_version;
 }
 
-static bool authenticate(const struct lane_claim *claim, const uint8_t *secret, uint8_t digest[EVP_MAX_MD_SIZE])
+bool protocol_prove(const uint8_t *key, size_t key_size, const void *bytes, size_t size,
+                    uint8_t proof[PROTOCOL_PROOF_SIZE])
 {
-    return HMAC(EVP_sha256(), secret, PROTOCOL_SECRET_SIZE, (const uint8_t *)claim, offsetof(struct lane_claim, proof),
-                digest, NULL) != NULL;
+    uint8_t digest[EVP_MAX_MD_SIZE];
+    if (!HMAC(EVP_sha256(), key, (int)key_size, bytes, size, digest, NULL))
+        return false;
+    memcpy(proof, digest, PROTOCOL_PROOF_SIZE);
+    return true;
+}
+
+bool goodbye_make(const uint8_t secret[PROTOCOL_SECRET_SIZE], enum link_end sender, struct goodbye *out)
+{
+    const char *text = sender == LINK_END_CLIENT ? "client goodbye" : "worker goodbye";
+    return protocol_prove(secret, PROTOCOL_SECRET_SIZE, text, strlen(text), out->proof);
 }
 
 void claim_sign(struct lane_claim *claim, const uint8_t secret[PROTOCOL_SECRET_SIZE])
 {
-    uint8_t digest[EVP_MAX_MD_SIZE];
-    if (authenticate(claim, secret, digest))
-        memcpy(claim->proof, digest, sizeof claim->proof);
+    protocol_prove(secret, PROTOCOL_SECRET_SIZE, claim, offsetof(struct lane_claim, proof), claim->proof);
 }
 
 bool claim_is_signed(const struct lane_claim *claim, const uint8_t secret[PROTOCOL_SECRET_SIZE])
 {
-    uint8_t digest[EVP_MAX_MD_SIZE];
-    return authenticate(claim, secret, digest) && CRYPTO_memcmp(digest, claim->proof, sizeof claim->proof) == 0;
+    uint8_t proof[PROTOCOL_PROOF_SIZE];
+    return protocol_prove(secret, PROTOCOL_SECRET_SIZE, claim, offsetof(struct lane_claim, proof), proof) &&
+           CRYPTO_memcmp(proof, claim->proof, sizeof proof) == 0;
 }

@@ -9,9 +9,11 @@
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "these structures are sent as they lie in memory");
 
 /* Raise the first when this file changes in a way that an older peer would misread, the second when the calls do. */
-enum { PROTOCOL_LINK_VERSION = 1, PROTOCOL_CALL_VERSION = 1 };
+enum { PROTOCOL_LINK_VERSION = 2, PROTOCOL_CALL_VERSION = 1 };
 
 enum { PROTOCOL_DEFAULT_PORT = 8308, PROTOCOL_MAX_LANES = 32, PROTOCOL_SECRET_SIZE = 32, PROTOCOL_MAX_MESSAGE = 1024 };
+
+enum { PROTOCOL_TICKET_SIZE = 16, PROTOCOL_TOKEN_SIZE = 16, PROTOCOL_PROOF_SIZE = 16 };
 
 /* A lane names this in place of a tenant, and its key is the ticket's secret. */
 #define PROTOCOL_LANE_IDENTITY "lane"
@@ -43,18 +45,21 @@ struct hello {
 
 /* Follows the hello of a lane, in the clear. The proof keeps those who only saw the ticket away from the worker. */
 struct lane_claim {
-    uint8_t ticket[16];
+    uint8_t ticket[PROTOCOL_TICKET_SIZE];
     uint32_t attempt; /* rises with each claim to this index, so that none can be replayed */
     uint8_t index;
     uint8_t transport;
     uint8_t unencrypted;
     uint8_t resumable; /* the worker answers, in the clear, with its own count as 8 bytes */
     uint64_t received; /* how many bytes the client has had on this lane's earlier connections */
-    uint8_t proof[16];
+    uint8_t proof[PROTOCOL_PROOF_SIZE];
 };
 
 /* The index of the connection that carries the acknowledgements of all resumable lanes. */
 enum { PROTOCOL_LIFELINE = PROTOCOL_MAX_LANES };
+
+/* A claim with this index opens nothing. It tells the server that the client has finished with the ticket. */
+enum { PROTOCOL_GOODBYE = PROTOCOL_LIFELINE + 1 };
 
 /* A sender is never further ahead of the last acknowledgement than the window. That has room for the two blocks that a
  * bulk lane has under way and for what is not acknowledged yet. */
@@ -63,6 +68,14 @@ enum { PROTOCOL_WINDOW = 3 << 20, PROTOCOL_ACKNOWLEDGE_EVERY = 896 << 10 };
 struct acknowledgement {
     uint64_t index, received;
 };
+
+/* Sent in place of an acknowledgement, it says that the sender is leaving: the next end of a connection is the end of
+ * the link. Without it, any end is an outage. Only those who know the ticket's secret can make it. */
+struct goodbye {
+    uint8_t proof[PROTOCOL_PROOF_SIZE];
+};
+
+static_assert(sizeof(struct goodbye) == sizeof(struct acknowledgement), "they share one stream, which has no framing");
 
 /* Messages inside TLS start with their size. A reader ignores what follows the fields that it knows. */
 
@@ -73,8 +86,6 @@ struct device_list {
     uint8_t count;
     uint8_t numbers[ACCOUNT_MAX_DEVICES];
 };
-
-enum { PROTOCOL_TOKEN_SIZE = 16 };
 
 struct admission_request {
     uint16_t size;
@@ -91,7 +102,7 @@ struct admission_reply {
     uint16_t size;
     uint16_t verdict;
     uint32_t transports; /* bit n: transport n is offered */
-    uint8_t ticket[16];
+    uint8_t ticket[PROTOCOL_TICKET_SIZE];
     uint8_t secret[PROTOCOL_SECRET_SIZE];
     char shm_socket[108]; /* a path, or "@" and an abstract name */
     char reason[256];     /* with VERDICT_NO_LEASE: the rest of a sentence that starts with the server's name */
@@ -116,8 +127,11 @@ struct assignment {
     uint32_t has_door;
 };
 
-/* A packet of this one byte, from either of them, says that the client has gone. */
-enum { PROTOCOL_FAREWELL = 1 };
+/* Packets of one byte between server and worker. */
+enum {
+    PROTOCOL_CLIENT_GONE = 1,    /* from either of them */
+    PROTOCOL_LEASE_RELEASED = 2, /* from the server: the job is over, so an outage is not worth the grace period */
+};
 
 struct hello hello_make(unsigned code);
 
@@ -125,6 +139,14 @@ struct hello hello_make(unsigned code);
 bool hello_is_ours(const void *bytes, size_t size);
 
 bool hello_is_compatible(const struct hello *hello);
+
+/* The start of an HMAC-SHA-256. Returns false if memory is short. */
+bool protocol_prove(const uint8_t *key, size_t key_size, const void *bytes, size_t size,
+                    uint8_t proof[PROTOCOL_PROOF_SIZE]);
+
+enum link_end { LINK_END_CLIENT, LINK_END_WORKER };
+
+bool goodbye_make(const uint8_t secret[PROTOCOL_SECRET_SIZE], enum link_end sender, struct goodbye *out);
 
 void claim_sign(struct lane_claim *claim, const uint8_t secret[PROTOCOL_SECRET_SIZE]);
 bool claim_is_signed(const struct lane_claim *claim, const uint8_t secret[PROTOCOL_SECRET_SIZE]);

@@ -8,6 +8,8 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <openssl/crypto.h>
+#include <openssl/err.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -297,4 +299,12 @@ void servers_format_token(const uint8_t token[PROTOCOL_TOKEN_SIZE], char text[SE
 {
     for (size_t i = 0; i < PROTOCOL_TOKEN_SIZE; i++)
         snprintf(text + 2 * i, 3, "%02x", token[i]);
+}
+
+bool servers_parse_token(const char *text, uint8_t token[PROTOCOL_TOKEN_SIZE])
+{
+    size_t size = 0;
+    bool sound = OPENSSL_hexstr2buf_ex(token, PROTOCOL_TOKEN_SIZE, &size, text, '\0') && size == PROTOCOL_TOKEN_SIZE;
+    ERR_clear_error();
+    return sound;
 }

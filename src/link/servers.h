@@ -38,5 +38,7 @@ int servers_read(struct server_list *out);
 bool servers_are_leased(void);
 int servers_read_leases(struct server_list *out);
 
+/* A token as hexadecimal text. A ticket has the same size, and is written in the same way. */
 enum { SERVERS_TOKEN_TEXT_SIZE = 2 * PROTOCOL_TOKEN_SIZE + 1 };
 void servers_format_token(const uint8_t token[PROTOCOL_TOKEN_SIZE], char text[SERVERS_TOKEN_TEXT_SIZE]);
+bool servers_parse_token(const char *text, uint8_t token[PROTOCOL_TOKEN_SIZE]);

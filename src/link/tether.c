@@ -4,6 +4,7 @@
 #include "link/tcp_lane.h"
 
 #include <errno.h>
+#include <openssl/crypto.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,7 +12,9 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-enum { CONNECTIONS = PROTOCOL_LIFELINE + 1, ROUND_MS = 1000 };
+enum { CONNECTIONS = PROTOCOL_LIFELINE + 1, ROUND_MS = 1000, LATE_GOODBYE_MS = 100 };
+
+static_assert(CONNECTIONS + 1 + TETHER_MOST_OTHERS <= NET_MOST_WATCHES, "one poll takes them all");
 
 struct tether {
     _Atomic(struct tcp_lane *) lanes[PROTOCOL_MAX_LANES];
@@ -20,6 +23,9 @@ struct tether {
 
     pthread_mutex_t lock; /* for adding a lane, for ending, and for sending on the lifeline or changing it */
     atomic_int lifeline_fd;
+    struct goodbye own_goodbye, peer_goodbye;
+    bool said_goodbye;
+    atomic_bool heard_goodbye;
 
     /* The keeper's. */
     struct acknowledgement heard[CONNECTIONS];
@@ -27,7 +33,7 @@ struct tether {
     int64_t next_round;
 };
 
-struct tether *tether_create(void)
+struct tether *tether_create(const uint8_t secret[PROTOCOL_SECRET_SIZE], enum link_end own_end)
 {
     struct tether *tether = malloc(sizeof *tether);
     int wake_fd = tether ? net_keep_clear(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) : -1;
@@ -36,7 +42,12 @@ struct tether *tether_create(void)
         return NULL;
     }
     *tether = (struct tether){.wake_fd = wake_fd, .lock = PTHREAD_MUTEX_INITIALIZER, .lifeline_fd = -1};
-    return tether;
+    enum link_end peer_end = own_end == LINK_END_CLIENT ? LINK_END_WORKER : LINK_END_CLIENT;
+    if (goodbye_make(secret, own_end, &tether->own_goodbye) && goodbye_make(secret, peer_end, &tether->peer_goodbye))
+        return tether;
+    tether_destroy(tether);
+    errno = ENOMEM;
+    return NULL;
 }
 
 static void close_once(atomic_int *place)
@@ -77,10 +88,36 @@ int tether_error(const struct tether *tether)
     return tether->error;
 }
 
+/* The window bounds how many messages are under way, so they fit in the socket's buffer. If one is not taken whole the
+ * stream is out of step, and the lifeline is reset; the next one starts with all the counts again. */
+static bool send_locked(struct tether *tether, const void *message, size_t size)
+{
+    if (tether->lifeline_fd < 0)
+        return false;
+    ssize_t sent = send(tether->lifeline_fd, message, size, MSG_DONTWAIT | MSG_NOSIGNAL);
+    /* A connection that has ended is left to the keeper, since a reset would drop a goodbye that it has yet to read. */
+    if (sent >= 0 ? (size_t)sent != size : errno != EPIPE && errno != ECONNRESET)
+        net_reset(tether->lifeline_fd);
+    return sent == (ssize_t)size;
+}
+
+bool tether_say_goodbye(struct tether *tether)
+{
+    if (tether->wake_fd < 0)
+        return true; /* in the child of a fork, where the lock may be held for ever */
+    pthread_mutex_lock(&tether->lock);
+    if (!tether->said_goodbye)
+        tether->said_goodbye = send_locked(tether, &tether->own_goodbye, sizeof tether->own_goodbye);
+    bool known = tether->said_goodbye || tether->heard_goodbye;
+    pthread_mutex_unlock(&tether->lock);
+    return known;
+}
+
 void tether_end(struct tether *tether, int error)
 {
     if (tether->wake_fd < 0)
         return; /* in the child of a fork, where the lock may be held for ever */
+    tether_say_goodbye(tether);
     pthread_mutex_lock(&tether->lock);
     atomic_compare_exchange_strong(&tether->error, &(int){0}, error);
     if (tether->lifeline_fd >= 0)
@@ -107,16 +144,9 @@ static void finish(struct tether *tether)
     pthread_mutex_unlock(&tether->lock);
 }
 
-/* The window bounds how many of these are under way, so they fit. What a lifeline loses, the next one says again. */
 static void acknowledge_locked(struct tether *tether, unsigned index, uint64_t received)
 {
-    const struct acknowledgement message = {index, received};
-    if (tether->lifeline_fd < 0)
-        return;
-    ssize_t sent = send(tether->lifeline_fd, &message, sizeof message, MSG_DONTWAIT | MSG_NOSIGNAL);
-    /* After EPIPE the keeper must still be able to see how the connection ended. */
-    if (sent != sizeof message && (sent >= 0 || errno != EPIPE))
-        net_reset(tether->lifeline_fd);
+    send_locked(tether, &(struct acknowledgement){index, received}, sizeof(struct acknowledgement));
 }
 
 static void acknowledge(void *context, unsigned index, uint64_t received)
@@ -202,26 +232,27 @@ int tether_find_loose(const struct tether *tether)
 
 bool tether_is_adrift(const struct tether *tether)
 {
-    bool any = false;
-    for (unsigned index = 0; index < CONNECTIONS; index++) {
+    for (unsigned index = 0; index < CONNECTIONS; index++)
         if (connection_of(tether, index) >= 0)
             return false;
-        any = any || (index != PROTOCOL_LIFELINE && tether->lanes[index]);
-    }
-    return any;
+    return true;
 }
 
-static void hear(struct tether *tether)
+/* Returns whether it has read anything. */
+static bool hear(struct tether *tether)
 {
     char *bytes = (char *)tether->heard;
     ssize_t got =
         recv(tether->lifeline_fd, bytes + tether->heard_size, sizeof tether->heard - tether->heard_size, MSG_DONTWAIT);
     size_t size = tether->heard_size + (size_t)MAX(got, 0), count = size / sizeof *tether->heard;
     for (const struct acknowledgement *message = tether->heard; message < tether->heard + count; message++)
-        if (message->index < PROTOCOL_MAX_LANES && tether->lanes[message->index])
+        if (CRYPTO_memcmp(message, &tether->peer_goodbye, sizeof *message) == 0)
+            tether->heard_goodbye = true;
+        else if (message->index < PROTOCOL_MAX_LANES && tether->lanes[message->index])
             tcp_lane_note_delivered(tether->lanes[message->index], message->received);
     tether->heard_size = size % sizeof *tether->heard;
     memmove(bytes, tether->heard + count, tether->heard_size);
+    return got > 0;
 }
 
 static bool has_ended(const struct pollfd *watch)
@@ -229,13 +260,33 @@ static bool has_ended(const struct pollfd *watch)
     return watch->revents & ~(POLLIN | POLLOUT);
 }
 
-/* A process that ends closes in good order each connection on which it has left nothing unread. No network does. */
+/* A peer says goodbye before it closes its lanes, but on another connection, so the close may arrive first. Cutting
+ * the lane then would drop the last bytes that the peer sent, and nobody is left to send them again. */
+static void await_late_goodbye(struct tether *tether, const struct pollfd *lane)
+{
+    if (lane->revents & (POLLERR | POLLHUP) || tether->lifeline_fd < 0 || !net_has_unread(lane->fd))
+        return;
+    struct pollfd lifeline = {.fd = tether->lifeline_fd, .events = POLLIN};
+    int64_t deadline = deadline_in(LATE_GOODBYE_MS * 1000L);
+    while (!tether->heard_goodbye && poll(&lifeline, 1, (int)(deadline_left(deadline) / 1000)) > 0 && hear(tether))
+        continue;
+}
+
+/* The end of a connection ends the link only after the peer's goodbye. A tunnel that restarts closes connections just
+ * as a process that exits does. */
 static bool is_over(struct tether *tether, const struct pollfd *watches)
 {
-    for (const struct pollfd *watch = watches; watch < watches + CONNECTIONS; watch++) {
+    for (const struct pollfd *watch = watches; watch < watches + CONNECTIONS; watch++)
         if (watch->revents & POLLNVAL)
             tether_end(tether, -EBADF);
-        else if (has_ended(watch) && net_peer_has_left(watch->fd))
+    for (unsigned index = 0; index < CONNECTIONS && !tether->error; index++) {
+        if (!has_ended(&watches[index]))
+            continue;
+        while (tether->lifeline_fd >= 0 && hear(tether))
+            continue;
+        if (index != PROTOCOL_LIFELINE)
+            await_late_goodbye(tether, &watches[index]);
+        if (tether->heard_goodbye)
             finish(tether);
     }
     return tether->error != 0;
@@ -276,8 +327,10 @@ int tether_watch(struct tether *tether, struct pollfd *others, size_t other_coun
     *wake = (struct pollfd){.fd = tether->wake_fd, .events = POLLIN};
     for (size_t i = 0; i < other_count; i++)
         wake[1 + i] = (struct pollfd){.fd = others[i].fd, .events = others[i].events};
-    if (!tether->error)
-        poll(watches, CONNECTIONS + 1 + other_count, timeout_ms < 0 ? ROUND_MS : MIN(timeout_ms, ROUND_MS));
+    timeout_ms = timeout_ms < 0 ? ROUND_MS : MIN(timeout_ms, ROUND_MS);
+    int status = tether->error ? 0 : net_poll(watches, CONNECTIONS + 1 + other_count, timeout_ms);
+    if (status < 0)
+        tether_end(tether, status);
     for (size_t i = 0; i < other_count; i++)
         others[i].revents = wake[1 + i].revents;
     if (wake->revents && eventfd_read(wake->fd, &(eventfd_t){0}) < 0 && errno != EAGAIN)

@@ -13,8 +13,8 @@ struct tether;
 
 enum { TETHER_MOST_OTHERS = 4 };
 
-/* Returns null with errno set. */
-struct tether *tether_create(void);
+/* `secret` is the ticket's. Returns null with errno set. */
+struct tether *tether_create(const uint8_t secret[PROTOCOL_SECRET_SIZE], enum link_end own_end);
 /* No thread may be using it or its lanes. Accepts null, as does the next. */
 void tether_destroy(struct tether *tether);
 void tether_abandon(struct tether *tether);
@@ -32,7 +32,7 @@ int tether_join(struct tether *tether, unsigned index, int fd, uint64_t delivere
 /* Returns an index that needs a connection, the lifeline first; or -1. */
 int tether_find_loose(const struct tether *tether);
 
-/* Whether there are lanes and not one connection. */
+/* Whether not one connection stands. */
 bool tether_is_adrift(const struct tether *tether);
 
 /* Waits for at most `timeout_ms`, and never above a second, for an event on a connection or on one of `others`. Deals
@@ -42,7 +42,11 @@ int tether_watch(struct tether *tether, struct pollfd *others, size_t other_coun
 /* Makes tether_watch return. */
 void tether_wake(struct tether *tether);
 
-/* Makes every lane fail with `error`, and lets the other end know if it can be reached. */
+/* Tells the other end that this one is leaving. The lanes go on working until a connection ends. Returns false if the
+ * other end may still wait for this one, because there was no lifeline to send it on. */
+bool tether_say_goodbye(struct tether *tether);
+
+/* Says goodbye, and makes every lane fail with `error`. */
 void tether_end(struct tether *tether, int error);
 
 /* Negative once the tether has been ended, or the other end has left. */

@@ -1,13 +1,13 @@
 #include "server/book.h"
 
 #include "base/log.h"
+#include "link/servers.h"
 #include "server/fit.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
 #include <math.h>
 #include <openssl/crypto.h>
-#include <openssl/err.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -222,10 +222,7 @@ struct lease *book_join(struct book *book, const char *tenant, const uint8_t tok
 struct lease *book_join_by_text(struct book *book, const char *tenant, const char *token)
 {
     uint8_t bytes[PROTOCOL_TOKEN_SIZE];
-    size_t size = 0;
-    bool sound = OPENSSL_hexstr2buf_ex(bytes, sizeof bytes, &size, token, '\0') && size == sizeof bytes;
-    ERR_clear_error();
-    return sound ? book_join(book, tenant, bytes) : NULL;
+    return servers_parse_token(token, bytes) ? book_join(book, tenant, bytes) : NULL;
 }
 
 void book_release(struct lease *lease)

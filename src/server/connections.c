@@ -30,8 +30,6 @@ struct connection {
     struct tls_keys keys;
     struct key key; /* a copy, since a reload replaces the roster */
     SSL *ssl;
-    struct worker *worker; /* set once admitted */
-    bool broken;           /* as against closed by the client */
     size_t filled;
     union {
         struct hello hello;
@@ -41,20 +39,11 @@ struct connection {
     } in;
 };
 
-static void close_connection(void *context)
+static void close_connection(struct connection *connection)
 {
-    struct connection *connection = context;
     struct connections *connections = connection->connections;
-    if (connection->worker) {
-        TAILQ_REMOVE(&connections->clients, connection, entry);
-        if (connection->broken)
-            worker_leave_alone(connection->worker);
-        else
-            worker_release(connection->worker);
-    } else {
-        TAILQ_REMOVE(&connections->strangers, connection, entry);
-        connections->stranger_count--;
-    }
+    TAILQ_REMOVE(&connections->strangers, connection, entry);
+    connections->stranger_count--;
     if (connection->readable)
         event_free(connection->readable);
     if (connection->deadline)
@@ -88,7 +77,6 @@ static enum outcome fill(struct connection *connection, size_t size)
             connection->ssl ? SSL_read(connection->ssl, end, (int)missing) : read(connection->fd, end, missing);
         if (got <= 0) {
             bool later = got < 0 && (connection->ssl ? needs_bytes(connection) : errno == EAGAIN);
-            connection->broken = got < 0 && !later && errno != EPIPE;
             return later ? OUTCOME_WAIT : OUTCOME_CLOSE;
         }
         connection->filled += (size_t)got;
@@ -108,8 +96,7 @@ static enum outcome fall_silent(struct connection *connection)
     SSL_free(connection->ssl);
     connection->ssl = NULL;
     /* Closing with bytes unread would reset the connection, and could lose the answer on its way. */
-    if (!connection->worker)
-        shutdown(connection->fd, SHUT_WR);
+    shutdown(connection->fd, SHUT_WR);
     return enter(connection, STAGE_SILENT);
 }
 
@@ -164,6 +151,11 @@ static enum outcome read_claim(struct connection *connection)
     if (outcome != OUTCOME_CONTINUE)
         return outcome;
     struct worker *worker = workers_redeem(connection->connections->workers, claim);
+    if (worker && claim->index == PROTOCOL_GOODBYE) {
+        worker_release(worker);
+        say_hello(connection, VERDICT_OK);
+        return OUTCOME_CLOSE;
+    }
     if (!worker || !is_allowed(connection, claim, worker)) {
         log_info("refused a lane from %s, whose ticket is not valid.", connection->peer);
         return refuse(connection, VERDICT_BAD_TICKET);
@@ -246,17 +238,8 @@ static enum verdict admit(struct connection *connection, struct admission_reply 
     struct lease *lease = find_lease(connection, reply->reason, sizeof reply->reason);
     if (!lease)
         return VERDICT_NO_LEASE;
-    enum verdict verdict =
-        workers_assign(connections->workers, request, &connection->key, lease,
-                       (struct worker_holder){close_connection, connection}, reply, &connection->worker);
+    enum verdict verdict = workers_assign(connections->workers, request, &connection->key, lease, reply);
     book_release(lease);
-    if (verdict == VERDICT_OK) {
-        net_expect_reader(connection->fd);
-        evtimer_del(connection->deadline);
-        TAILQ_REMOVE(&connections->strangers, connection, entry);
-        connections->stranger_count--;
-        TAILQ_INSERT_TAIL(&connections->clients, connection, entry);
-    }
     return verdict;
 }
 
@@ -338,17 +321,10 @@ bool connections_shed(struct connections *connections)
     return oldest != NULL;
 }
 
-static void close_list(struct connection *connection)
-{
-    while (connection) {
-        struct connection *next = TAILQ_NEXT(connection, entry);
-        close_connection(connection);
-        connection = next;
-    }
-}
-
 void connections_close_all(struct connections *connections)
 {
-    close_list(TAILQ_FIRST(&connections->strangers));
-    close_list(TAILQ_FIRST(&connections->clients));
+    for (struct connection *connection = TAILQ_FIRST(&connections->strangers), *next; connection; connection = next) {
+        next = TAILQ_NEXT(connection, entry);
+        close_connection(connection);
+    }
 }

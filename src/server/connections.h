@@ -1,5 +1,5 @@
-/* Every connection to the server, from its first byte until it is passed to a worker as a lane or to the desk,
- * is refused, or as an admitted client's goes away. */
+/* Every connection to the server, from its first byte until it is passed to a worker as a lane or to the desk, or has
+ * had its answer. */
 #pragma once
 
 #include "server/desk.h"
@@ -14,15 +14,14 @@ struct connections {
     struct workers *workers;
     struct desk *desk;
     struct admission_reply offer;     /* what every client is told */
-    struct connection_list strangers; /* not admitted, oldest first */
-    struct connection_list clients;
+    struct connection_list strangers; /* oldest first */
     unsigned stranger_count, max_strangers;
 };
 
 /* Takes over `fd`, which does not block. */
 void connections_add(struct connections *connections, int fd, const struct sockaddr *peer, socklen_t peer_size);
 
-/* Closes the oldest connection that has not been admitted. Returns false if there is none. */
+/* Closes the oldest connection. Returns false if there is none. */
 bool connections_shed(struct connections *connections);
 
 void connections_close_all(struct connections *connections);

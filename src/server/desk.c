@@ -216,6 +216,14 @@ static json_t *answer_lease(struct session *session, json_t *question)
     return describe_lease(session);
 }
 
+static struct session *find_holder(const struct desk *desk, const struct lease *lease)
+{
+    struct session *session = LIST_FIRST(&desk->sessions);
+    while (session && session->lease != lease)
+        session = LIST_NEXT(session, entry);
+    return session;
+}
+
 static json_t *answer_resume(struct session *session, json_t *question)
 {
     const char *token;
@@ -225,9 +233,7 @@ static json_t *answer_resume(struct session *session, json_t *question)
     if (!lease)
         return refusal("no longer holds this lease");
     /* We may not have noticed yet that its connection is broken. */
-    struct session *former = LIST_FIRST(&session->desk->sessions);
-    while (former && former->lease != lease)
-        former = LIST_NEXT(former, entry);
+    struct session *former = find_holder(session->desk, lease);
     if (former)
         close_session(former);
     session->lease = lease;
@@ -247,10 +253,38 @@ static json_t *answer_report(struct session *session, json_t *question)
     return json_pack("{s:b}", "occupied", excludes && lease->workers > 0);
 }
 
+/* With a token, it is the lease's watchdog that asks, for a holder that has died. */
 static json_t *answer_release(struct session *session, json_t *question)
 {
-    (void)question;
+    struct desk *desk = session->desk;
+    const char *token = NULL;
+    if (json_unpack(question, "{s?s}", "token", &token) < 0 || (token && session->lease))
+        return malformed();
+    struct lease *lease = token ? book_join_by_text(desk->book, session->key.tenant, token) : NULL;
+    if (lease) {
+        struct session *holder = find_holder(desk, lease);
+        if (holder)
+            close_session(holder);
+        session->lease = lease;
+    }
+    if (session->lease)
+        workers_note_lease_released(desk->workers, session->lease);
     drop_lease(session);
+    return json_object();
+}
+
+static json_t *answer_gone(struct session *session, json_t *question)
+{
+    const char *token, *ticket_text;
+    uint8_t ticket[PROTOCOL_TICKET_SIZE];
+    if (json_unpack(question, "{s:s, s:s}", "token", &token, "ticket", &ticket_text) < 0 ||
+        !servers_parse_token(ticket_text, ticket))
+        return malformed();
+    struct lease *lease = book_join_by_text(session->desk->book, session->key.tenant, token);
+    if (lease) {
+        workers_release_by_ticket(session->desk->workers, lease, ticket);
+        book_release(lease);
+    }
     return json_object();
 }
 
@@ -309,8 +343,9 @@ static json_t *answer(struct session *session, json_t *question)
         const char *name;
         json_t *(*answer)(struct session *session, json_t *question);
     } operations[] = {
-        {"offer", answer_offer},   {"lease", answer_lease}, {"report", answer_report}, {"release", answer_release},
-        {"status", answer_status}, {"usage", answer_usage}, {"drain", answer_drain},   {"resume", answer_resume},
+        {"offer", answer_offer},     {"lease", answer_lease},   {"report", answer_report},
+        {"release", answer_release}, {"status", answer_status}, {"usage", answer_usage},
+        {"drain", answer_drain},     {"resume", answer_resume}, {"gone", answer_gone},
     };
     session->unclaimed = false;
     const char *name = json_string_value(json_object_get(question, "ask"));
@@ -342,14 +377,16 @@ static void on_readable(struct bufferevent *stream, void *context)
 
 static void on_end(struct bufferevent *stream, short what, void *context)
 {
+    (void)stream;
     struct session *session = context;
     ERR_clear_error();
     if (!(what & (BEV_EVENT_EOF | BEV_EVENT_ERROR)))
         return;
-    /* Who waits at several servers takes one grant, and resets the other sessions by closing them unread. */
+    /* A client that waits at several servers takes one grant and just closes its other sessions, so a grant that it has
+     * not confirmed is not kept for it. */
     const struct lease *lease = session->lease;
     bool wanted = lease && lease->state == LEASE_ACTIVE && (!session->unclaimed || lease->workers || lease->processes);
-    if (wanted && !net_peer_has_left(bufferevent_getfd(stream)))
+    if (wanted)
         await_holder(session);
     else
         close_session(session);

@@ -1,6 +1,6 @@
 /* Answers the commands that work on the pool: offers, leases, status, usage and drain. docs/protocol.md has the
- * messages. A session holds at most one lease, and lets go of it when it is closed. If it breaks instead, the
- * lease waits out the grace period for another session to resume it. */
+ * messages. A session holds at most one lease, until the lease is released. If the connection ends first,
+ * however it ends, the lease waits out the grace period for another session to resume it. */
 #pragma once
 
 #include "server/metering.h"

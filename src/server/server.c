@@ -283,7 +283,6 @@ int server_create(struct server_config *config, int listen_fd, int metrics_fd, s
     TAILQ_INIT(&server->book.queue);
     server->connections.max_strangers = budget_strangers();
     TAILQ_INIT(&server->connections.strangers);
-    TAILQ_INIT(&server->connections.clients);
     int status = state_open(&server->state, config->state_folder, config->state_is_optional, &config->inventory);
     if (status == 0)
         status = make_offer(server);

@@ -22,6 +22,7 @@ enum {
     /* Two processes that start NVIDIA's driver at once slow each other, so the client's own goes first. */
     REFILL_DELAY_S = 1,
     TRIM_PERIOD_S = 60,
+    GOODBYES_US = 1000000,
 };
 
 enum worker_state { WORKER_WARM, WORKER_SERVING, WORKER_LEAVING };
@@ -39,11 +40,9 @@ struct worker {
     struct key key;      /* its client's */
     struct lease *lease; /* null until it has a client */
     unsigned slot;
-    struct worker_holder holder; /* empty once the client's admission has broken */
-    bool claimed;
     uint8_t ticket[16];
     uint8_t secret[PROTOCOL_SECRET_SIZE];
-    uint32_t attempts[PROTOCOL_LIFELINE + 1];
+    uint32_t attempts[PROTOCOL_GOODBYE + 1];
 };
 
 struct workers {
@@ -68,30 +67,22 @@ static void set_state(struct worker *worker, enum worker_state state)
     worker->state = state;
 }
 
-static void end_service(struct worker *worker)
+static void notify(const struct worker *worker, char packet)
 {
-    if (worker->holder.on_exit)
-        worker->holder.on_exit(worker->holder.context);
-    else
-        worker_release(worker);
+    send(worker->process.control_fd, &packet, 1, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
 static void on_farewell(evutil_socket_t fd, short what, void *context)
 {
     (void)what;
     if (recv(fd, &(char){0}, 1, MSG_DONTWAIT) > 0)
-        end_service(context);
+        worker_release(context);
 }
 
 static void on_grace_over(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
     struct worker *worker = context;
-    if (worker->state == WORKER_SERVING) {
-        if (!worker->claimed)
-            end_service(worker);
-        return;
-    }
     log_info("worker %d is not needed any more and has not ended; killing it.", worker->process.pid);
     kill(-worker->process.pid, SIGKILL);
 }
@@ -110,7 +101,7 @@ static void dismiss(struct worker *worker)
 {
     set_state(worker, WORKER_LEAVING);
     /* Merely to close the channel would say that the server has gone. */
-    send(worker->process.control_fd, &(char){PROTOCOL_FAREWELL}, 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+    notify(worker, PROTOCOL_CLIENT_GONE);
     close_channel(worker);
     start_timer(worker->grace, LEAVING_S);
 }
@@ -237,8 +228,24 @@ struct workers *workers_create(struct event_base *events, const struct server_co
     return workers;
 }
 
+/* The client of a worker that is killed, with no server left to ask, would wait for the whole grace period. A worker
+ * answers this packet once it has said goodbye to its client. */
+static void await_goodbyes(struct workers *workers)
+{
+    struct worker *worker;
+    LIST_FOREACH (worker, &workers->all, entry)
+        if (worker->state == WORKER_SERVING)
+            notify(worker, PROTOCOL_CLIENT_GONE);
+    int64_t deadline = deadline_in(GOODBYES_US);
+    LIST_FOREACH (worker, &workers->all, entry)
+        if (worker->state == WORKER_SERVING)
+            poll(&(struct pollfd){.fd = worker->process.control_fd, .events = POLLIN}, 1,
+                 (int)(deadline_left(deadline) / 1000));
+}
+
 void workers_destroy(struct workers *workers)
 {
+    await_goodbyes(workers);
     struct worker *worker;
     for (worker = LIST_FIRST(&workers->all); worker; worker = LIST_NEXT(worker, entry))
         kill(-worker->process.pid, SIGKILL);
@@ -273,7 +280,7 @@ static void finish(struct worker *worker)
 {
     kill(-worker->process.pid, SIGKILL); /* what it left running */
     if (worker->state == WORKER_SERVING)
-        end_service(worker);
+        worker_release(worker);
     if (worker->lease)
         trim_cache(worker->workers->config, worker->lease->key.tenant);
     forget(worker);
@@ -375,8 +382,7 @@ static bool tell(struct worker *worker, struct worker_record *record, const stru
 }
 
 enum verdict workers_assign(struct workers *workers, const struct admission_request *request, const struct key *key,
-                            struct lease *lease, struct worker_holder holder, struct admission_reply *reply,
-                            struct worker **out)
+                            struct lease *lease, struct admission_reply *reply)
 {
     enum request_kind kind = request->kind;
     struct launch launch = {
@@ -401,12 +407,10 @@ enum verdict workers_assign(struct workers *workers, const struct admission_requ
         }
     }
     begin_service(worker, &record, key, lease);
-    worker->holder = holder;
     memcpy(reply->ticket, record.ticket, sizeof reply->ticket);
     memcpy(reply->secret, record.secret, sizeof reply->secret);
     if (!evtimer_pending(workers->refill, NULL))
         start_timer(workers->refill, REFILL_DELAY_S);
-    *out = worker;
     return VERDICT_OK;
 }
 
@@ -453,16 +457,32 @@ bool workers_adopt(struct workers *workers, const struct worker_record *record, 
 
 void worker_release(struct worker *worker)
 {
-    worker->holder = (struct worker_holder){0};
     dismiss(worker);
     workers_expect_client(worker->workers);
 }
 
-void worker_leave_alone(struct worker *worker)
+static struct worker *find_by_ticket(struct workers *workers, const uint8_t *ticket)
 {
-    worker->holder = (struct worker_holder){0};
-    if (!worker->claimed)
-        start_timer(worker->grace, (unsigned)net_grace_s());
+    struct worker *worker = LIST_FIRST(&workers->all);
+    while (worker && (worker->state != WORKER_SERVING || memcmp(worker->ticket, ticket, sizeof worker->ticket) != 0))
+        worker = LIST_NEXT(worker, entry);
+    return worker;
+}
+
+void workers_release_by_ticket(struct workers *workers, const struct lease *lease,
+                               const uint8_t ticket[PROTOCOL_TICKET_SIZE])
+{
+    struct worker *worker = find_by_ticket(workers, ticket);
+    if (worker && worker->lease == lease)
+        worker_release(worker);
+}
+
+void workers_note_lease_released(struct workers *workers, const struct lease *lease)
+{
+    struct worker *worker;
+    LIST_FOREACH (worker, &workers->all, entry)
+        if (worker->state == WORKER_SERVING && worker->lease == lease)
+            notify(worker, PROTOCOL_LEASE_RELEASED);
 }
 
 void workers_revoke(struct workers *workers)
@@ -470,7 +490,7 @@ void workers_revoke(struct workers *workers)
     for (struct worker *worker = LIST_FIRST(&workers->all); worker; worker = LIST_NEXT(worker, entry)) {
         if (worker->state == WORKER_SERVING && !roster_has_key(&workers->config->roster, &worker->key)) {
             log_warn("ending a program of tenant \"%s\", whose key is revoked.", worker->key.tenant);
-            end_service(worker);
+            worker_release(worker);
         }
         /* Its sandbox does not know of the new keys. */
         if (worker->state == WORKER_WARM) {
@@ -482,11 +502,8 @@ void workers_revoke(struct workers *workers)
 
 struct worker *workers_redeem(struct workers *workers, const struct lane_claim *claim)
 {
-    struct worker *worker = LIST_FIRST(&workers->all);
-    while (worker &&
-           (worker->state != WORKER_SERVING || memcmp(worker->ticket, claim->ticket, sizeof claim->ticket) != 0))
-        worker = LIST_NEXT(worker, entry);
-    if (!worker || claim->index > PROTOCOL_LIFELINE || claim->attempt <= worker->attempts[claim->index] ||
+    struct worker *worker = find_by_ticket(workers, claim->ticket);
+    if (!worker || claim->index > PROTOCOL_GOODBYE || claim->attempt <= worker->attempts[claim->index] ||
         !claim_is_signed(claim, worker->secret))
         return NULL;
     worker->attempts[claim->index] = claim->attempt;
@@ -500,6 +517,5 @@ enum request_kind worker_kind(const struct worker *worker)
 
 int worker_pass_lane(struct worker *worker, const struct lane_claim *claim, int fd)
 {
-    worker->claimed = true;
     return net_send_descriptor(worker->process.control_fd, claim, sizeof *claim, fd);
 }

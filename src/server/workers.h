@@ -10,7 +10,7 @@ struct worker;
 /* Returns null if memory is short. */
 struct workers *workers_create(struct event_base *events, const struct server_config *config, struct state *state);
 
-/* Kills them all and waits. No worker may have a holder. */
+/* Lets them say goodbye to their clients, kills them all and waits. */
 void workers_destroy(struct workers *workers);
 
 /* For a server that is about to end: kills those that the next could not adopt. */
@@ -26,22 +26,19 @@ void workers_reap(struct workers *workers);
 /* Notes that a client is about to come, and warms a worker for it if they have stood down. */
 void workers_expect_client(struct workers *workers);
 
-/* Who holds a worker. `on_exit` runs if the service ends first; it must call worker_release. */
-struct worker_holder {
-    void (*on_exit)(void *context);
-    void *context;
-};
-
 /* Gives the lease a worker, which holds a reference to it until it is dead, and puts its ticket into `reply`. */
 enum verdict workers_assign(struct workers *workers, const struct admission_request *request, const struct key *key,
-                            struct lease *lease, struct worker_holder holder, struct admission_reply *reply,
-                            struct worker **out);
+                            struct lease *lease, struct admission_reply *reply);
 
 /* The client has gone. The worker has a few seconds to end by itself. */
 void worker_release(struct worker *worker);
 
-/* The holder is gone, but perhaps not the client. The worker says so itself once that has been away for too long. */
-void worker_leave_alone(struct worker *worker);
+/* The same for the lease's worker with this ticket, if there still is one. */
+void workers_release_by_ticket(struct workers *workers, const struct lease *lease,
+                               const uint8_t ticket[PROTOCOL_TICKET_SIZE]);
+
+/* Tells the lease's workers that its holder has released it, so that they no longer wait out an outage. */
+void workers_note_lease_released(struct workers *workers, const struct lease *lease);
 
 /* Releases the workers whose clients' keys are no longer in the roster, and replaces the warm ones. */
 void workers_revoke(struct workers *workers);

@@ -1,33 +1,16 @@
-"""Training goes on as if nothing had happened when its connections are reset."""
+"""Training goes on as if nothing had happened when the tunnel that it runs through is killed and restarted."""
 
-import copy
-import random
-import time
+import pytest
+from support.restarts import RESTARTS, compare_through_restarts
+from support.trial import framework_environment, workload_command
 
-from support.cutter import Cutter
-from support.routes import local_route, remote_route
-from support.trial import Trial
-
-CUTS = 10
+# XLA otherwise picks kernels by timing them, and some of those add in no fixed order.
+DETERMINISTIC = {"XLA_FLAGS": "--xla_gpu_deterministic_ops=true --xla_gpu_autotune_level=0"}
 
 
-def test_a_training_run_that_is_cut_ends_with_the_loss_of_an_uncut_run(server):
-    # Each step uploads its batch over the bulk lanes, so cuts also fall in the middle of copies.
-    with Cutter(server.address) as cutter, Trial("resnet", "gpu", timeout=120) as trial:
-        relayed = copy.copy(server)
-        relayed.address = cutter.address
-        trial.start([local_route("gpu"), remote_route(relayed).varied("cut", YONDER_LOG="info")])
-        uncut, cut = trial.dialogues
-        moments = random.Random(1)
-        for _ in range(CUTS):
-            seconds = cut.ask(1)["seconds"]
-            cut.process.tell("2")
-            time.sleep(moments.uniform(0, seconds))
-            assert cutter.cut() >= 3
-            cut.answer()
-        loss = cut.ask(1)["results"][-1]
-        assert loss == uncut.ask(3 * CUTS + 1)["results"][-1]
-        assert trial.compare()
-        assert cut.process.stderr().count("resumed lane 0 ") >= CUTS
-        trial.finish()
-        print(f"loss {loss!r} after {CUTS} cuts, as with none")
+# Each ResNet step uploads its batch over the bulk lanes, so restarts also fall in the middle of copies.
+@pytest.mark.parametrize("workload", ["resnet", "jax_train"])
+def test_training_through_a_restarting_tunnel_gives_every_local_loss(server, workload):
+    env = {**framework_environment(), **DETERMINISTIC}
+    losses = compare_through_restarts(server, "gpu", workload_command(workload, "gpu"), env)
+    print(f"{workload}: {len(losses)} losses as locally through {len(RESTARTS)} restarts, the last {losses[-1]!r}")

@@ -159,7 +159,8 @@ class Recorder:
             record = {"opening": opening, "answer": answer, "sent": b"", "received": b""}
             self.connections.append(record)
             if is_lane and CLAIM.unpack_from(opening, HELLO.size)[2] == LIFELINE:
-                near.recv(1)
+                while message := near.recv(4096):
+                    far.sendall(message)
                 return
             name, secret = "ann", self.secret
             if is_lane:

@@ -21,7 +21,9 @@ def kill_the_node(server):
 @pytest.mark.parametrize("transport", TRANSPORTS)
 @pytest.mark.parametrize("kind", ["launches", "uploads", "events", "host_functions", "managed"])
 def test_a_server_lost_in_the_middle_of_a_run_gives_a_sticky_error(own_server, transport, kind):
-    with remote_route(own_server, transport).start([suites.program("steps"), kind]) as client:
+    # Over TCP, a node that dies cannot be told from an outage until the grace period is over.
+    hasty = {"YONDER_GRACE": "3"}
+    with remote_route(own_server, transport).start([suites.program("steps"), kind], hasty) as client:
         client.tell("1 1000000000")
         client.expect("done 1\n")
         kill_the_node(own_server)
@@ -30,8 +32,9 @@ def test_a_server_lost_in_the_middle_of_a_run_gives_a_sticky_error(own_server, t
     codes = result.stdout.splitlines()[-1].replace(",", "").split()
     first, later = codes[1], codes[3:]
     assert first != "0" and later == [first] * 3, result
-    (line,) = result.stderr.splitlines()
-    assert own_server.address in line
+    *warnings, line = result.stderr.splitlines()
+    assert own_server.address in line and len(warnings) <= (transport == "tcp")
+    assert all("Trying again" in warning for warning in warnings)
 
 
 @pytest.mark.parametrize("transport", TRANSPORTS)

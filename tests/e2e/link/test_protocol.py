@@ -1,4 +1,4 @@
-"""Today's server must answer what a client of each released protocol said, as recorded in tests/formats."""
+"""What clients said, as recorded in tests/formats: today's is served, and older ones are told to upgrade."""
 
 import contextlib
 import json
@@ -9,11 +9,12 @@ import struct
 
 import pytest
 from support.conversation import CLAIM, FRAME, REPLY, TEXT, Tls, dial, sign, take
-from support.echo_link import HELLO
+from support.echo_link import HELLO, listener, read_to_end
 from support.harness import ROOT, YONDER, Server, run, wait_until
 
 RECORDINGS = sorted((ROOT / "tests/formats").glob("*/conversation.json"))
 NEWS_REPLY = 0
+VERDICT_VERSION = 1
 
 
 def shape(value):
@@ -107,9 +108,35 @@ class Replay(contextlib.ExitStack):
         self.lane.attach(connection)
 
 
-@pytest.mark.parametrize("path", RECORDINGS, ids=lambda path: path.parent.name)
-def test_a_recorded_client_is_served(path, tmp_path):
+def own_versions():
+    return tuple(map(int, re.search(r"protocol (\d+)\.(\d+)", run([YONDER, "--version"]).stdout).groups()))
+
+
+@pytest.mark.parametrize("path", RECORDINGS[:-1], ids=lambda path: path.parent.name)
+def test_an_older_client_is_refused_with_the_versions_that_its_message_names(path, tmp_path):
     with Replay(path, tmp_path) as replay:
+        for name in ("desk", "admission", "lane", "lifeline"):
+            with dial(replay.server.address) as connection:
+                connection.sendall(bytes.fromhex(replay.recording[name]["opening"]))
+                assert HELLO.unpack(read_to_end(connection)) == (b"YONDER", *own_versions(), VERDICT_VERSION)
+
+
+@pytest.mark.parametrize(("step", "end"), [(-1, "that server"), (1, "this machine")])
+def test_a_client_says_which_end_to_upgrade(key, step, end):
+    link, call = own_versions()
+
+    def refuse(connection):
+        connection.sendall(HELLO.pack(b"YONDER", link + step, call, VERDICT_VERSION))
+        read_to_end(connection)
+
+    with listener(refuse) as address:
+        result = run([YONDER, "run", "--server", address, "--key", key, "true"])
+    assert f"protocol {link + step}.{call} and this client speaks {link}.{call}." in result.stderr, result
+    assert result.returncode != 0 and f"Upgrade Yonder on {end}" in result.stderr, result
+
+
+def test_a_recorded_client_is_served(tmp_path):
+    with Replay(RECORDINGS[-1], tmp_path) as replay:
         last_turns = replay.open_lane()
         recorded = replay.recording["lane"]
         news = [bytes.fromhex(frame) for frame in recorded["received"]]
@@ -121,10 +148,9 @@ def test_a_recorded_client_is_served(path, tmp_path):
 
 
 def test_this_protocol_has_a_recording_whose_claims_follow_the_manual():
-    versions = re.search(r"protocol (\d+)\.(\d+)", run([YONDER, "--version"]).stdout).groups()
     recording = json.loads(RECORDINGS[-1].read_text())
     opening, reply = bytes.fromhex(recording["lane"]["opening"]), bytes.fromhex(recording["admission"]["received"][0])
-    assert HELLO.unpack_from(opening)[1:3] == tuple(map(int, versions))
+    assert HELLO.unpack_from(opening)[1:3] == own_versions()
     assert opening[HELLO.size :] == sign(opening[HELLO.size :], REPLY.unpack_from(reply)[4])
 
 

@@ -57,6 +57,7 @@ def test_an_end_is_noticed_at_once_after_a_reset(tmp_path, key):
             assert wait_until(lambda: cutter.count() == 2)  # the lifeline and the lane
             client.tell("back")
             client.expect("echo back")
+            client.finish()
         assert wait_until(lambda: not server.workers(), 20)
 
 

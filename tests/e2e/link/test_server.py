@@ -68,7 +68,8 @@ def test_a_claim_cannot_be_replayed_or_altered(serve):
         client.expect("ready")
         claim = bytes(recordings[1][: HELLO.size + 48])
         later_attempt = claim[:28] + b"\x09" + claim[29:]
-        for opening in (claim, later_attempt):
+        goodbye = claim[:32] + b"\x21" + claim[33:]
+        for opening in (claim, later_attempt, goodbye):
             with server.connect() as connection:
                 connection.sendall(opening)
                 assert HELLO.unpack(read_to_end(connection))[3] == 2
@@ -134,7 +135,7 @@ def test_a_forked_child_neither_harms_nor_holds_the_link(serve, transport):
 @pytest.mark.parametrize("call", ["send", "receive", "wait", "spin"])
 def test_a_killed_server_ends_every_call(serve, transport, call):
     server = serve("--no-encrypt", env={"ECHO_WORKER": "deaf"})
-    with server.client(call, **TRANSPORTS[transport]) as client:
+    with server.client(call, YONDER_GRACE="3", **TRANSPORTS[transport]) as client:
         client.expect("ready")
         server.process.popen.kill()
         assert client.finish(20).stdout.endswith("lost\n")
@@ -201,7 +202,7 @@ def test_another_version_is_told_ours(serve):
     with serve().connect() as connection:
         connection.sendall(HELLO.pack(b"YONDER", 999, 1, 1) + bytes(300))
         magic, link_version, _, verdict = HELLO.unpack(read_to_end(connection))
-    assert (magic, link_version, verdict) == (b"YONDER", 1, 1)
+    assert (magic, link_version, verdict) == (b"YONDER", 2, 1)
 
 
 @pytest.mark.parametrize(("prefix", "count"), [([], 600), (["prlimit", "--nofile=64"], 100)])

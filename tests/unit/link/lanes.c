@@ -350,7 +350,7 @@ static int make_resumable(void **state)
     both.cutting = false;
     both.cuts = 0;
     for (int end = 0; end < 2; end++) {
-        both.tethers[end] = tether_create();
+        both.tethers[end] = tether_create(lab.secret, end ? LINK_END_WORKER : LINK_END_CLIENT);
         assert_int_equal(tether_add(both.tethers[end], 0, ends[end], end ? &pair.worker : &pair.client), 0);
     }
     *state = &pair;
@@ -393,12 +393,39 @@ static void last_words_arrive_before_a_shutdown(void **state)
     assert_int_equal(lane_receive_all(pair->worker, text, 1), -ECONNRESET);
 }
 
+/* Returns the worker's error once the lifeline has brought this goodbye and been closed. */
+static int hear_goodbye(const uint8_t *secret, enum link_end sender)
+{
+    int ends[2];
+    struct goodbye goodbye;
+    struct tether *tether = tether_create(lab.secret, LINK_END_WORKER);
+    connect_pair(ends);
+    assert_int_equal(tether_join(tether, PROTOCOL_LIFELINE, ends[1], 0), 0);
+    assert_true(goodbye_make(secret, sender, &goodbye));
+    assert_int_equal(write(ends[0], &goodbye, sizeof goodbye), sizeof goodbye);
+    assert_int_equal(tether_watch(tether, NULL, 0, -1), 0);
+    close(ends[0]);
+    int error = 0;
+    while (!error && !tether_is_adrift(tether))
+        error = tether_watch(tether, NULL, 0, -1);
+    tether_destroy(tether);
+    return error;
+}
+
+static void only_the_peers_own_goodbye_makes_a_close_final(void **state)
+{
+    (void)state;
+    assert_int_equal(hear_goodbye(lab.secret, LINK_END_CLIENT), -ECONNRESET);
+    assert_int_equal(hear_goodbye(lab.secret, LINK_END_WORKER), 0);
+    assert_int_equal(hear_goodbye((uint8_t[PROTOCOL_SECRET_SIZE]){9}, LINK_END_CLIENT), 0);
+}
+
 static void a_count_beyond_what_was_sent_is_refused(void **state)
 {
     (void)state;
     int ends[2];
     struct lane *lane;
-    struct tether *tether = tether_create();
+    struct tether *tether = tether_create(lab.secret, LINK_END_CLIENT);
     connect_pair(ends);
     assert_int_equal(tether_add(tether, 0, ends[0], &lane), 0);
     assert_int_equal(lane_send_bytes(lane, "abc", 3), 0);
@@ -433,6 +460,7 @@ int main(int argc, char **argv)
         RESUMING_PROMISES(resumable),
         RESUMING_PROMISES(resumable_tls),
         cmocka_unit_test(a_count_beyond_what_was_sent_is_refused),
+        cmocka_unit_test(only_the_peers_own_goodbye_makes_a_close_final),
         cmocka_unit_test(other_keys_are_rejected),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
