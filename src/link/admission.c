@@ -80,6 +80,7 @@ int admission_read_settings(struct admission_settings *out)
         return -EINVAL;
     out->wanted = wanted;
     out->place = 0;
+    out->cold = false;
     out->key_path = option_text(OPTION_KEY);
     if (!out->key_path) {
         log_error("no key is set. Name the servers' key file with --key or YONDER_KEY.");
@@ -127,7 +128,7 @@ static int connect_to_server(struct admission *admission, int64_t deadline)
 }
 
 static int exchange(struct admission *admission, const struct server_entry *server, enum request_kind kind,
-                    unsigned place, int64_t deadline)
+                    const struct admission_settings *settings, int64_t deadline)
 {
     struct admission_request request = {
         .size = sizeof request,
@@ -135,7 +136,8 @@ static int exchange(struct admission *admission, const struct server_entry *serv
         .unencrypted = admission->unencrypted,
         .leased = server->leased,
         .devices = server->devices,
-        .place = (uint8_t)place,
+        .place = (uint8_t)settings->place,
+        .cold = settings->cold,
     };
     memcpy(request.lease, server->lease, sizeof request.lease);
     struct admission_reply *reply = &admission->reply;
@@ -215,7 +217,7 @@ static int request_once(const struct admission_settings *settings, const struct 
         return out->fd;
     int status = admission_greet(out->fd, NULL, &settings->key, deadline, &out->answer, &out->connection);
     if (status == 0)
-        status = exchange(out, server, kind, settings->place, deadline);
+        status = exchange(out, server, kind, settings, deadline);
     if (status < 0)
         explain_failure(out, settings, &out->answer, status);
     else

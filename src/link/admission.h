@@ -11,6 +11,7 @@ struct admission_settings {
     enum transport wanted;
     bool unencrypted;
     unsigned place; /* as in admission_request */
+    bool cold;      /* the same */
 };
 
 struct admission {

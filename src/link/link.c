@@ -152,9 +152,9 @@ static void close_once(atomic_int *descriptor)
 static int admit(struct link *link, const struct admission_settings *settings, const struct server_entry *server,
                  enum link_role role)
 {
-    enum request_kind kind = role == LINK_ROLE_CUDA   ? REQUEST_CUDA
-                             : role == LINK_ROLE_NVML ? REQUEST_NVML
-                                                      : REQUEST_METER;
+    enum request_kind kind = role == LINK_ROLE_CUDA || role == LINK_ROLE_CUDA_COLD ? REQUEST_CUDA
+                             : role == LINK_ROLE_NVML                              ? REQUEST_NVML
+                                                                                   : REQUEST_METER;
     int status = admission_request(settings, server, kind, &link->admission);
     if (status < 0)
         return status;
@@ -200,6 +200,7 @@ static int create(const struct server_entry *servers, size_t count, unsigned pla
     struct admission_settings settings;
     int status = admission_read_settings(&settings);
     settings.place = place;
+    settings.cold = role == LINK_ROLE_CUDA_COLD;
     for (size_t i = 0, tries = status == 0 ? count : 0; i < tries; i++) {
         status = admit(link, &settings, &servers[i], role);
         if (status == 0)
@@ -294,14 +295,27 @@ static void recover(const struct link *link, struct outage *outage)
     *outage = (struct outage){0};
 }
 
+/* Frees the lanes' descriptors, so that there is one for the goodbye. */
+static void give_up_lanes(struct link *link)
+{
+    for (unsigned index = 0; index < PROTOCOL_MAX_LANES; index++)
+        if (tether_has(link->tether, index))
+            tether_cut(link->tether, index);
+    say_goodbye(link);
+    link->unreachable = true;
+}
+
 /* Tries to replace one connection. Returns how long to pause before the next attempt, or an error. */
 static int64_t mend(struct link *link, unsigned index, struct outage *outage)
 {
     uint64_t delivered;
     int fd = dial(link, index, tether_cut(link->tether, index), ANSWER_US, &outage->answer, &delivered);
-    /* A connection that is replaced has freed a descriptor, which only a burst of the program's own can have taken. */
-    if (net_lacks_files(fd) && !link->had_lifeline)
+    /* A connection that is replaced has freed a descriptor, which only a burst of the program's own can have taken, so
+     * that is waited out. The first lifeline has freed none. */
+    if (net_lacks_files(fd) && !link->had_lifeline) {
+        give_up_lanes(link);
         return fd;
+    }
     if (fd < 0)
         return endure(link, outage, fd);
     link->had_lifeline = true;

@@ -40,6 +40,7 @@ enum { LINK_MAX_SERVERS = 16 };
 
 enum link_role {
     LINK_ROLE_CUDA,
+    LINK_ROLE_CUDA_COLD, /* the same, with a worker that has not yet started its driver */
     LINK_ROLE_NVML,
     LINK_ROLE_METER,     /* its worker only takes and gives filler, to time the link */
     LINK_ROLE_RAW_METER, /* the same over bare TCP, whatever the settings */

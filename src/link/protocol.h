@@ -9,7 +9,7 @@
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "these structures are sent as they lie in memory");
 
 /* Raise the first when this file changes in a way that an older peer would misread, the second when the calls do. */
-enum { PROTOCOL_LINK_VERSION = 2, PROTOCOL_CALL_VERSION = 1 };
+enum { PROTOCOL_LINK_VERSION = 2, PROTOCOL_CALL_VERSION = 2 };
 
 enum { PROTOCOL_DEFAULT_PORT = 8308, PROTOCOL_MAX_LANES = 32, PROTOCOL_SECRET_SIZE = 32, PROTOCOL_MAX_MESSAGE = 1024 };
 
@@ -95,7 +95,7 @@ struct admission_request {
     struct device_list devices;
     uint8_t lease[PROTOCOL_TOKEN_SIZE];
     uint8_t place; /* of this link among the process's; each has an address window of its own */
-    uint8_t unused;
+    uint8_t cold;  /* the program sets variables that the driver reads in cuInit, so a warm worker cannot serve it */
 };
 
 struct admission_reply {
