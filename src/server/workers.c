@@ -1,5 +1,6 @@
 #include "server/workers.h"
 
+#include "base/compat.h"
 #include "base/log.h"
 #include "server/cache.h"
 #include "server/launch.h"
@@ -428,7 +429,7 @@ bool workers_adopt(struct workers *workers, const struct worker_record *record, 
     struct worker *worker = malloc(sizeof *worker);
     if (!worker)
         return false;
-    int pidfd = (int)syscall(SYS_pidfd_open, record->pid, 0);
+    int pidfd = (int)syscall(SYSCALL_PIDFD_OPEN, record->pid, 0);
     *worker = (struct worker){
         .workers = workers,
         .launch.kind = record->kind,
