@@ -66,6 +66,7 @@ void pools_trim(bool all)
 static struct free_block *find_block(CUmemoryPool pool, uint64_t stream_id, size_t size, bool short_of_memory)
 {
     for (struct free_block *block = LIST_FIRST(&pool->free_blocks); block; block = LIST_NEXT(block, in_pool)) {
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see that LIST_REMOVE updates the list's head */
         size_t room = block->region->mapped_bytes;
         bool ready = block->stream_id == stream_id || task_done(block->last_use);
         bool close_fit = room / 2 < round_up(size, region_page_size());
