@@ -234,7 +234,7 @@ def jax_transfers():
     import jax.numpy as jnp
     import numpy
 
-    print(jax.default_backend())
+    assert jax.default_backend() == "gpu", f"JAX chose the back end {jax.default_backend()}"
     host = numpy.random.default_rng(0).integers(100, size=(2048, 2048), dtype=numpy.int32)
     x = jax.device_put(host)
     assert (numpy.asarray(x.T) == host.T).all()

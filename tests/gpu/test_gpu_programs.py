@@ -44,6 +44,8 @@ def test_a_client_has_no_gpu_of_its_own(server):
         pytest.skip("mount namespaces are not permitted here")
     escaped = remote_route(server).run(["env", "-u", "LD_LIBRARY_PATH", suites.program("steps"), "launches"])
     assert escaped.returncode != 0 and "ready" not in escaped.stdout
+    files = remote_route(server).run(["find", "/dev/", "/proc/driver", "-maxdepth", "1", "-name", "nvidia*"])
+    assert (files.returncode, files.stdout) == (0, ""), files
 
 
 def test_visible_devices_at_the_client(routes):

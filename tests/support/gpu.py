@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-HIDE = ["unshare", "-m", "sh", "-c", 'mount --bind /dev/null /dev/nvidiactl && exec "$@"', "sh"]
+HIDE = [str(Path(__file__).with_name("bare-node"))]
 
 
 def present() -> bool:
@@ -27,6 +27,6 @@ def joules() -> float:
 
 @functools.cache
 def hiding_prefix() -> list[str]:
-    """What goes before a command so that it cannot open the GPU; empty where that is not permitted."""
+    """What goes before a command so that it sees a node with no NVIDIA card; empty where that is not permitted."""
     permitted = present() and subprocess.run([*HIDE, "true"], capture_output=True).returncode == 0
     return HIDE if permitted else []
