@@ -95,12 +95,17 @@ json_t *peer_poll(struct peer *peer)
 static json_t *converse(struct peer *peer, const json_t *question)
 {
     peer_send(peer, question);
-    int64_t deadline = deadline_in(PEER_PATIENCE_US);
-    json_t *answer;
-    while (!(answer = peer_poll(peer)) && peer_is_connected(peer))
-        if (!lane_wait(peer->admission.connection, deadline_left(deadline)))
+    for (int64_t deadline = deadline_in(PEER_PATIENCE_US);;) {
+        json_t *answer = peer_poll(peer);
+        if (json_object_get(answer, "working")) {
+            deadline = deadline_in(PEER_PATIENCE_US);
+            json_decref(answer);
+        } else if (answer || !peer_is_connected(peer)) {
+            return answer;
+        } else if (!lane_wait(peer->admission.connection, deadline_left(deadline))) {
             lose(peer, -ETIMEDOUT);
-    return answer;
+        }
+    }
 }
 
 /* ---- Keeping a lease */

@@ -1,13 +1,16 @@
+#include "base/filesystem.h"
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/config.h"
 #include "server/cache.h"
+#include "server/spool.h"
 
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { MOST_CLIENTS = 65536, MOST_WARM = 64, MOST_IDLE_S = 365 * 86400, MOST_WATTS = 100000 };
@@ -145,19 +148,36 @@ static int take_inventory(struct inventory *inventory)
     return 0;
 }
 
+/* Gives "PORT", or "HOST-PORT" if `path` is on a file system that other servers may share, as a home on NFS is. */
+static void name_server(const char *path, const struct net_name *address, char name[NAME_MAX])
+{
+    char host[HOST_NAME_MAX + 1] = "";
+    if (filesystem_is_shared(path))
+        gethostname(host, sizeof host - 1);
+    snprintf(name, NAME_MAX, "%s%s%s", host, *host ? "-" : "", address->port);
+}
+
 /* A server on a port that changes from start to start has no ledger that it could find again. */
 static int choose_ledger(struct server_config *config, const struct net_name *address)
 {
-    char *path = config->ledger_path, name[32];
+    char *path = config->ledger_path, server[NAME_MAX], name[NAME_MAX + 16];
     snprintf(name, sizeof name, "ledger-%s.db", address->port);
     config->ledger_is_optional = !option_text(OPTION_LEDGER);
     if (option_text(OPTION_LEDGER))
         return copy_path(OPTION_LEDGER, path, sizeof config->ledger_path);
-    if (strcmp(address->port, "0") != 0 &&
-        config_user_path("XDG_STATE_HOME", ".local/state", name, path, sizeof config->ledger_path))
-        cache_make_parents(path);
-    else
+    if (strcmp(address->port, "0") == 0 ||
+        !config_user_path("XDG_STATE_HOME", ".local/state", name, path, sizeof config->ledger_path)) {
         *path = '\0';
+        return 0;
+    }
+    cache_make_parents(path);
+    /* A ledger that already has the plain name keeps it, wherever it lies. */
+    struct stat about;
+    if (stat(path, &about) == 0 && about.st_size > 0)
+        return 0;
+    name_server(path, address, server);
+    snprintf(name, sizeof name, "ledger-%s.db", server);
+    config_user_path("XDG_STATE_HOME", ".local/state", name, path, sizeof config->ledger_path);
     return 0;
 }
 
@@ -168,9 +188,12 @@ static int choose_state_folder(struct server_config *config, const struct net_na
     if (option_text(OPTION_STATE_DIR))
         return copy_path(OPTION_STATE_DIR, config->state_folder, sizeof config->state_folder);
     const char *ledger = config->ledger_path, *slash = strrchr(ledger, '/');
-    if (*ledger && strcmp(address->port, "0") != 0)
-        snprintf(config->state_folder, sizeof config->state_folder, "%.*sstate-%s",
-                 slash ? (int)(slash + 1 - ledger) : 0, ledger, address->port);
+    if (!*ledger || strcmp(address->port, "0") == 0)
+        return 0;
+    char server[NAME_MAX];
+    name_server(ledger, address, server);
+    snprintf(config->state_folder, sizeof config->state_folder, "%.*sstate-%s", slash ? (int)(slash + 1 - ledger) : 0,
+             ledger, server);
     return 0;
 }
 
@@ -182,7 +205,7 @@ static void hide(const char *path)
 
 static int make_sandbox(struct server_config *config)
 {
-    static const char *const ledger_endings[] = {"", "-wal", "-shm", "-journal"};
+    static const char *const ledger_endings[] = {"", "-wal", "-shm", "-journal", SPOOL_SUFFIX};
     bool open;
     if (option_switch(OPTION_NO_SANDBOX, &open) < 0)
         return -EINVAL;

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "link/servers.h"
 #include "server/fit.h"
+#include "server/ledger_answers.h"
 #include "server/report.h"
 #include "server/text.h"
 
@@ -17,7 +18,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { SPARE_SESSIONS = 1024, MOST_UNSENT = 1 << 20 };
+enum { SPARE_SESSIONS = 1024, MOST_UNSENT = 1 << 20, HEARTBEAT_S = 2 };
 
 struct session {
     LIST_ENTRY(session) entry;
@@ -28,6 +29,9 @@ struct session {
     struct lease *lease;
     bool refused;   /* the lease, after it was queued */
     bool unclaimed; /* it was ready to wait for the lease, and has said nothing since */
+    /* The recorder's work on the last question, or null. Later questions wait until it is done. */
+    struct recorder_job *job;
+    struct event *heartbeat;
 };
 
 static void drop_lease(struct session *session)
@@ -41,8 +45,19 @@ static void drop_lease(struct session *session)
     }
 }
 
+static void stop_waiting_for_job(struct session *session)
+{
+    if (session->job)
+        recorder_cancel(session->job);
+    if (session->heartbeat)
+        event_free(session->heartbeat);
+    session->job = NULL;
+    session->heartbeat = NULL;
+}
+
 static void close_session(struct session *session)
 {
+    stop_waiting_for_job(session);
     drop_lease(session);
     LIST_REMOVE(session, entry);
     session->desk->session_count--;
@@ -63,6 +78,7 @@ static void on_grace_over(evutil_socket_t fd, short what, void *context)
 /* Keeps the lease for a holder that has lost its connection. */
 static void await_holder(struct session *session)
 {
+    stop_waiting_for_job(session);
     if (session->stream)
         bufferevent_free(session->stream);
     session->stream = NULL;
@@ -72,14 +88,54 @@ static void await_holder(struct session *session)
         close_session(session);
 }
 
+static void free_text(const void *text, size_t length, void *unused)
+{
+    (void)length, (void)unused;
+    free((void *)text);
+}
+
+/* Takes over the text, which is null if memory was short. A long report is not copied. */
+static void say_text(struct session *session, char *text)
+{
+    struct evbuffer *output = bufferevent_get_output(session->stream);
+    if (!text || evbuffer_add_reference(output, text, strlen(text), free_text, NULL) < 0) {
+        evbuffer_add_printf(output, "{\"error\":\"is out of memory\"}");
+        free(text);
+    }
+    evbuffer_add(output, "\n", 1);
+}
+
 /* Takes over `message`. */
 static void say(struct session *session, json_t *message)
 {
-    char *text = json_dumps(message, JSON_COMPACT);
-    evbuffer_add_printf(bufferevent_get_output(session->stream), "%s\n",
-                        text ? text : "{\"error\":\"is out of memory\"}");
-    free(text);
+    say_text(session, json_dumps(message, JSON_COMPACT));
     json_decref(message);
+}
+
+static void on_job_done(void *context, char *text)
+{
+    struct session *session = context;
+    session->job = NULL;
+    stop_waiting_for_job(session);
+    say_text(session, text);
+    bufferevent_trigger(session->stream, EV_READ, BEV_TRIG_IGNORE_WATERMARKS | BEV_TRIG_DEFER_CALLBACKS);
+}
+
+/* A client gives up on a server that is silent for PEER_PATIENCE_US, and a report may take longer. */
+static void on_heartbeat(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    say(context, json_pack("{s:b}", "working", true));
+}
+
+/* For an answer that a job will give. Returns null, which stands for no answer yet unless the job is null too. */
+static json_t *answer_later(struct session *session, struct recorder_job *job)
+{
+    session->job = job;
+    session->heartbeat = job ? event_new(session->desk->events, -1, EV_PERSIST, on_heartbeat, session) : NULL;
+    if (session->heartbeat)
+        event_add(session->heartbeat, &(struct timeval){.tv_sec = HEARTBEAT_S});
+    return NULL;
 }
 
 static json_t *refusal(const char *reason)
@@ -141,14 +197,6 @@ static json_t *list_devices(const struct device_list *list)
     return numbers;
 }
 
-static json_t *recall(struct session *session, const char *job, const char *device_name)
-{
-    struct history history = metering_history(session->desk->metering, session->key.tenant, job, device_name);
-    return json_pack("{s:i, s:f, s:f, s:f, s:f, s:i, s:f, s:b}", "runs", history.runs, "seconds", history.seconds,
-                     "gpu_seconds", history.gpu_seconds, "round_trips", history.round_trips, "latency", history.latency,
-                     "metered_runs", history.metered_runs, "joules", history.joules, "failed", history.failed);
-}
-
 static json_t *answer_offer(struct session *session, json_t *question)
 {
     struct desk *desk = session->desk;
@@ -163,13 +211,16 @@ static json_t *answer_offer(struct session *session, json_t *question)
     unsigned device = taken ? fit.devices.numbers[taken - 1] : 0;
     const char *name = inventory->devices[device].name;
     struct occupancy all = book_occupancy(desk->book, device, NULL);
-    return json_pack("{s:s, s:s, s:s, s:i, s:i, s:o, s:s, s:i, s:f, s:f, s:f, s:s?, s:o*}", "id", desk->id, "kind",
-                     report_kind(inventory), "device", name, "available", fit.available, "possible", fit.possible,
-                     "devices", list_devices(&fit.devices), "reason", fit.reason, "leases", all.leases, "load",
-                     all.load, "utilisation", all.utilisation, "idle_watts",
-                     metering_idle_watts(desk->metering, device), "energy_source",
-                     energy_source_name(desk->metering->devices[device].energy.source), "history",
-                     *request.job ? recall(session, request.job, name) : NULL);
+    json_t *offer =
+        json_pack("{s:s, s:s, s:s, s:i, s:i, s:o, s:s, s:i, s:f, s:f, s:f, s:s?}", "id", desk->id, "kind",
+                  report_kind(inventory), "device", name, "available", fit.available, "possible", fit.possible,
+                  "devices", list_devices(&fit.devices), "reason", fit.reason, "leases", all.leases, "load", all.load,
+                  "utilisation", all.utilisation, "idle_watts", metering_idle_watts(desk->metering, device),
+                  "energy_source", energy_source_name(desk->metering->devices[device].energy.source));
+    if (!*request.job)
+        return offer;
+    return answer_later(
+        session, answer_with_history(desk->metering, offer, session->key.tenant, request.job, on_job_done, session));
 }
 
 static json_t *describe_lease(struct session *session)
@@ -299,23 +350,21 @@ static json_t *answer_status(struct session *session, json_t *question)
 
 static json_t *answer_usage(struct session *session, json_t *question)
 {
-    int by;
+    int by, group = GROUP_TENANT;
     json_int_t since, until;
     const char *tenant = NULL;
-    if (json_unpack(question, "{s:i, s:I, s:I, s?s}", "by", &by, "since", &since, "until", &until, "tenant", &tenant) <
-            0 ||
-        by < 0 || by > PERIOD_TOTAL)
+    if (json_unpack(question, "{s:i, s?i, s:I, s:I, s?s}", "by", &by, "group", &group, "since", &since, "until", &until,
+                    "tenant", &tenant) < 0 ||
+        by < 0 || by > PERIOD_TOTAL || group < 0 || group > GROUP_MODEL)
         return malformed();
     if (!is_admin(session)) {
         if (tenant && strcmp(tenant, session->key.tenant) != 0)
             return refusal("shows another tenant's usage only to a tenant with \"admin = yes\"");
         tenant = session->key.tenant;
     }
-    struct metering *metering = session->desk->metering;
-    metering_record(metering);
-    json_t *rows = ledger_report(metering->ledger, &(struct ledger_query){(enum period)by, since, until, tenant});
-    return rows ? json_pack("{s:s, s:o}", "id", session->desk->id, "rows", rows)
-                : refusal("cannot read its ledger. Its log says why");
+    const struct ledger_query query = {(enum period)by, (enum grouping)group, since, until, tenant};
+    return answer_later(session,
+                        answer_with_usage(session->desk->metering, session->desk->id, &query, on_job_done, session));
 }
 
 static json_t *answer_drain(struct session *session, json_t *question)
@@ -363,10 +412,13 @@ static void on_readable(struct bufferevent *stream, void *context)
     struct evbuffer *input = bufferevent_get_input(stream);
     size_t length;
     bool excessive = false;
-    for (char *line; !excessive && (line = evbuffer_readln(input, &length, EVBUFFER_EOL_LF)); free(line)) {
+    for (char *line; !excessive && !session->job && (line = evbuffer_readln(input, &length, EVBUFFER_EOL_LF));
+         free(line)) {
         excessive = length > PROTOCOL_MAX_QUESTION || evbuffer_get_length(bufferevent_get_output(stream)) > MOST_UNSENT;
         json_t *question = excessive ? NULL : json_loadb(line, length, 0, NULL);
-        say(session, answer(session, question));
+        json_t *reply = answer(session, question);
+        if (!session->job)
+            say(session, reply);
         json_decref(question);
     }
     if (excessive || evbuffer_get_length(input) > PROTOCOL_MAX_QUESTION) {

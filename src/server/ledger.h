@@ -1,65 +1,45 @@
-/* The ledger: a SQLite file with each lease and, by the hour, what it used. docs/pool.md has the schema. */
+/* The ledger: a SQLite file with each lease and, by the hour, what it used. docs/pool.md has the schema.
+ *
+ * A `struct ledger` is one connection to it, which one thread may use at a time. */
 #pragma once
 
-#include "pool/policy.h"
-#include "server/energy.h"
-#include "server/lease.h"
-
 #include <jansson.h>
+#include <sqlite3.h>
+#include <stdbool.h>
 
-struct ledger;
+struct ledger {
+    sqlite3 *database;
+    const char *path;
+    int lock_fd;       /* -1 but for the server's writing connection to a file */
+    char problem[120]; /* why the last write failed */
+};
 
-/* For the one server that writes it; with no path it lives in memory. Logs a failure and returns null. */
+/* For the one server that writes it; with no path it lives in memory. Creates the schema, or migrates an older one.
+ * Logs a failure and returns null. */
 struct ledger *ledger_open(const char *path);
 
-/* For anyone, while a server runs or not. The same on failure. */
+/* For anyone, while a server runs or not. A file of an older version is left as it is, and reads like one of the
+ * present version. A null path opens this process's ledger in memory. Logs a failure and returns null. */
 struct ledger *ledger_open_to_read(const char *path);
 
+/* Close a process's reading connections before its writing one: closing that one's lock drops all their locks. */
 void ledger_close(struct ledger *ledger);
 
-int64_t ledger_last_lease(struct ledger *ledger);
+/* Writes the values of a JSON object, all or none. Each is a record whose fields are named for the columns. One with an
+ * "id" replaces that row of `leases` and adds to the lease's row of `usage`; any other adds to a row of `idle`.
+ * Returns 0, -EBUSY if another connection is in the way, or -EIO; a failure sets `problem`. */
+int ledger_write(struct ledger *ledger, json_t *records);
 
-/* What lies between these two is written whole or, if ledger_commit fails, not at all. The first failure of a series
- * is logged. */
-void ledger_begin(struct ledger *ledger);
-bool ledger_commit(struct ledger *ledger);
+/* Moves what is committed from the write-ahead log into the file itself, and waits for the disk. Returns -EBUSY if a
+ * reader holds some of it back, or -EIO with `problem` set. */
+int ledger_checkpoint(struct ledger *ledger);
 
-/* Writes the lease as it stands, and adds its unrecorded usage to the present hour. */
-void ledger_record(struct ledger *ledger, const struct lease *lease, const char *device_name,
-                   enum energy_source source);
+/* Writes a consistent copy to `path`, which may be absent, empty or an earlier backup. Logs a failure. */
+int ledger_back_up(struct ledger *ledger, const char *path);
 
-void ledger_record_idle(struct ledger *ledger, const char *device_uuid, double joules, enum energy_source source);
+/* Prepares a statement and binds its parameters. `types` has a letter for each: i for int64_t, d for double, t for text
+ * that outlives the statement. Returns null on failure, which sqlite3_step and sqlite3_finalize accept. */
+sqlite3_stmt *ledger_prepare(struct ledger *ledger, const char *sql, const char *types, ...);
 
-/* The tenant's last few runs of a job on devices of that name. From lease `first_unpriced` on, their energy is left
- * out. */
-struct history ledger_history(struct ledger *ledger, const char *tenant, const char *job, const char *device_name,
-                              int64_t first_unpriced);
-
-/* A lease as a whole. Its GPU time and joules are sums over its devices. */
-struct ledger_run {
-    int64_t id;
-    double started, gpu_seconds;
-    double seconds; /* less its waits for other leases */
-    double joules;  /* above idle; negative unless a counter measured them */
-    unsigned gpus, share, processes;
-    uint64_t memory;
-    bool exclusive;
-};
-
-/* Hands each lease to `take`, until that returns false. Logs a failure to read. */
-bool ledger_each_run(struct ledger *ledger, bool (*take)(void *context, const struct ledger_run *run), void *context);
-
-/* What an idle device has drawn, over the whole hours that a counter measured; negative if there are none. */
-double ledger_idle_watts(struct ledger *ledger);
-
-/* In the order of the --by option. */
-enum period { PERIOD_HOUR, PERIOD_DAY, PERIOD_MONTH, PERIOD_TOTAL };
-
-struct ledger_query {
-    enum period by;
-    int64_t since, until; /* seconds since 1970; the second is excluded */
-    const char *tenant;   /* null for all, and for the idle devices */
-};
-
-/* An array with an object for each period and tenant. Logs a failure and returns null. */
-json_t *ledger_report(struct ledger *ledger, const struct ledger_query *query);
+/* The first column of a query's first row, or -1 on failure. */
+int64_t ledger_ask_number(struct ledger *ledger, const char *sql);

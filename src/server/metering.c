@@ -12,6 +12,7 @@
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 /* In microseconds. */
@@ -26,9 +27,6 @@ enum {
     RECORD_PERIOD = 1000000,
     RECORD_PERIOD_VACANT = 60000000,
 };
-
-/* How many ended leases are kept for a ledger that cannot be written. */
-enum { MOST_UNRECORDED = 1000 };
 
 static size_t gather(struct metering *metering, unsigned device)
 {
@@ -250,7 +248,7 @@ static bool is_priced(const struct lease *lease)
     return true;
 }
 
-struct history metering_history(struct metering *metering, const char *tenant, const char *job, const char *device_name)
+int64_t metering_record_job(struct metering *metering, const char *job)
 {
     /* A run's status is known before its lease ends, which waits for its workers to die. */
     const struct lease *lease = TAILQ_FIRST(&metering->book->leases);
@@ -262,43 +260,66 @@ struct history metering_history(struct metering *metering, const char *tenant, c
     int64_t unpriced = INT64_MAX;
     TAILQ_FOREACH (lease, &metering->book->leases, entry)
         if (lease->status != LEASE_NO_STATUS && strcmp(lease->request.job, job) == 0 && lease->id < unpriced &&
-            (!is_priced(lease) || lease->unrecorded.joules > 0))
+            !is_priced(lease))
             unpriced = lease->id;
-    return ledger_history(metering->ledger, tenant, job, device_name, unpriced);
+    return unpriced;
 }
 
-static bool write_ledger(struct metering *metering)
+/* The lease as it stands, with the usage that has not been recorded yet. */
+static json_t *describe_lease(const struct metering *metering, const struct lease *lease, json_int_t hour)
 {
-    const struct inventory *inventory = &metering->book->config->inventory;
-    ledger_begin(metering->ledger);
-    struct lease *lease;
-    TAILQ_FOREACH (lease, &metering->book->leases, entry) {
-        unsigned first = lease->claims[0].device;
-        ledger_record(metering->ledger, lease, inventory->devices[first].name, metering->devices[first].energy.source);
+    const struct lease_request *request = &lease->request;
+    const struct usage *usage = &lease->unrecorded;
+    unsigned first = lease->claims[0].device;
+    enum energy_source source = metering->devices[first].energy.source;
+    double delayed = 0;
+    uint64_t reserved = 0;
+    for (unsigned i = 0; i < lease->devices.count; i++) {
+        delayed += lease->claims[i].sharer.delayed / 1e6 / lease->devices.count;
+        reserved += lease->claims[i].memory;
     }
-    for (unsigned device = 0; device < inventory->count; device++) {
-        const struct device_meter *meter = &metering->devices[device];
-        if (meter->energy.idle_joules > meter->recorded_idle_joules)
-            ledger_record_idle(metering->ledger, inventory->devices[device].uuid,
-                               meter->energy.idle_joules - meter->recorded_idle_joules, meter->energy.source);
-    }
-    return ledger_commit(metering->ledger);
+    json_t *record =
+        json_pack("{s:I, s:s, s:s, s:s, s:s, s:i, s:I, s:I, s:i, s:i, s:f, s:f, s:f, s:i, s:o*, s:f}", "id",
+                  (json_int_t)lease->id, "tenant", lease->key.tenant, "program", request->program, "job", request->job,
+                  "device", metering->book->config->inventory.devices[first].name, "gpus", lease->devices.count,
+                  "memory", (json_int_t)lease->claims[0].memory, "reserved", (json_int_t)reserved, "share",
+                  request->share, "exclusive", request->exclusive, "latency", request->latency, "started",
+                  lease->started, "ended", lease->ended, "processes", lease->processes, "status",
+                  lease->status == LEASE_NO_STATUS ? NULL : json_integer(lease->status), "delayed", delayed);
+    json_object_update_new(
+        record,
+        json_pack("{s:I, s:f, s:f, s:I, s:I, s:I, s:o*, s:i}", "hour", hour, "lease_seconds", usage->lease_seconds,
+                  "gpu_seconds", usage->gpu_seconds, "bytes_sent", (json_int_t)usage->bytes_sent, "bytes_received",
+                  (json_int_t)usage->bytes_received, "round_trips", (json_int_t)usage->round_trips, "joules",
+                  source == ENERGY_UNKNOWN ? NULL : json_real(usage->joules), "estimated", source == ENERGY_ESTIMATE));
+    return record;
 }
 
+/* Hands the recorder what has been used since the last time, and frees the ended leases whose energy is known. */
 static void record(struct metering *metering)
 {
+    const struct inventory *inventory = &metering->book->config->inventory;
+    json_int_t hour = time(NULL) / 3600 * 3600;
+    json_t *records = json_array();
     metering->recorded_at = metering->stepped_at;
-    bool written = write_ledger(metering);
-    for (unsigned device = 0; device < ACCOUNT_MAX_DEVICES && written; device++)
-        metering->devices[device].recorded_idle_joules = metering->devices[device].energy.idle_joules;
-    unsigned kept = 0;
     for (struct lease *lease = TAILQ_FIRST(&metering->book->leases), *next; lease; lease = next) {
         next = TAILQ_NEXT(lease, entry);
-        if (written)
-            lease->unrecorded = (struct usage){0};
-        if (lease->state == LEASE_ENDED && ((written && is_priced(lease)) || ++kept > MOST_UNRECORDED))
+        if (json_array_append_new(records, describe_lease(metering, lease, hour)) < 0)
+            continue;
+        lease->unrecorded = (struct usage){0};
+        if (lease->state == LEASE_ENDED && is_priced(lease))
             retire(metering, lease);
     }
+    for (unsigned device = 0; device < inventory->count; device++) {
+        struct device_meter *meter = &metering->devices[device];
+        double joules = meter->energy.idle_joules - meter->recorded_idle_joules;
+        if (joules > 0 &&
+            json_array_append_new(records, json_pack("{s:I, s:s, s:i, s:f}", "hour", hour, "device",
+                                                     inventory->devices[device].uuid, "estimated",
+                                                     meter->energy.source == ENERGY_ESTIMATE, "joules", joules)) == 0)
+            meter->recorded_idle_joules = meter->energy.idle_joules;
+    }
+    recorder_add(metering->recorder, records);
 }
 
 void metering_record(struct metering *metering)
@@ -338,16 +359,15 @@ struct metering *metering_create(struct event_base *events, struct book *book)
         free(metering);
         return NULL;
     }
-    metering->ledger = ledger_open(*config->ledger_path ? config->ledger_path : NULL);
-    if (!metering->ledger && config->ledger_is_optional)
-        metering->ledger = ledger_open(NULL);
-    if (!metering->ledger) {
+    metering->recorder =
+        recorder_create(events, *config->ledger_path ? config->ledger_path : NULL, config->ledger_is_optional);
+    if (!metering->recorder) {
         event_free(metering->timer);
         free(metering);
         return NULL;
     }
     metering->book = book;
-    book->last_id = ledger_last_lease(metering->ledger);
+    book->last_id = recorder_last_lease(metering->recorder);
     book->on_change = on_change;
     book->context = metering;
     metering->stepped_at = metering->recorded_at = deadline_in(0);
@@ -382,7 +402,7 @@ void metering_destroy(struct metering *metering)
         free(tally);
     }
     event_free(metering->timer);
-    ledger_close(metering->ledger);
+    recorder_destroy(metering->recorder);
     free(metering->sharers);
     free(metering);
 }

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "server/book.h"
-#include "server/ledger.h"
+#include "server/energy.h"
+#include "server/recorder.h"
 
 struct event_base;
 
@@ -23,7 +24,7 @@ struct device_meter {
 
 struct metering {
     struct book *book;
-    struct ledger *ledger;
+    struct recorder *recorder;
     struct device_meter devices[ACCOUNT_MAX_DEVICES];
     SLIST_HEAD(, tally) tallies; /* of the leases that are no longer in the book */
 
@@ -46,12 +47,12 @@ void metering_destroy(struct metering *metering);
 /* Brings the leases' figures up to the present. */
 void metering_step(struct metering *metering);
 
-/* The same, and the ledger too. */
+/* The same, and hands the figures to the recorder. */
 void metering_record(struct metering *metering);
 
-/* The tenant's last few runs of a job on devices of that name, with those that have only just ended. */
-struct history metering_history(struct metering *metering, const char *tenant, const char *job,
-                                const char *device_name);
+/* Hands the recorder the runs of a job that have only just ended. Returns the number of the first whose energy is not
+ * known yet, or INT64_MAX. */
+int64_t metering_record_job(struct metering *metering, const char *job);
 
 /* What the device is taken to draw when idle. */
 double metering_idle_watts(const struct metering *metering, unsigned device);

@@ -313,7 +313,7 @@ bool server_run(struct server *server)
     if (!lease || server->stop_signal != SIGTERM || server->state.folder < 0)
         return false;
     metering_record(server->desk.metering);
-    ledger_close(server->desk.metering->ledger);
+    recorder_destroy(server->desk.metering->recorder);
     workers_hand_over(server->desk.workers);
     return true;
 }

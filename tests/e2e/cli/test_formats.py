@@ -1,6 +1,7 @@
 """Files as each release has stored them, in tests/formats. Every later release must read them alike."""
 
 import contextlib
+import csv
 import re
 import shutil
 import sqlite3
@@ -10,6 +11,7 @@ from support.harness import BUILD, ROOT, YONDER, Process, keygen
 from support.pools import MIB, Node, User
 
 FORMATS = ROOT / "tests/formats"
+GROUPS = ["tenant", "user", "job", "model"]
 NOBODY = User(None, None)
 
 
@@ -58,6 +60,47 @@ def test_the_ledger_of_version_1_by_period(first):
     assert [row.split(",")[:2] for row in one_day] == [["2026-02-01T00:00Z", who] for who in ("(idle)", "ann", "bob")]
     for flags in (["--since", "01/02/2026"], ["--until", "2026-02-30"]):
         assert "Use a date such as" in NOBODY.attempt("usage", "--ledger", first / "ledger.db", *flags).stderr
+
+
+def test_a_server_migrates_version_1_and_keeps_every_row(first, tmp_path):
+    ledger = first / "ledger.db"
+
+    def content():
+        with contextlib.closing(sqlite3.connect(ledger)) as database:
+            return [[row[:15] for row in database.execute(f"SELECT * FROM {table}")] for table in ("leases", "usage")]
+
+    def reports():
+        return [NOBODY.do("usage", "--ledger", ledger, "--csv", "--group", group) for group in GROUPS]
+
+    rows, before = content(), reports()
+    assert ledger.read_bytes() == (FORMATS / "1/ledger.db").read_bytes()
+    with Node(tmp_path, "", "--ledger", ledger):
+        pass
+    assert layout(ledger) == layout(shutil.copy(FORMATS / "2/ledger.db", tmp_path / "2.db"))
+    assert content() == rows
+    assert [[row for row in report.splitlines() if row.startswith("2026-0")] for report in reports()] == [
+        report.splitlines()[1:] for report in before
+    ]
+
+
+def test_the_ledger_and_spool_of_version_2_for_billing(tmp_path):
+    ledger = shutil.copytree(FORMATS / "2", tmp_path / "2") / "ledger.db"
+    assert "lacks 1 records" in NOBODY.attempt("usage", "--ledger", ledger).stderr
+    with Node(tmp_path, "", "--ledger", ledger) as node:
+
+        def bill(group):
+            march = ["--since", "2026-03-01", "--until", "2026-03-31", "--by", "month", "--group", group]
+            rows = csv.DictReader(node.admin.do("usage", "--csv", *march).splitlines())
+            columns = ("device_hours", "reserved_gib_hours", "exclusive_hours")
+            return {(row["tenant"], row[group]): [float(row[column]) for column in columns] for row in rows}
+
+        train, notebook, spooled = [4, 40, 0], [0.5, 0, 0.5], [0.25, 0.25, 0]
+        assert bill("tenant") == {("ann", "ann"): [4.5, 40, 0.5], ("bob", "bob"): spooled}
+        assert bill("user") == {("ann", "alice"): train, ("ann", "amir"): notebook, ("bob", "bea"): spooled}
+        assert bill("job") == {("ann", "slurm-90210"): train, ("ann", "notebook"): notebook, ("bob", "eval"): spooled}
+        h100, a100 = "NVIDIA H100", "NVIDIA A100"
+        assert bill("model") == {("ann", h100): train, ("ann", a100): notebook, ("bob", h100): spooled}
+        assert re.search(r"ann +alice +1 +7200.0 s .* 4.00 h +40.00 GiB h", node.admin.do("usage", "--group", "user"))
 
 
 def layout(path):
