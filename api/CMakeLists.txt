@@ -1,6 +1,6 @@
 set(generated ${CMAKE_BINARY_DIR}/generated)
 file(GLOB inputs CONFIGURE_DEPENDS spec/*.api generator/*.py protocol.h)
-set(outputs opcodes.h calls.c client.h client.c driver.h worker.h worker.c coverage.md)
+set(outputs opcodes.h calls.c remote.h submit.h client.h client.c driver.h worker.h worker.c coverage.md)
 list(TRANSFORM outputs PREPEND ${generated}/)
 add_custom_command(OUTPUT ${outputs}
     COMMAND Python3::Interpreter -B -m generator ${YONDER_CUDA}/include ${generated}

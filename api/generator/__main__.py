@@ -19,6 +19,8 @@ def generate(cuda_include: Path, output: Path) -> None:
     files = {
         "opcodes.h": tables.write_opcodes(spec),
         "calls.c": tables.write_tables(header, spec) + thunks.write_error_names(header),
+        "remote.h": thunks.write_remote_header(header, spec),
+        "submit.h": thunks.write_submit_header(header, spec),
         "client.h": thunks.write_client_header(header, spec),
         "client.c": thunks.write_client(header, spec, read_versions(cuda_include / "cudaTypedefs.h")),
         "driver.h": thunks.write_driver_header(header, spec),

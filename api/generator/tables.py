@@ -186,7 +186,8 @@ class Tables:
         self.lines.append(
             f"static const struct wire_parameter of_{entry.name}[] = {{{', '.join(described) or '{0}'}}};"
         )
-        flags = " | ".join(f"CALL_{flag.upper()}" for flag in sorted(entry.flags - {"client", "worker", "early"}))
+        own = {"own"} if entry.name.startswith("yd") else set()
+        flags = " | ".join(f"CALL_{flag.upper()}" for flag in sorted(entry.flags - {"client", "worker", "early"} | own))
         return (
             f'[OP_{entry.name}] = {{"{entry.name}", OP_{entry.name}, COST_{entry.cost.upper()}, {flags or 0}, '
             f"{len(parameters)}, of_{entry.name}}},"

@@ -25,24 +25,43 @@ def exports(header: Header, spec: Spec) -> dict[str, Entry | None]:
     return {name: spec.entries.get(PER_THREAD.sub("", name)) for name in sorted(names)}
 
 
+def _is_submitted(header: Header, entry: Entry) -> bool:
+    """Whether other calls may have to come first: see src/client/memory/submit.h."""
+    names_function = any(p.type in ("CUfunction", "CUkernel") for p in header.functions[entry.name])
+    return bool(entry.flags & {"work", "exposes"}) or (names_function and entry.name != "ydDescribeFunction")
+
+
+def _remote_functions(header: Header, entry: Entry, through: str) -> str:
+    name, parameters = entry.name, header.functions[entry.name]
+    forward = ", ".join(["OPTIONS(0)", *(p.name for p in parameters)])
+    return (
+        f"static inline CUresult remote_{name}_with({_declare(parameters, 'struct call_options options_')})\n"
+        f"{{ return {through}(&wire_calls[OP_{name}], options_, {_slots(header, parameters)}); }}\n"
+        f"static inline CUresult remote_{name}({_declare(parameters)}) {{ return remote_{name}_with({forward}); }}"
+    )
+
+
+def write_remote_header(header: Header, spec: Spec) -> list[str]:
+    plain = (_remote_functions(header, e, "call_remote") for e in on_wire(spec) if not _is_submitted(header, e))
+    return ["#pragma once", '#include "client/rpc/call.h"', *plain]
+
+
+def write_submit_header(header: Header, spec: Spec) -> list[str]:
+    submitted = (_remote_functions(header, e, "submit_call") for e in on_wire(spec) if _is_submitted(header, e))
+    return ["#pragma once", '#include "client/memory/submit.h"', '#include "generated/remote.h"', *submitted]
+
+
 def write_client_header(header: Header, spec: Spec) -> list[str]:
-    lines = ["#pragma once", '#include "client/call.h"']
+    lines = ["#pragma once", '#include "generated/submit.h"']
     for entry in spec.entries.values():
         if entry.reason:
             continue
         name, parameters = entry.name, header.functions[entry.name]
-        if entry.opcode is not None:
-            lines.append(
-                f"static inline CUresult remote_{name}({_declare(parameters, 'unsigned how_')})\n"
-                f"{{ return call_remote(&wire_calls[OP_{name}], how_, {_slots(header, parameters)}); }}"
-            )
+        head = f"CUresult client_{name}({_declare(parameters)})"
         if "client" in entry.flags:
-            lines.append(f"CUresult client_{name}({_declare(parameters)});")
+            lines.append(f"{head};")
         elif name.startswith("cu") and not entry.body:
-            forward = ", ".join(["0", *(p.name for p in parameters)])
-            lines.append(
-                f"static inline CUresult client_{name}({_declare(parameters)}) {{ return remote_{name}({forward}); }}"
-            )
+            lines.append(f"static inline {head} {{ return remote_{name}({_names(parameters)}); }}")
     return lines
 
 

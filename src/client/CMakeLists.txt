@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 set_source_files_properties(${CMAKE_BINARY_DIR}/generated/client.c PROPERTIES GENERATED ON)
 add_library(yonder_client SHARED ${sources} ${CMAKE_BINARY_DIR}/generated/client.c)
 target_link_libraries(yonder_client PRIVATE yonder_link yonder_mirror libnettle.a libjansson.a)

@@ -1,6 +1,8 @@
 #include "client/entry.h"
 
 #include "base/log.h"
+#include "client/state/session.h"
+#include "client/state/stats.h"
 #include "generated/client.h"
 
 CUresult entry_refuse(atomic_flag *said, const char *name, const char *reason)
@@ -72,8 +74,22 @@ CUresult client_cuGetErrorString(CUresult error, const char **pStr)
     if (known[error])
         *pStr = known[error];
     else if (session_ready) {
-        (void)remote_cuGetErrorString(HOW_WAIT | HOW_LAX, error, pStr);
+        (void)remote_cuGetErrorString_with(OPTIONS(.mode = MODE_WAIT, .internal = true), error, pStr);
         known[error] = *pStr;
     }
     return CUDA_SUCCESS;
+}
+
+CUresult client_cuProfilerStart(void)
+{
+    CUresult result = remote_cuProfilerStart();
+    if (!result)
+        stats_begin_region();
+    return result;
+}
+
+CUresult client_cuProfilerStop(void)
+{
+    stats_end_region();
+    return remote_cuProfilerStop();
 }

@@ -1,7 +1,7 @@
-/* What the generated exports stand on. */
+/* What the generated exports need, and the calls that find entry points and name errors. */
 #pragma once
 
-#include "client/stats.h"
+#include "client/state/stats.h"
 
 #define ENTRY_EXPORT __attribute__((visibility("default")))
 

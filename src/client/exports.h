@@ -1,11 +1,12 @@
 /* Everything that the generated exports, and the expressions in api/spec, may name. */
 #pragma once
 
-#include "client/copy.h"
+#include "client/api/copy.h"
+#include "client/api/graph.h"
+#include "client/api/launch.h"
+#include "client/api/memory.h"
+#include "client/api/node.h"
 #include "client/entry.h"
-#include "client/graph.h"
-#include "client/launch.h"
-#include "client/memory.h"
-#include "client/node.h"
-#include "client/stream.h"
+#include "client/state/session.h"
+#include "client/work/stream.h"
 #include "generated/client.h"

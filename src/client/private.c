@@ -1,11 +1,10 @@
-#include "client/private.h"
-
+/* The undocumented tables that cudart and NVIDIA's libraries get from cuGetExportTable. */
 #include "base/log.h"
-#include "client/context.h"
-#include "client/device.h"
 #include "client/entry.h"
-#include "client/stream.h"
-#include "client/thread.h"
+#include "client/state/device.h"
+#include "client/state/session.h"
+#include "client/work/storage.h"
+#include "client/work/stream.h"
 #include "generated/client.h"
 
 #include <dlfcn.h>
@@ -21,83 +20,6 @@ enum table_name { RUNTIME, ARRAYS, CURRENT, STORAGE, CHECKS, HANDSHAKE, IDS, HOP
 enum { MOST_SLOTS = 99 };
 
 static void *tables[TABLE_COUNT][MOST_SLOTS];
-
-/* ---- Storage for each context */
-
-struct stored {
-    struct stored *next;
-    CUcontext context;
-    void *key, *value;
-    void (*drop)(CUcontext context, void *key, void *value);
-};
-
-static pthread_mutex_t lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
-static struct stored *storage;
-
-static CUcontext or_current(CUcontext context)
-{
-    return context && context != (CUcontext)-1 ? context : this_thread.current;
-}
-
-static struct stored **find_locked(CUcontext context, const void *key, bool any)
-{
-    struct stored **place = &storage;
-    while (*place && ((*place)->context != context || !(any || (*place)->key == key)))
-        place = &(*place)->next;
-    return place;
-}
-
-static struct stored *unlink_stored(CUcontext context, const void *key, bool any)
-{
-    pthread_mutex_lock(&lock);
-    struct stored **place = find_locked(context, key, any), *stored = *place;
-    if (stored)
-        *place = stored->next;
-    pthread_mutex_unlock(&lock);
-    return stored;
-}
-
-static CUresult storage_delete(CUcontext context, void *key)
-{
-    if (!(context = or_current(context)))
-        return CUDA_ERROR_INVALID_CONTEXT;
-    free(unlink_stored(context, key, false));
-    return CUDA_SUCCESS;
-}
-
-static CUresult storage_put(CUcontext context, void *key, void *value, void (*drop)(CUcontext, void *, void *))
-{
-    CUresult result = storage_delete(context, key);
-    struct stored *stored = result ? NULL : malloc(sizeof *stored);
-    if (!stored)
-        return result ? result : CUDA_ERROR_OUT_OF_MEMORY;
-    pthread_mutex_lock(&lock);
-    *stored = (struct stored){storage, or_current(context), key, value, drop};
-    storage = stored;
-    pthread_mutex_unlock(&lock);
-    return CUDA_SUCCESS;
-}
-
-static CUresult storage_get(void **value, CUcontext context, void *key)
-{
-    if (!session_ready)
-        return session_refusal();
-    if (!(context = or_current(context)))
-        return CUDA_ERROR_INVALID_CONTEXT;
-    pthread_mutex_lock(&lock);
-    const struct stored *stored = *find_locked(context, key, false);
-    if (stored)
-        *value = stored->value;
-    pthread_mutex_unlock(&lock);
-    return stored ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
-}
-
-void private_drop_storage(CUcontext context)
-{
-    for (struct stored *stored; (stored = unlink_stored(context, NULL, true)); free(stored))
-        if (stored->drop)
-            stored->drop(context, stored->key, stored->value);
-}
 
 /* ---- cudart's handshake */
 

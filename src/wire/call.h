@@ -49,6 +49,7 @@ enum wire_call_flags {
     CALL_WORK = 2,    /* gives its stream work */
     CALL_EXPOSES = 4, /* may show the device the address of host memory */
     CALL_METERED = 8, /* its work counts as the lease's time on the device */
+    CALL_OWN = 16,    /* Yonder's own, with no counterpart in cuda.h */
 };
 
 struct wire_call {

@@ -30,17 +30,17 @@ enum frame_flags {
 };
 
 /* On the command lane, to the client. */
-enum news_type {
-    NEWS_REPLY,       /* tag, result; the outputs follow */
-    NEWS_FAILED,      /* context, opcode << 32 | result: a posted call failed */
-    NEWS_FORGET,      /* handle: it ended with its owner */
-    NEWS_EVENT_DONE,  /* event, sequence */
-    NEWS_STREAM_DONE, /* stream, sequence */
-    NEWS_DATA,        /* transfer; all its bytes follow */
-    NEWS_CANCELLED,   /* transfer: the rest of it will never move */
-    NEWS_MIRROR,      /* changed lines follow */
-    NEWS_CALLBACK,    /* token, status << 32 | ticket; no answer is wanted for ticket 0 */
-    NEWS_OUTPUT,      /* 1 or 2: what kernels printed on that standard stream follows */
+enum message_type {
+    MESSAGE_REPLY,       /* tag, result; the outputs follow */
+    MESSAGE_FAILED,      /* context, opcode << 32 | result: a posted call failed */
+    MESSAGE_FORGET,      /* handle: it ended with its owner */
+    MESSAGE_EVENT_DONE,  /* event, sequence */
+    MESSAGE_STREAM_DONE, /* stream, sequence */
+    MESSAGE_DATA,        /* transfer; all its bytes follow */
+    MESSAGE_CANCELLED,   /* transfer: the rest of it will never move */
+    MESSAGE_MIRROR,      /* changed lines follow */
+    MESSAGE_CALLBACK,    /* token, status << 32 | ticket; no answer is wanted for ticket 0 */
+    MESSAGE_OUTPUT,      /* 1 or 2: what kernels printed on that standard stream follows */
 };
 
 /* On the side lane, to the worker. It carries what must not queue behind calls. */

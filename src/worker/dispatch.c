@@ -19,9 +19,9 @@ enum { METERING_NAP_US = 250 };
 static void refuse(const struct frame *frame)
 {
     if (frame->detail)
-        outbox_put(NEWS_REPLY, frame->detail, CUDA_ERROR_NOT_SUPPORTED, NULL, 0);
+        outbox_put(MESSAGE_REPLY, frame->detail, CUDA_ERROR_NOT_SUPPORTED, NULL, 0);
     else
-        outbox_put(NEWS_FAILED, frame->subject, (uint64_t)frame->type << 32 | CUDA_ERROR_NOT_SUPPORTED, NULL, 0);
+        outbox_put(MESSAGE_FAILED, frame->subject, (uint64_t)frame->type << 32 | CUDA_ERROR_NOT_SUPPORTED, NULL, 0);
     outbox_flush();
 }
 

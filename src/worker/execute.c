@@ -104,7 +104,7 @@ static void reply(struct job *job, CUresult result)
         codec_write_reply(&job->codec, &job->request, result, &outputs);
     if (outputs.failed || job->codec.malformed || outputs.size > FRAME_LIMIT)
         job->refusal = CUDA_ERROR_OUT_OF_MEMORY;
-    outbox_put(NEWS_REPLY, job->frame.detail, job->refusal ? job->refusal : result, outputs.bytes,
+    outbox_put(MESSAGE_REPLY, job->frame.detail, job->refusal ? job->refusal : result, outputs.bytes,
                job->refusal ? 0 : outputs.size);
     buffer_reset(&outputs, KEEP_SIZE);
 }
@@ -123,7 +123,7 @@ void execute_finish(struct job *job, CUresult result)
     if (job->frame.detail)
         reply(job, result);
     else if (result)
-        outbox_put(NEWS_FAILED, job->frame.subject, (uint64_t)job->frame.type << 32 | result, NULL, 0);
+        outbox_put(MESSAGE_FAILED, job->frame.subject, (uint64_t)job->frame.type << 32 | result, NULL, 0);
     if (job->frame.detail || result)
         outbox_flush();
     if (job->frame.detail) {

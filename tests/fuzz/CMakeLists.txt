@@ -13,7 +13,7 @@ endfunction()
 
 yonder_fuzzer(frames yonder_link)
 yonder_fuzzer(images yonder_ptx yonder_wire)
-target_sources(fuzz_images PRIVATE ${PROJECT_SOURCE_DIR}/src/client/image.c)
+target_sources(fuzz_images PRIVATE ${PROJECT_SOURCE_DIR}/src/client/support/image.c)
 yonder_fuzzer(hello yonder_server)
 yonder_fuzzer(hosts yonder_link)
 yonder_fuzzer(jobs yonder_plan)

@@ -1,5 +1,5 @@
 /* A module's file, as the client measures it and as the CPU device then looks for its PTX. */
-#include "client/image.h"
+#include "client/support/image.h"
 #include "fuzz.h"
 #include "ptx/parse/image.h"
 #include "wire/bundle.h"

@@ -10,7 +10,7 @@ CUresult worker_ydLaunchHost(struct job *job, CUstream stream, uint64_t token, u
 
 static void run_destructor(void *token)
 {
-    outbox_put(NEWS_CALLBACK, (uint64_t)token, 0, NULL, 0);
+    outbox_put(MESSAGE_CALLBACK, (uint64_t)token, 0, NULL, 0);
     outbox_flush();
 }
 

@@ -20,7 +20,7 @@ static bool is_valid(const yd_box *box, size_t limit)
 static CUresult cancel_if_failed(uint64_t transfer, CUresult result)
 {
     if (result)
-        outbox_put(NEWS_CANCELLED, transfer, 0, NULL, 0);
+        outbox_put(MESSAGE_CANCELLED, transfer, 0, NULL, 0);
     return result;
 }
 

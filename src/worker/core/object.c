@@ -141,7 +141,7 @@ static void end_locked(struct object *object, bool tell)
     uint64_t handle = object->entry.handle;
     handle_release(&objects, object);
     if (tell)
-        outbox_put(NEWS_FORGET, handle, 0, NULL, 0);
+        outbox_put(MESSAGE_FORGET, handle, 0, NULL, 0);
 }
 
 void object_release(struct object *object, bool tell)

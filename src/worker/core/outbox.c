@@ -40,7 +40,7 @@ static void flush_locked(void)
     buffer_reset(&held, KEEP_SIZE);
 }
 
-void outbox_put(enum news_type type, uint64_t subject, uint64_t detail, const void *bytes, size_t size)
+void outbox_put(enum message_type type, uint64_t subject, uint64_t detail, const void *bytes, size_t size)
 {
     pthread_mutex_lock(&lock);
     frame_append(&held, (struct frame){.size = size, .type = type, .subject = subject, .detail = detail}, bytes);

@@ -8,7 +8,7 @@
 void outbox_init(struct lane *lane);
 
 /* The frame is only sure to be sent by the next outbox_flush. */
-void outbox_put(enum news_type type, uint64_t subject, uint64_t detail, const void *bytes, size_t size);
+void outbox_put(enum message_type type, uint64_t subject, uint64_t detail, const void *bytes, size_t size);
 
 /* Returns how many frames have been sent in all. */
 uint64_t outbox_flush(void);

@@ -11,7 +11,7 @@ enum { PIECE_LIMIT = 1 << 20 };
 static ssize_t forward(void *stream, const char *bytes, size_t size)
 {
     for (size_t at = 0; at < size; at += PIECE_LIMIT)
-        outbox_put(NEWS_OUTPUT, (uintptr_t)stream, 0, bytes + at, MIN(size - at, PIECE_LIMIT));
+        outbox_put(MESSAGE_OUTPUT, (uintptr_t)stream, 0, bytes + at, MIN(size - at, PIECE_LIMIT));
     return (ssize_t)size;
 }
 

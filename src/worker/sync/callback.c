@@ -30,7 +30,7 @@ static void call_client_once(struct pending_callback *pending, CUresult status)
     if (!pending->ticket) {
         if (++last_ticket == 0)
             last_ticket++;
-        outbox_put(NEWS_CALLBACK, pending->token, (uint64_t)status << 32 | last_ticket, NULL, 0);
+        outbox_put(MESSAGE_CALLBACK, pending->token, (uint64_t)status << 32 | last_ticket, NULL, 0);
         pending->ticket = last_ticket;
     }
     pthread_mutex_unlock(&lock);

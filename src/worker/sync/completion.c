@@ -18,7 +18,7 @@ enum { SHORTEST_NAP_US = 50, LINGER_US = 100000 };
 struct completion {
     struct attachment attachment;
     CUevent event; /* the program's, or for a stream one of our own */
-    enum news_type news;
+    enum message_type news;
     uint64_t subject, sequence;
     struct reaction *reaction; /* if set, it runs and no frame is sent */
     struct queue *queue;       /* null while the event is not being followed */
@@ -57,7 +57,7 @@ static void retire_locked(struct completion *completion)
     remove_locked(completion);
     if (completion->reaction)
         completion->reaction->release(completion->reaction);
-    if (completion->news != NEWS_EVENT_DONE) {
+    if (completion->news != MESSAGE_EVENT_DONE) {
         driver.cuEventDestroy_v2(completion->event);
         free(completion);
     }
@@ -126,7 +126,8 @@ static bool poll_queue_locked(struct queue *queue, struct completions *done)
     if (result && result != CUDA_ERROR_NOT_READY) {
         const struct object *context = object_for(KIND_CONTEXT, (uint64_t)queue->context, &(struct origin){0});
         transfer_cancel(queue->context);
-        outbox_put(NEWS_FAILED, context ? context->entry.handle : 0, (uint64_t)OP_cuEventQuery << 32 | result, NULL, 0);
+        outbox_put(MESSAGE_FAILED, context ? context->entry.handle : 0, (uint64_t)OP_cuEventQuery << 32 | result, NULL,
+                   0);
     }
     if (result != CUDA_ERROR_NOT_READY)
         destroy_queue_locked(queue);
@@ -251,8 +252,8 @@ CUresult completion_record(const struct job *job, struct object *event, CUstream
         event->attachment ? (struct completion *)event->attachment : malloc(sizeof *completion);
     if (!completion)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    *completion =
-        (struct completion){{destroy_completion}, raw, NEWS_EVENT_DONE, event->entry.handle, sequence, NULL, NULL, {0}};
+    *completion = (struct completion){
+        {destroy_completion}, raw, MESSAGE_EVENT_DONE, event->entry.handle, sequence, NULL, NULL, {0}};
     event->attachment = &completion->attachment;
     return append(completion, job_stream_handle(job), event->context);
 }
@@ -276,13 +277,13 @@ static CUresult watch_marker(const struct job *job, struct completion model, CUs
  * query would invalidate the capture. */
 CUresult completion_stream(const struct job *job, CUstream stream, uint64_t sequence)
 {
-    struct completion model = {.news = NEWS_STREAM_DONE, .subject = job_stream_handle(job), .sequence = sequence};
+    struct completion model = {.news = MESSAGE_STREAM_DONE, .subject = job_stream_handle(job), .sequence = sequence};
     CUresult result = context_mark(job_stream_context(job, stream), stream, &model.event);
     return result ? result : watch_marker(job, model, stream);
 }
 
 void completion_then(const struct job *job, CUevent marker, CUstream stream, struct reaction *reaction)
 {
-    if (watch_marker(job, (struct completion){.event = marker, .news = NEWS_CALLBACK, .reaction = reaction}, stream))
+    if (watch_marker(job, (struct completion){.event = marker, .news = MESSAGE_CALLBACK, .reaction = reaction}, stream))
         reaction->release(reaction);
 }

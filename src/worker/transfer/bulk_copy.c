@@ -222,7 +222,7 @@ static void cancel_locked(struct ring *ring)
     for (struct block *block; (block = STAILQ_FIRST(&ring->blocks)); free(block)) {
         STAILQ_REMOVE_HEAD(&ring->blocks, link);
         if (block->request.transfer != told)
-            outbox_put(NEWS_CANCELLED, block->request.transfer, 0, NULL, 0);
+            outbox_put(MESSAGE_CANCELLED, block->request.transfer, 0, NULL, 0);
         told = block->request.transfer;
     }
     while (ring->taken)

@@ -13,7 +13,7 @@ static void send_lines(struct mirror *from, const struct mirror_line *lines, siz
     (void)from;
     /* The lines may hold a flag that says that a copy is done, so finished copies must reach the client first. */
     inline_copy_sweep();
-    outbox_put(NEWS_MIRROR, 0, 0, lines, count * sizeof *lines);
+    outbox_put(MESSAGE_MIRROR, 0, 0, lines, count * sizeof *lines);
 }
 
 static _Atomic uint64_t work, settled;

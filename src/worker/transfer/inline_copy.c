@@ -177,7 +177,7 @@ static bool sweep(CUcontext abandoned)
             continue;
         }
         if (copy->transfer)
-            outbox_put(copy->done ? NEWS_DATA : NEWS_CANCELLED, copy->transfer, 0, copy->bytes,
+            outbox_put(copy->done ? MESSAGE_DATA : MESSAGE_CANCELLED, copy->transfer, 0, copy->bytes,
                        copy->done ? copy->size : 0);
         copy->chunk->copies--;
     }

@@ -1,0 +1,223 @@
+/* Pinned and registered memory. It is ordinary memory of this process; coherence.c says when the worker learns of it.
+ */
+#include "base/pages.h"
+#include "client/memory/coherence.h"
+#include "client/memory/pointer_scan.h"
+#include "client/state/context.h"
+#include "client/state/range.h"
+#include "client/state/session.h"
+#include "client/state/shortcut.h"
+#include "client/state/stats.h"
+#include "client/state/thread.h"
+#include "client/work/allocation.h"
+#include "client/work/wait.h"
+#include "generated/client.h"
+#include "link/shared_pinned.h"
+#include "wire/address.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+enum { HUGE_PAGE = 2 << 20, CHEAP_TO_MIRROR = 256 << 10 };
+
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25
+#endif
+
+static CUresult check_caller(void)
+{
+    if (this_thread.in_callback)
+        return CUDA_ERROR_NOT_PERMITTED;
+    CUresult result = context_check();
+    return result ? result : allocation_check_capture();
+}
+
+static struct range host_range(enum range_kind kind, struct span span, unsigned flags)
+{
+    bool staged = shortcut_enabled(SHORTCUT_STAGING);
+    if (staged)
+        stats_shortcut(SHORTCUT_STAGING);
+    return (struct range){
+        .span = span,
+        .kind = kind,
+        .state = staged ? RANGE_STAGED : RANGE_WANTED,
+        .certain = !staged,
+        .context = this_thread.current,
+        .device = context_current()->device,
+        .flags = flags,
+    };
+}
+
+/* Addresses are used in turn, so that a stale pointer seldom matches, and a free page follows each allocation. */
+static bool place(struct range *range)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static uint64_t next;
+    const struct span zone = ADDRESS_PINNED_ZONE;
+    /* Neither half of these addresses looks like a common number, so data is seldom taken for one. */
+    const uint64_t first = zone.start + 0x1b9c400000 % zone.size;
+    size_t unit = range->span.size >= HUGE_PAGE ? HUGE_PAGE : ADDRESS_PAGE,
+           room = range->span.size + 2UL * ADDRESS_PAGE;
+    bool placed = false;
+    pthread_mutex_lock(&lock);
+    for (int laps = 0; laps < 2 && !placed;) {
+        uint64_t start = round_up(next + ADDRESS_PAGE, unit);
+        struct range other;
+        if (start < zone.start || start + room > span_end(&zone)) {
+            laps += next != 0;
+            next = next ? zone.start : first;
+        } else if (range_find(start, room, &other)) {
+            next = span_end(&other.span);
+        } else {
+            range->span.start = start;
+            next = span_end(&range->span);
+            placed = range_add(range);
+            break;
+        }
+    }
+    pthread_mutex_unlock(&lock);
+    return placed;
+}
+
+static CUresult open_private(const struct range *range)
+{
+    struct span pages = address_pages(range->span);
+    if (!address_open(pages))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    /* Like pinned memory, it costs no faults later. Both are only advice. */
+    madvise((void *)pages.start, pages.size, MADV_HUGEPAGE);
+    madvise((void *)pages.start, pages.size, MADV_POPULATE_WRITE);
+    return CUDA_SUCCESS;
+}
+
+static CUresult open_shared(const struct range *range)
+{
+    struct span pages = address_pages(range->span);
+    if (!shared_pinned_map(session.remotes->command, pages))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    /* The device is faster with huge pages, which Linux gives shared memory only on request, and where it has a page.
+     */
+    for (size_t at = 0; at + HUGE_PAGE <= pages.size; at += HUGE_PAGE)
+        madvise((void *)(pages.start + at), ADDRESS_PAGE, MADV_POPULATE_WRITE);
+    madvise((void *)pages.start, round_down(pages.size, HUGE_PAGE), MADV_COLLAPSE);
+    /* Whoever touches the pages first is charged for them by the kernel, and that should be the program. */
+    madvise((void *)pages.start, pages.size, MADV_POPULATE_WRITE);
+    CUresult result = remote_ydMirror(range->context, range->span.start, range->span.size, YD_MIRROR_SHARED);
+    if (result)
+        shared_pinned_unmap(pages);
+    stats_shortcut(SHORTCUT_SHARING);
+    return result;
+}
+
+CUresult client_cuMemHostAlloc(void **pp, size_t bytesize, unsigned int Flags)
+{
+    CUresult result = check_caller();
+    if (result)
+        return result;
+    if (!pp || Flags & ~(CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED))
+        return CUDA_ERROR_INVALID_VALUE;
+    *pp = NULL;
+    if (!bytesize)
+        return CUDA_SUCCESS;
+    /* With unified addresses all pinned memory is mapped, and the driver forgets that it was asked to be portable. */
+    unsigned flags = (Flags & CU_MEMHOSTALLOC_WRITECOMBINED) | CU_MEMHOSTALLOC_DEVICEMAP;
+    struct range range = host_range(RANGE_PINNED, (struct span){0, bytesize}, flags);
+    bool wanted = range.state == RANGE_WANTED,
+         shared = shortcut_enabled(SHORTCUT_SHARING) && shared_pinned_available(session.remotes->command);
+    range.state = shared ? RANGE_SHARED : RANGE_STAGED;
+    if (bytesize / ADDRESS_PAGE > (size_t)sysconf(_SC_PHYS_PAGES) || !place(&range))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    result = shared ? open_shared(&range) : open_private(&range);
+    if (result) {
+        range_take(range.span.start, 1 << RANGE_PINNED, &range);
+        return result;
+    }
+    *pp = (void *)range.span.start;
+    return wanted ? coherence_expose(range.span.start) : CUDA_SUCCESS;
+}
+
+CUresult client_cuMemHostRegister_v2(void *p, size_t bytesize, unsigned int Flags)
+{
+    CUresult result = check_caller();
+    if (result)
+        return result;
+    unsigned known = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP | CU_MEMHOSTREGISTER_READ_ONLY;
+    if (Flags & ~known)
+        return (Flags & ~known) == CU_MEMHOSTREGISTER_IOMEMORY ? CUDA_ERROR_NOT_SUPPORTED : CUDA_ERROR_INVALID_VALUE;
+    struct span span = {(uint64_t)p, bytesize};
+    struct range range;
+    if (!p || !bytesize || span_end(&span) < span.start || session_owner(span.start))
+        return CUDA_ERROR_INVALID_VALUE;
+    if (range_find(span.start, span.size, &range))
+        return range.kind == RANGE_REGISTERED ? CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED : CUDA_ERROR_INVALID_VALUE;
+    if (!pages_can_be_pinned(span.start, span.size, Flags & CU_MEMHOSTREGISTER_READ_ONLY))
+        return CUDA_ERROR_INVALID_VALUE;
+    range = host_range(RANGE_REGISTERED, span, (Flags & CU_MEMHOSTREGISTER_PORTABLE) | CU_MEMHOSTALLOC_DEVICEMAP);
+    /* The device may have been given the address before it meant anything. Large buffers are often registered so and
+     * then only copied, and a mirror would slow that many times over. */
+    if (Flags & CU_MEMHOSTREGISTER_DEVICEMAP && bytesize <= CHEAP_TO_MIRROR) {
+        range.state = RANGE_WANTED;
+        range.certain = true;
+    }
+    return range_add(&range) ? CUDA_SUCCESS : CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
+}
+
+/* As locally, this waits for the device. */
+static CUresult end_range(void *pointer, enum range_kind kind, CUresult if_unknown)
+{
+    struct range range;
+    CUresult result = check_caller();
+    if (result)
+        return result;
+    if (!range_find((uint64_t)pointer, 1, &range))
+        return if_unknown;
+    if (range.kind != kind || range.span.start != (uint64_t)pointer)
+        return CUDA_ERROR_INVALID_VALUE;
+    result = wait_for_all_contexts();
+    if (!result && range_take(range.span.start, 1 << kind, &range))
+        coherence_end(&range);
+    return result;
+}
+
+CUresult client_cuMemFreeHost(void *p)
+{
+    if (p)
+        return end_range(p, RANGE_PINNED, CUDA_ERROR_INVALID_VALUE);
+    CUresult result = context_check_if_any();
+    return result ? result : allocation_check_capture();
+}
+
+CUresult client_cuMemHostUnregister(void *p)
+{
+    return end_range(p, RANGE_REGISTERED, p ? CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED : CUDA_ERROR_INVALID_VALUE);
+}
+
+static CUresult find_range(const void *pointer, const void *output, struct range *range)
+{
+    CUresult result = context_check();
+    return result                                              ? result
+           : output && range_find((uint64_t)pointer, 1, range) ? CUDA_SUCCESS
+                                                               : CUDA_ERROR_INVALID_VALUE;
+}
+
+/* NVIDIA's driver answers both of these for virtual memory too, and the second for managed memory. */
+CUresult client_cuMemHostGetDevicePointer_v2(CUdeviceptr *pdptr, void *p, unsigned int Flags)
+{
+    struct range range;
+    CUresult result = Flags ? CUDA_ERROR_INVALID_VALUE : find_range(p, pdptr, &range);
+    if (result || (!range_is_host(&range) && range.kind != RANGE_MAPPED))
+        return result ? result : CUDA_ERROR_INVALID_VALUE;
+    *pdptr = range.kind == RANGE_MAPPED ? range.span.start : (CUdeviceptr)p;
+    pointer_scan(pdptr, sizeof *pdptr, MATCH_STRONG);
+    return CUDA_SUCCESS;
+}
+
+CUresult client_cuMemHostGetFlags(unsigned int *pFlags, void *p)
+{
+    struct range range;
+    CUresult result = find_range(p, pFlags, &range);
+    if (result || range.kind < RANGE_MAPPED)
+        return result ? result : CUDA_ERROR_INVALID_VALUE;
+    *pFlags = range.flags | CU_MEMHOSTALLOC_DEVICEMAP | (range.kind == RANGE_MAPPED ? CU_MEMHOSTALLOC_PORTABLE : 0);
+    return CUDA_SUCCESS;
+}

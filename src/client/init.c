@@ -1,0 +1,190 @@
+/* Starts the session: connects to the servers, starts their drivers and reserves their addresses. */
+#include "base/log.h"
+#include "client/api/device.h"
+#include "client/messages.h"
+#include "client/rpc/receiver.h"
+#include "client/rpc/sender.h"
+#include "client/state/device.h"
+#include "client/state/remote.h"
+#include "client/state/session.h"
+#include "client/state/shortcut.h"
+#include "client/state/stats.h"
+#include "client/support/jax.h"
+#include "generated/client.h"
+#include "wire/address.h"
+#include "wire/frame.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/param.h>
+
+static pthread_mutex_t starting = PTHREAD_MUTEX_INITIALIZER;
+static struct remote remotes[LINK_MAX_SERVERS];
+
+static bool open_tried, init_tried;
+static CUresult open_result, init_result;
+
+/* As with a local driver, a child can start CUDA only if its parent had not. */
+static void leave_to_parent(void)
+{
+    for (struct remote *remote = remotes; remote < remotes + LINK_MAX_SERVERS; *remote++ = (struct remote){0})
+        if (remote->link)
+            link_abandon(remote->link);
+    starting = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    bool forked = session.forked || init_tried;
+    open_tried = false;
+    session_ready = false;
+    session = (struct session){.lost = forked, .forked = forked};
+    shortcuts_disabled = 0;
+    stats_forget();
+}
+
+static CUresult refusal_for(int error)
+{
+    return error == -ENODEV || error == -ENOENT ? CUDA_ERROR_NO_DEVICE : SESSION_LOST;
+}
+
+static CUresult connect_remote(struct remote *remote)
+{
+    int error = link_connect_to(remote->index, LINK_ROLE_CUDA, &remote->link);
+    if (error)
+        return refusal_for(error);
+    error = link_open_lane(remote->link, LANE_COMMAND, &remote->command);
+    if (error) {
+        log_error("%s admitted this program but its worker did not answer (%s). See that server's log.",
+                  link_server_name(remote->link), strerror(-error));
+        return SESSION_LOST;
+    }
+    remote->replies.inbox.lane = remote->command;
+    *(remote->index ? &remote[-1].next : &session.remotes) = remote;
+    yd_welcome welcome;
+    CUresult result = remote_ydWelcome_with(OPTIONS(.server = remote), &welcome);
+    if (result)
+        return result;
+    remote->window = (struct span){welcome.window_base, welcome.window_size};
+    remote->pool_zone = (struct span){welcome.pool_base, welcome.pool_size};
+    session.driver_version = MIN(session.driver_version, welcome.driver_version);
+    return CUDA_SUCCESS;
+}
+
+static CUresult connect_locked(void)
+{
+    static bool hooked;
+    if (!hooked)
+        hooked = pthread_atfork(NULL, NULL, leave_to_parent) == 0;
+    if (!shortcuts_read())
+        return CUDA_ERROR_INVALID_VALUE;
+    messages_init();
+    session.driver_version = CUDA_VERSION;
+    int count = link_count();
+    CUresult result = count < 0 ? refusal_for(count) : CUDA_SUCCESS;
+    for (int index = 0; !result && index < count; index++) {
+        remote_init(&remotes[index], index);
+        result = connect_remote(&remotes[index]);
+    }
+    return result;
+}
+
+static CUresult open_locked(void)
+{
+    if (!open_tried)
+        open_result = connect_locked();
+    open_tried = true;
+    return open_result;
+}
+
+/* Connects if need be, for the calls that CUDA allows before cuInit. */
+static CUresult session_open(void)
+{
+    if (session_ready || session.forked)
+        return session.forked ? CUDA_ERROR_NOT_INITIALIZED : CUDA_SUCCESS;
+    pthread_mutex_lock(&starting);
+    CUresult result = open_locked();
+    pthread_mutex_unlock(&starting);
+    return result;
+}
+
+static CUresult reserve(struct span span)
+{
+    if (address_reserve(span))
+        return CUDA_SUCCESS;
+    log_error("cannot reserve the addresses from %#lx that the device uses (%s). Lift any limit on virtual memory "
+              "(ulimit -v).",
+              span.start, strerror(errno));
+    return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+static void drop_unused_remotes(void)
+{
+    for (struct remote **place = &session.remotes, *remote; (remote = *place);) {
+        if (device_first_on(remote) >= 0) {
+            place = &remote->next;
+        } else {
+            *place = remote->next;
+            link_destroy(remote->link);
+            remote->link = NULL;
+        }
+    }
+}
+
+static CUresult start_remote(struct remote *remote)
+{
+    CUresult result = reserve(remote->window);
+    if (result)
+        return result;
+    /* Where this fails the program has the range already, and the table of allocations still tells them apart. */
+    if (!address_reserve(remote->pool_zone))
+        remote->pool_zone.size = 0;
+    int error = link_open_lane(remote->link, LANE_SIDE, &remote->side);
+    if (!error)
+        error = sender_start(remote);
+    if (!error)
+        error = receiver_start(remote);
+    if (error)
+        session_lose(remote, error);
+    return error ? SESSION_LOST : CUDA_SUCCESS;
+}
+
+static CUresult init_locked(void)
+{
+    CUresult result = open_locked();
+    if (!result)
+        result = device_init();
+    if (!result)
+        result = reserve(ADDRESS_PINNED_ZONE);
+    if (result)
+        return result;
+    drop_unused_remotes();
+    /* Pinned memory can be the same memory as one worker's only. */
+    if (session_has_several())
+        shortcuts_disabled |= 1U << SHORTCUT_SHARING;
+    for (struct remote *remote = session.remotes; remote && !result; remote = remote->next)
+        result = start_remote(remote);
+    session_ready = !result;
+    return result;
+}
+
+CUresult client_cuInit(unsigned int Flags)
+{
+    if (Flags)
+        return CUDA_ERROR_INVALID_VALUE;
+    jax_reveal_devices();
+    if (session.lost || session_ready)
+        return session.lost ? session_refusal() : CUDA_SUCCESS;
+    pthread_mutex_lock(&starting);
+    if (!init_tried)
+        init_result = init_locked();
+    init_tried = true;
+    pthread_mutex_unlock(&starting);
+    return init_result;
+}
+
+CUresult client_cuDriverGetVersion(int *driverVersion)
+{
+    if (!driverVersion)
+        return CUDA_ERROR_INVALID_VALUE;
+    /* With no server, cudart must go on to cuInit, whose error tells the truth, and not blame the driver's age. */
+    *driverVersion = session_open() == CUDA_SUCCESS ? session.driver_version : CUDA_VERSION;
+    return CUDA_SUCCESS;
+}

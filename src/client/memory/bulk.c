@@ -1,0 +1,81 @@
+#include "client/memory/bulk.h"
+
+#include "base/pace.h"
+#include "client/memory/coherence.h"
+#include "client/memory/pointer_scan.h"
+#include "client/memory/transfer.h"
+#include "client/rpc/receiver.h"
+#include "client/state/session.h"
+#include "client/state/stats.h"
+#include "wire/frame.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/param.h>
+
+enum { FEWEST_LANES = 2, PIECE_SIZE = 256 << 10 };
+
+/* Each piece is sent while its scan still has it in the core's cache. The worker uses only whole blocks, so memory
+ * that the pieces point to must be mirrored before the last. */
+static int answer(struct lane *lane, bool known, uint8_t *bytes, size_t size)
+{
+    stats_add(STAT_BYTES_SENT, 1 + size);
+    bool points = false;
+    int error = size ? 0 : lane_send(lane, &(struct iovec){&known, 1}, 1);
+    for (size_t done = 0, piece; !error && done < size; done += piece) {
+        piece = MIN(size - done, PIECE_SIZE);
+        points |= pointer_scan(bytes + done, piece, MATCH_STRONG);
+        if (points && done + piece == size)
+            coherence_catch_up();
+        struct iovec parts[] = {{&known, 1}, {bytes + done, piece}};
+        error = done ? lane_send(lane, parts + 1, 1) : lane_send(lane, parts, 2);
+    }
+    return error;
+}
+
+/* `spare` holds a block that cannot go straight to or from the program's memory. */
+static int serve_block(struct remote *remote, struct lane *lane, const struct block_request *request, uint8_t *spare)
+{
+    bool inward = request->action == BLOCK_STORE;
+    if (request->size > BLOCK_LIMIT || !receiver_wait_for_count(remote, request->after))
+        return -EPROTO;
+    struct transfer *transfer = transfer_acquire(request->transfer, request->offset, request->size, inward);
+    bool direct = transfer && transfer_is_contiguous(transfer);
+    uint8_t *bytes = direct ? transfer->first + request->offset : spare;
+    int error = inward ? lane_receive_all(lane, bytes, request->size) : 0;
+    if (transfer && !direct && !error)
+        transfer_move(transfer, request->offset, spare, request->size);
+    if (!inward)
+        error = answer(lane, transfer != NULL, bytes, transfer ? request->size : 0);
+    if (transfer)
+        transfer_release(transfer, request->size);
+    stats_add(STAT_BYTES_RECEIVED, sizeof *request + (inward ? request->size : 0));
+    return inward && !error ? answer(lane, transfer != NULL, NULL, 0) : error;
+}
+
+static void *bulk_main(void *argument)
+{
+    struct remote *remote = argument;
+    struct lane *lane;
+    uint8_t *spare = malloc(BLOCK_LIMIT);
+    int error = spare ? link_open_lane(remote->link, LANE_FIRST_BULK + remote->bulk_lanes++, &lane) : -ENOMEM;
+    for (struct block_request request; !error && !(error = lane_receive_all(lane, &request, sizeof request));)
+        error = serve_block(remote, lane, &request, spare);
+    session_lose(remote, error);
+    free(spare);
+    return NULL;
+}
+
+void bulk_start(struct remote *remote)
+{
+
+    if (atomic_flag_test_and_set(&remote->bulk_started))
+        return;
+
+    int count = MIN(MAX(pace_processors(), FEWEST_LANES), LANE_MOST_BULK);
+    for (int i = 0; i < count; i++) {
+        int error = pace_start_thread("yonder-bulk", bulk_main, remote);
+        if (error && i == 0)
+            session_lose(remote, error);
+    }
+}

@@ -1,0 +1,84 @@
+#include "client/messages.h"
+
+#include "client/memory/exchange.h"
+#include "client/memory/transfer.h"
+#include "client/rpc/receiver.h"
+#include "client/state/context.h"
+#include "client/state/object.h"
+#include "client/state/progress.h"
+#include "client/work/callback.h"
+
+#include <stdio.h>
+
+static bool on_failure(struct remote *remote, const struct frame *frame)
+{
+    (void)remote;
+    context_note_failure((CUcontext)frame->subject, frame->detail >> 32, (CUresult)(uint32_t)frame->detail);
+    return true;
+}
+
+static bool on_forget(struct remote *remote, const struct frame *frame)
+{
+    (void)remote;
+    object_destroy((void *)frame->subject);
+    return true;
+}
+
+static bool on_event_done(struct remote *remote, const struct frame *frame)
+{
+    (void)remote;
+    progress_event_done((CUevent)frame->subject, frame->detail);
+    return true;
+}
+
+static bool on_stream_done(struct remote *remote, const struct frame *frame)
+{
+    (void)remote;
+    progress_stream_done(frame->subject, frame->detail);
+    return true;
+}
+
+static bool on_data(struct remote *remote, const struct frame *frame)
+{
+    (void)remote;
+    return transfer_deliver(frame->subject, frame + 1, frame->size);
+}
+
+static bool on_cancelled(struct remote *remote, const struct frame *frame)
+{
+    (void)remote;
+    transfer_cancel(frame->subject);
+    return true;
+}
+
+static bool on_mirror(struct remote *remote, const struct frame *frame)
+{
+
+    progress_next_epoch();
+    exchange_apply(remote, frame + 1, frame->size);
+    return true;
+}
+
+static bool on_callback(struct remote *remote, const struct frame *frame)
+{
+
+    progress_next_epoch();
+    return callback_enqueue(remote, frame->subject, frame->detail, (CUresult)(frame->detail >> 32));
+}
+
+static bool on_output(struct remote *remote, const struct frame *frame)
+{
+    (void)remote;
+    fwrite(frame + 1, 1, frame->size, frame->subject == 1 ? stdout : stderr);
+    return true;
+}
+
+void messages_init(void)
+{
+    static message_handler *const handlers[] = {
+        [MESSAGE_FAILED] = on_failure,          [MESSAGE_FORGET] = on_forget,     [MESSAGE_EVENT_DONE] = on_event_done,
+        [MESSAGE_STREAM_DONE] = on_stream_done, [MESSAGE_DATA] = on_data,         [MESSAGE_CANCELLED] = on_cancelled,
+        [MESSAGE_MIRROR] = on_mirror,           [MESSAGE_CALLBACK] = on_callback, [MESSAGE_OUTPUT] = on_output,
+    };
+    receiver_set_handlers(handlers, sizeof handlers / sizeof *handlers);
+}

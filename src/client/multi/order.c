@@ -1,0 +1,109 @@
+#include "client/multi/order.h"
+
+#include "base/log.h"
+#include "base/pace.h"
+#include "client/memory/exchange.h"
+#include "client/rpc/sender.h"
+#include "client/state/context.h"
+#include "client/state/event.h"
+#include "client/state/session.h"
+#include "client/state/thread.h"
+#include "client/work/callback.h"
+#include "client/work/stream.h"
+#include "generated/submit.h"
+#include "wire/frame.h"
+
+enum { FULL_NAP_US = 1000 };
+
+static _Atomic uint32_t last_gate;
+static atomic_bool closed[YD_GATES];
+
+static void open_gate(uint32_t gate)
+{
+    exchange_push(MIRROR_ALL);
+    FOR_EACH_REMOTE (remote)
+        sender_send_aside(remote, SIDE_GATE, gate, NULL, 0);
+    closed[gate % YD_GATES] = false;
+}
+
+/* The gate must open after an error too, or the later stream would hang. That stream then goes on with data that was
+ * never made, so every context's next wait reports the error. */
+static void finish_earlier(CUstream stream, CUresult status, void *gate)
+{
+    (void)stream;
+    if (status)
+        context_latch_everywhere(status);
+    open_gate((uintptr_t)gate);
+}
+
+/* The legacy stream goes by a null handle, which only its own context gives a meaning. */
+static CUcontext enter(const struct context *context)
+{
+    CUcontext before = this_thread.current;
+    this_thread.current = context->handle;
+    return before;
+}
+
+CUresult order_signal(const struct stream *stream, uint32_t *gate)
+{
+    *gate = ++last_gate;
+    while (atomic_exchange(&closed[*gate % YD_GATES], true) && !session.lost)
+        pace_sleep(FULL_NAP_US);
+    CUcontext before = enter(stream->context);
+    CUresult result = callback_launch(
+        (struct callback){finish_earlier, (void *)(uintptr_t)*gate, stream->handle, CALLBACK_WITH_STATUS},
+        stream->capture ? MODE_WAIT : MODE_BY_CLASS);
+    this_thread.current = before;
+    if (result)
+        open_gate(*gate);
+    return result;
+}
+
+CUresult order_await(const struct stream *stream, uint32_t gate)
+{
+    CUcontext before = enter(stream->context);
+    CUresult result = stream_note_gate(stream->handle, remote_ydAwaitGate(stream->handle, gate));
+    this_thread.current = before;
+    return result;
+}
+
+CUresult order_streams(const struct stream *earlier, const struct stream *later)
+{
+    uint32_t gate;
+    CUresult result = order_signal(earlier, &gate);
+    return result ? result : order_await(later, gate);
+}
+
+CUresult order_open_stream(const struct context *context, const struct stream **out)
+{
+    CUstream handle;
+    CUcontext before = enter(context);
+    CUresult result = stream_create(&handle, CU_STREAM_NON_BLOCKING, 0);
+    this_thread.current = before;
+    *out = result ? NULL : stream_find(handle);
+    return result;
+}
+
+/* A stream of its own holds the event as it is now, for the program may record it again at once. */
+CUresult order_after_event(const struct stream *stream, CUevent event, const struct context *of_event)
+{
+    const struct stream *beside;
+    CUresult result = order_open_stream(of_event, &beside);
+    if (result)
+        return result;
+    bool shared = event_find(event)->shared;
+    result =
+        remote_cuStreamWaitEvent_with(OPTIONS(.mode = shared ? MODE_WAIT : MODE_BY_CLASS), beside->handle, event, 0);
+    if (shared)
+        result = stream_note_gate(beside->handle, result);
+    if (!result)
+        result = order_streams(beside, stream);
+    (void)stream_destroy(beside->handle);
+    return result;
+}
+
+CUresult order_refuse(const char *what)
+{
+    log_error("%s on another server. Ask for devices of one server: --server HOST/0,HOST/1.", what);
+    return CUDA_ERROR_NOT_SUPPORTED;
+}

@@ -1,0 +1,287 @@
+#include "client/rpc/call.h"
+
+#include "base/pace.h"
+#include "client/rpc/receiver.h"
+#include "client/rpc/route.h"
+#include "client/rpc/sender.h"
+#include "client/state/cache.h"
+#include "client/state/capture.h"
+#include "client/state/context.h"
+#include "client/state/device.h"
+#include "client/state/object.h"
+#include "client/state/progress.h"
+#include "client/state/session.h"
+#include "client/state/settings.h"
+#include "client/state/shortcut.h"
+#include "client/state/stats.h"
+#include "client/state/thread.h"
+#include "wire/codec.h"
+#include "wire/frame.h"
+
+#include <errno.h>
+
+enum { KEEP_SIZE = 2 << 20 };
+
+/* One call on its way. */
+struct outgoing {
+    struct codec codec;
+    const struct wire_call *call;
+    struct call_options options;
+    uint64_t *arguments;
+    struct buffer *frame;
+    struct remote *remote;
+    struct context *context;
+    struct object *subject; /* the first object among the arguments, streams aside */
+    struct stream *stream;
+    bool doubtful;   /* a handle is not known, so only the driver can say what happens */
+    uint64_t states; /* of the settings of every object involved */
+    size_t new_at;
+};
+
+static void inspect_handle(struct codec *codec, enum handle_kind kind, uint64_t *value)
+{
+    struct outgoing *out = (struct outgoing *)codec;
+    if (kind == KIND_DEVICE)
+        return;
+    struct object *object = object_find((void *)*value, kind);
+    if (kind == KIND_STREAM && !out->stream) {
+        out->stream = stream_find((CUstream)*value);
+        out->doubtful |= !out->stream;
+    } else if (!object) {
+        out->doubtful |= *value != 0 || (out->call->cost == COST_POSTED && out->options.mode != MODE_POST);
+    } else if (!out->subject) {
+        out->subject = object;
+    }
+    out->states += settings_state(object);
+}
+
+static void adopt_handle(struct codec *codec, enum handle_kind kind, uint64_t *value)
+{
+    if (kind != KIND_DEVICE && !handle_is_constant(*value, kind))
+        object_adopt(*value, ((struct outgoing *)codec)->remote);
+}
+
+static void *keep_output(struct codec *codec, const void *bytes, size_t size)
+{
+    struct outgoing *out = (struct outgoing *)codec;
+    struct object *owner = out->subject || !out->stream ? out->subject : object_find(out->stream->handle, KIND_STREAM);
+    void *kept = object_keep(owner, bytes, size);
+    codec->malformed |= !kept;
+    return kept;
+}
+
+static CUresult encode(struct outgoing *out)
+{
+    out->codec = (struct codec){.handle = inspect_handle};
+    out->states = out->context ? settings_state(object_of(out->context)) : 0;
+    buffer_reset(out->frame, KEEP_SIZE);
+    buffer_extend(out->frame, sizeof(struct frame));
+    codec_write_request(&out->codec, out->call, out->arguments, out->frame, &out->new_at);
+    if (out->frame->failed)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    if (out->codec.malformed || out->frame->size > FRAME_LIMIT)
+        return CUDA_ERROR_INVALID_VALUE;
+    *(struct frame *)out->frame->bytes = (struct frame){
+        .size = out->frame->size - sizeof(struct frame),
+        .type = out->call->opcode,
+        .subject = (uint64_t)(out->context ? out->context->handle : this_thread.current),
+    };
+    return CUDA_SUCCESS;
+}
+
+static CUresult decode(struct outgoing *out, CUresult result)
+{
+    out->codec = (struct codec){.handle = adopt_handle, .keep = keep_output};
+    codec_read_reply(&out->codec, out->call, out->arguments, result, out->frame->bytes, out->frame->size);
+    if (!out->codec.malformed)
+        return result;
+    session_lose(out->remote, -EPROTO);
+    return SESSION_LOST;
+}
+
+static void note_work(const struct outgoing *out)
+{
+    if (!(out->call->flags & CALL_WORK) || !out->stream)
+        return;
+    if (out->stream->capture)
+        capture_note(out->stream, hash_mix(out->call->opcode, out->subject ? out->subject->entry.handle : 0));
+    else
+        progress_submit(out->stream);
+}
+
+static bool may_post(const struct outgoing *out)
+{
+    return shortcut_enabled(SHORTCUT_POSTED) && !out->doubtful && context_is_usable(out->context) &&
+           capture_allows_posting(out->stream);
+}
+
+static CUresult post(struct outgoing *out)
+{
+    sender_append(out->remote, out->frame->bytes, out->frame->size, out->options.wait_follows ? SEND_LATER : SEND_SOON);
+    note_work(out);
+    stats_shortcut(SHORTCUT_POSTED);
+    return CUDA_SUCCESS;
+}
+
+/* Leaves the outputs, still encoded, in the frame. */
+static CUresult round_trip(struct outgoing *out)
+{
+    int64_t since = stats_observing ? pace_now_us() : 0;
+    struct reply reply = {.outputs = out->frame};
+    struct frame *frame = (struct frame *)out->frame->bytes;
+    size_t size = out->frame->size;
+    out->frame->size = 0;
+    receiver_expect(out->remote, &reply);
+    frame->detail = reply.tag;
+    if (!out->options.internal && !(out->call->flags & CALL_OWN) && capture_is_strict())
+        frame->flags = FRAME_STRICT;
+    sender_append(out->remote, frame, size, SEND_NOW);
+    note_work(out);
+    CUresult result = receiver_await(out->remote, &reply);
+    if (stats_observing)
+        stats_round_trip(since);
+    if (result && result != CUDA_ERROR_NOT_READY)
+        context_note_error(out->stream ? out->stream->context : out->context, result);
+    return result;
+}
+
+static int parameter_with(const struct wire_call *call, unsigned passing)
+{
+    for (unsigned i = 0; i < call->count; i++)
+        if (call->parameters[i].passing & passing)
+            return (int)i;
+    return -1;
+}
+
+/* A setting is named by its call and the other arguments. */
+static uint64_t setting_name(const struct outgoing *out, int setting)
+{
+    uint64_t name = out->call->opcode;
+    for (int i = 0; i < (int)out->call->count; i++)
+        name = hash_mix(name, i == setting ? 0 : out->arguments[i]);
+    return name;
+}
+
+static uint64_t key_of(const struct outgoing *out)
+{
+    uint64_t seed = out->states + 2ULL * out->remote->index + (out->stream && out->stream->capture);
+    return hash_bytes(seed, out->frame->bytes, out->frame->size);
+}
+
+static CUresult call_cached(struct outgoing *out)
+{
+    uint64_t key = key_of(out);
+    size_t request_size = out->frame->size;
+    out->frame->size = 0;
+    bool faulted = (out->context && out->context->fault) || (out->stream && out->stream->context->fault);
+    if (!out->doubtful && !faulted && capture_allows_posting(out->stream) && cache_find(key, out->frame)) {
+        stats_shortcut(SHORTCUT_CACHE);
+        return decode(out, CUDA_SUCCESS);
+    }
+    out->frame->size = request_size;
+    CUresult result = round_trip(out);
+    if (!result)
+        cache_store(key, out->frame->bytes, out->frame->size);
+    return decode(out, result);
+}
+
+/* `key` is 0 unless the class is "checked". */
+static CUresult call_once(struct outgoing *out, uint64_t key)
+{
+    bool postable =
+        out->options.mode == MODE_POST || (out->call->cost == COST_POSTED && out->options.mode != MODE_WAIT);
+    if ((postable || (key && cache_find(key, NULL))) && may_post(out))
+        return post(out);
+    CUresult result = decode(out, round_trip(out));
+    if (key && !result)
+        cache_store(key, NULL, 0);
+    return result;
+}
+
+static CUresult call_creating(struct outgoing *out, uint64_t key, int index)
+{
+    void **place = (void **)out->arguments[index];
+    if (!place)
+        return CUDA_ERROR_INVALID_VALUE;
+    struct object *object =
+        out->options.handle_given ? NULL : object_create(wire_new_kind(&out->call->parameters[index]), out->remote);
+    void *handle = object ? object_handle(object) : *place;
+    if (!object && !out->options.handle_given)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    memcpy(out->frame->bytes + out->new_at, &handle, sizeof handle);
+    CUresult result = call_once(out, key);
+    if (!result)
+        *place = handle;
+    else if (object)
+        object_destroy(handle);
+    return result;
+}
+
+static CUresult call_setting(struct outgoing *out, uint64_t key, int index)
+{
+    struct object *subject = out->subject || !out->context ? out->subject : object_of(out->context);
+    uint64_t name = setting_name(out, index), value = out->arguments[index];
+    if (subject && key && may_post(out) && settings_has(subject, name, value) && cache_find(key, NULL)) {
+        stats_shortcut(SHORTCUT_CACHE);
+        return CUDA_SUCCESS;
+    }
+    CUresult result = call_once(out, key);
+    if (subject && !result)
+        settings_set(subject, name, value);
+    return result;
+}
+
+CUresult call_check(void)
+{
+    return session.lost ? SESSION_LOST : this_thread.in_callback ? CUDA_ERROR_NOT_PERMITTED : CUDA_SUCCESS;
+}
+
+CUresult call_remote(const struct wire_call *call, struct call_options options, uint64_t *arguments)
+{
+    CUresult result = call_check();
+    if (result)
+        return result;
+    struct thread *self = &this_thread;
+    if (!self->registered)
+        thread_register();
+    struct outgoing out = {.call = call, .options = options, .arguments = arguments, .frame = &self->frame};
+    out.context = context_find(self->current);
+    out.remote = session.remotes;
+    if (session_has_several()) {
+        out.remote = options.server ? options.server : route_call(call, arguments);
+        /* The current context means nothing to another worker, whose driver may need some context all the same. */
+        if (out.context && context_remote(out.context) != out.remote)
+            out.context = device_context_on(out.remote);
+    }
+    if ((result = encode(&out)))
+        return result;
+
+    bool by_class = options.mode == MODE_BY_CLASS;
+
+    if (by_class && call->cost == COST_CACHED)
+        return call_cached(&out);
+    uint64_t key = by_class && call->cost == COST_CHECKED ? key_of(&out) : 0;
+    int special = parameter_with(call, PASS_NEW | PASS_SETTING | PASS_DROP);
+    unsigned passing = special < 0 ? 0 : call->parameters[special].passing;
+    if (passing & PASS_NEW)
+        return call_creating(&out, key, special);
+    if (passing & PASS_SETTING)
+        return call_setting(&out, key, special);
+    result = call_once(&out, key);
+    /* An allocation may be retained again from its address, so the worker says when its handle ends. */
+    if (passing & PASS_DROP && !result && !options.keep_handle && call->parameters[special].kind != KIND_ALLOCATION)
+        object_destroy((void *)arguments[special]);
+    return result;
+}
+
+enum call_mode call_mode_for(uint64_t key)
+{
+    return cache_find(key, NULL) ? MODE_POST : MODE_WAIT;
+}
+
+CUresult call_learn(uint64_t key, enum call_mode mode, CUresult result)
+{
+    if (key && mode != MODE_POST && !result)
+        cache_store(key, NULL, 0);
+    return result;
+}

@@ -1,0 +1,103 @@
+#include "client/rpc/sender.h"
+
+#include "base/pace.h"
+#include "client/state/session.h"
+#include "client/state/stats.h"
+#include "wire/frame.h"
+
+#include <errno.h>
+
+enum { QUEUE_LIMIT = 2 << 20, KEEP_SIZE = 4 * QUEUE_LIMIT, SENDER_SPIN_US = 2000, GATHER_US = 2 };
+
+static void send_locked(struct remote *remote)
+{
+    struct send_queue *queue = &remote->calls;
+    pthread_mutex_lock(&queue->appending);
+    struct buffer full = queue->filling;
+    queue->filling = queue->in_flight;
+    queue->in_flight = full;
+    queue->pending = false;
+    pthread_mutex_unlock(&queue->appending);
+
+    int error = full.failed ? -ENOMEM : 0;
+    if (full.size && !error)
+        error = lane_send(remote->command, &(struct iovec){full.bytes, full.size}, 1);
+    if (error)
+        session_lose(remote, error);
+    stats_add(STAT_BYTES_SENT, full.size);
+    buffer_reset(&queue->in_flight, KEEP_SIZE);
+}
+
+static void send_all(struct remote *remote)
+{
+    pthread_mutex_lock(&remote->calls.sending);
+    send_locked(remote);
+    pthread_mutex_unlock(&remote->calls.sending);
+}
+
+static void *sender_main(void *argument)
+{
+    struct remote *remote = argument;
+    struct send_queue *queue = &remote->calls;
+    while (!session.lost) {
+        int64_t idle_since = pace_now_us();
+        while (!queue->pending && pace_spin(idle_since, SENDER_SPIN_US))
+            continue;
+        if (!queue->pending) {
+            /* Pairs with wake_sender: either it sees `asleep`, or this sees `pending`. */
+            queue->asleep = true;
+            if (!queue->pending || !atomic_exchange(&queue->asleep, false))
+                while (sem_wait(&queue->alarm) < 0)
+                    continue;
+        }
+        /* A wait often follows at once, and then sends both calls in one system call. */
+        for (int64_t since = pace_now_us(); queue->pending && pace_spin(since, GATHER_US);)
+            continue;
+        if (queue->pending)
+            send_all(remote);
+    }
+    return NULL;
+}
+
+static void wake_sender(struct send_queue *queue)
+{
+    if (!queue->pending)
+        queue->pending = true;
+    if (queue->asleep && atomic_exchange(&queue->asleep, false))
+        sem_post(&queue->alarm);
+}
+
+int sender_start(struct remote *remote)
+{
+
+    return pace_start_thread("yonder-send", sender_main, remote);
+}
+
+void sender_append(struct remote *remote, const void *frame, size_t size, enum send_urgency urgency)
+{
+    struct send_queue *queue = &remote->calls;
+    pthread_mutex_lock(&queue->appending);
+    buffer_append(&queue->filling, frame, size);
+    bool full = queue->filling.size >= QUEUE_LIMIT;
+    pthread_mutex_unlock(&queue->appending);
+
+    if (full || !session_ready) {
+        send_all(remote);
+    } else if (urgency == SEND_NOW && pthread_mutex_trylock(&queue->sending) == 0) {
+        send_locked(remote);
+        pthread_mutex_unlock(&queue->sending);
+    } else if (urgency != SEND_LATER) {
+        wake_sender(queue);
+    }
+}
+
+void sender_send_aside(struct remote *remote, unsigned type, uint64_t subject, const void *bytes, size_t size)
+{
+    struct frame frame = {.size = size, .type = type, .subject = subject};
+    pthread_mutex_lock(&remote->side_lock);
+    int error = lane_send(remote->side, (struct iovec[]){{&frame, sizeof frame}, {(void *)bytes, size}}, size ? 2 : 1);
+    pthread_mutex_unlock(&remote->side_lock);
+    stats_add(STAT_BYTES_SENT, sizeof frame + size);
+    if (error)
+        session_lose(remote, error);
+}

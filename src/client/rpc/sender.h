@@ -1,0 +1,17 @@
+/* Sends frames to a worker. All threads append their calls to one ordered queue, and a thread of ours sends those that
+ * were posted, so that posting costs no system call. */
+#pragma once
+
+#include "client/state/remote.h"
+
+enum send_urgency {
+    SEND_LATER, /* the caller follows at once with a call that waits, and that sends both */
+    SEND_SOON,
+    SEND_NOW, /* the caller is about to wait, so it does the sending itself */
+};
+
+int sender_start(struct remote *remote);
+void sender_append(struct remote *remote, const void *frame, size_t size, enum send_urgency urgency);
+
+/* Sends a frame on the side lane, where it does not queue behind calls. */
+void sender_send_aside(struct remote *remote, unsigned type, uint64_t subject, const void *bytes, size_t size);

@@ -1,0 +1,25 @@
+/* The devices that the program sees. api/device.c fills the table during cuInit, and it does not change afterwards. */
+#pragma once
+
+#include "client/state/context.h"
+
+struct device {
+    struct context *primary;
+    int values[CU_DEVICE_ATTRIBUTE_MAX]; /* of its attributes */
+    CUresult results[CU_DEVICE_ATTRIBUTE_MAX];
+};
+
+extern struct device *devices;
+extern int device_count;
+
+/* Null for a device that does not exist. */
+struct remote *device_remote(CUdevice device);
+
+/* Negative if the program sees none there. */
+CUdevice device_first_on(const struct remote *remote);
+
+/* Null for a device that does not exist. The context may not be active. */
+struct context *device_primary(CUdevice device);
+
+/* An active context on that server, a primary one if possible, or null. */
+struct context *device_context_on(const struct remote *remote);

@@ -1,0 +1,74 @@
+/* The table of the memory that CUDA knows, by address. Lookups return copies, because another thread may free. */
+#pragma once
+
+#include "client/state/session.h"
+
+enum range_kind {
+    RANGE_PLAIN,   /* from cuMemAlloc */
+    RANGE_FOREIGN, /* a module's variable, or another process's memory */
+    RANGE_POOLED,
+    RANGE_MAPPED, /* a copy may run on into the next mapping */
+    RANGE_MANAGED,
+    RANGE_PINNED,
+    RANGE_REGISTERED,
+};
+
+enum range_state {
+    RANGE_DEVICE_ONLY,
+    RANGE_STAGED, /* host memory whose bytes only copies move */
+    RANGE_WANTED, /* its address is on its way to the device, so it must be mirrored before more work is sent */
+    RANGE_MIRRORED,
+    RANGE_SHARED, /* the same pages at both ends, over shared memory */
+};
+
+struct range {
+    struct span span;
+    enum range_kind kind;
+    enum range_state state;
+    CUcontext context; /* that it ends with, if any */
+    const void *image; /* the module or library that it ends with, if any */
+    CUdevice device;
+    unsigned flags;
+    bool closed;  /* mapped, but not yet open to the device */
+    bool copied;  /* has been an end of a copy */
+    bool certain; /* the program means the device to reach it */
+};
+
+/* Totals over the table, which the hot paths read without a lock. */
+struct range_totals {
+    struct range_bounds {
+        _Atomic uint64_t start, size;
+    } staged[2]; /* around what is pinned, and what is registered */
+    atomic_int wanted, mirrored, shared, certain;
+};
+
+extern struct range_totals range_totals;
+
+static inline bool range_is_host(const struct range *range)
+{
+    return range->kind >= RANGE_PINNED;
+}
+
+/* Device ranges that it overlaps are stale, and go. Fails if it overlaps host memory, or for lack of memory. */
+bool range_add(const struct range *range);
+
+/* The lowest range that overlaps. */
+bool range_find(uint64_t address, size_t size, struct range *out);
+
+/* Removes the range that starts at `address` if its kind is in the set `kinds`. */
+bool range_take(uint64_t address, unsigned kinds, struct range *out);
+
+/* Finds any range that `matches`. */
+bool range_search(bool (*matches)(const struct range *range, const void *argument), const void *argument,
+                  struct range *out);
+
+/* Changes, but does not move, each range that overlaps. */
+void range_update(struct span span, void (*change)(struct range *range));
+
+enum range_fit { FIT_UNKNOWN, FIT_INSIDE, FIT_OVERRUN };
+
+/* Where a span lies. `range` receives the range that it starts in. */
+enum range_fit range_fit(struct span span, struct range *range);
+
+/* The worker whose device memory is at the address, or null. */
+struct remote *range_owner(uint64_t address);

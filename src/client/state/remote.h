@@ -1,0 +1,52 @@
+/* All that the client keeps for one server: the link to its worker there, and the queues on that link. */
+#pragma once
+
+#include "base/spans.h"
+#include "link/inbox.h"
+#include "link/link.h"
+
+#include <pthread.h>
+#include <semaphore.h>
+#include <stdatomic.h>
+
+/* Calls on their way to the worker; see rpc/sender.h. `sending` is taken before `appending`. The fields that the
+ * spinning sender thread reads have a cache line of their own. */
+struct send_queue {
+    pthread_mutex_t sending;
+    struct buffer in_flight;
+    _Alignas(64) pthread_mutex_t appending;
+    struct buffer filling;
+    _Alignas(64) atomic_bool pending;
+    atomic_bool asleep;
+    sem_t alarm;
+};
+
+/* Messages from the worker, and the threads that wait for them; see rpc/receiver.h. */
+struct reply_queue {
+    struct inbox inbox;  /* belongs to the thread that has set `reading` */
+    atomic_bool reading; /* not a lock: a thread that fails to set it goes on, and lets the reader work for it */
+    _Atomic uint64_t taken, waits_begun;
+    atomic_int waiters, sleepers;
+
+    pthread_mutex_t lock; /* guards what follows */
+    pthread_cond_t changed;
+    struct reply *expected;
+    uint64_t last_tag;
+};
+
+struct remote {
+    unsigned index; /* among the run's servers */
+    struct link *link;
+    struct lane *command, *side;
+    struct span window, pool_zone; /* the second is empty if the program had those addresses first */
+    struct remote *next;
+
+    struct send_queue calls;
+    struct reply_queue replies;
+    pthread_mutex_t side_lock; /* held while a frame is sent on the side lane */
+    atomic_flag bulk_started;
+    atomic_uint bulk_lanes;    /* how many bulk threads have taken a lane's index */
+    struct exchange *exchange; /* of mirrored memory; see memory/exchange.h */
+};
+
+void remote_init(struct remote *remote, unsigned index);

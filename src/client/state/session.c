@@ -1,0 +1,26 @@
+#include "client/state/session.h"
+
+#include "base/log.h"
+
+struct session session;
+atomic_bool session_ready;
+
+CUresult session_refusal(void)
+{
+    return session.lost && !session.forked ? SESSION_LOST : CUDA_ERROR_NOT_INITIALIZED;
+}
+
+void session_lose(const struct remote *remote, int cause)
+{
+    /* The message is logged before any call fails, because the program may exit at the first error. */
+    static pthread_mutex_t losing = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&losing);
+    if (!session.lost)
+        log_error("lost the link to %s (%s), so CUDA calls fail from here on. See that server's log.",
+                  link_server_name(remote->link), strerror(-cause));
+    session.lost = true;
+    session_ready = false;
+    pthread_mutex_unlock(&losing);
+    FOR_EACH_REMOTE (each)
+        lane_shutdown(each->command);
+}

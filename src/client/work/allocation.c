@@ -1,0 +1,55 @@
+#include "client/work/allocation.h"
+
+#include "client/memory/coherence.h"
+#include "client/state/capture.h"
+#include "client/state/context.h"
+#include "client/state/range.h"
+#include "client/state/thread.h"
+#include "client/work/wait.h"
+#include "generated/remote.h"
+
+struct range allocation_range(enum range_kind kind, struct span span)
+{
+    const struct context *context = context_current();
+    return (struct range){
+        .span = span,
+        .kind = kind,
+        .context = kind == RANGE_MAPPED ? NULL : this_thread.current,
+        .device = context ? context->device : 0,
+        .closed = kind == RANGE_MAPPED,
+    };
+}
+
+/* Memory that is missing from the table only costs round trips. */
+CUresult allocation_note(enum range_kind kind, const CUdeviceptr *address, size_t size, CUresult result)
+{
+    if (!result && size) {
+        struct range range = allocation_range(kind, (struct span){*address, size});
+        range_add(&range);
+    }
+    return result;
+}
+
+static bool is_owned(const struct range *range, const void *owner)
+{
+    return range->context == owner || range->image == owner;
+}
+
+void allocation_drop_owned(const void *owner)
+{
+    for (struct range range; range_search(is_owned, owner, &range);) {
+        if (range.state != RANGE_DEVICE_ONLY)
+            (void)wait_for_all_contexts();
+        if (range_take(range.span.start, ~0U, &range) && range.state != RANGE_DEVICE_ONLY)
+            coherence_end(&range);
+    }
+}
+
+CUresult allocation_check_capture(void)
+{
+    CUdeviceptr address;
+    if (!capture_is_strict())
+        return CUDA_SUCCESS;
+    CUresult result = remote_cuMemAlloc_v2(&address, 1);
+    return result ? result : remote_cuMemFree_v2_with(OPTIONS(.internal = true), address);
+}

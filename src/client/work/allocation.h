@@ -1,0 +1,18 @@
+/* Keeps the table of ranges in step with the memory that the driver allocates and frees. */
+#pragma once
+
+#include "client/state/range.h"
+
+/* A range of the current context's device. */
+struct range allocation_range(enum range_kind kind, struct span span);
+
+/* Enters what an allocating call has just returned in the table, as memory of the current context's device. Returns
+ * `result`. */
+CUresult allocation_note(enum range_kind kind, const CUdeviceptr *address, size_t size, CUresult result);
+
+/* Forgets all that ends with a context, a module or a library. The device must be done with it. */
+void allocation_drop_owned(const void *owner);
+
+/* For an allocation or a free that the client would serve alone: where a capture forbids it, has the driver invalidate
+ * the captures and returns its error. */
+CUresult allocation_check_capture(void);

@@ -1,0 +1,102 @@
+#include "client/work/wait.h"
+
+#include "client/rpc/receiver.h"
+#include "client/state/capture.h"
+#include "client/state/context.h"
+#include "client/state/progress.h"
+#include "client/state/shortcut.h"
+#include "client/state/stats.h"
+#include "client/state/thread.h"
+#include "generated/remote.h"
+
+/* During a capture a wait may be an error, and which one is the driver's to say. */
+static bool is_ordinary(const struct stream *stream)
+{
+    return stream && context_is_usable(stream->context) && !capture_concerns(stream);
+}
+
+static bool is_known_done(const struct progress_goal *goal)
+{
+    bool known = goal->reached && shortcut_enabled(SHORTCUT_IDLE) && !context_any_green;
+    if (known)
+        stats_shortcut(SHORTCUT_IDLE);
+    return known;
+}
+
+CUresult wait_for_stream(CUstream handle)
+{
+    struct stream *stream = stream_find(handle);
+    if (!is_ordinary(stream))
+        return context_report(stream ? stream->context : NULL, remote_cuStreamSynchronize(handle));
+    struct progress_goal goal = progress_of_stream(stream);
+    if (is_known_done(&goal))
+        return context_report(stream->context, CUDA_SUCCESS);
+    struct context *context = stream->context;
+    CUresult result = remote_ydWaitStream(handle, goal.settles ? YD_WAIT_SETTLES : 0);
+    if (!result && stream_find(handle) == stream)
+        progress_reach(stream, goal.sequence);
+    return context_report(context, result);
+}
+
+CUresult wait_query_stream(CUstream handle)
+{
+    struct stream *stream = stream_find(handle);
+    if (!is_ordinary(stream) || !shortcut_enabled(SHORTCUT_IDLE))
+        return context_report(stream ? stream->context : NULL, remote_cuStreamQuery(handle));
+    if (progress_of_stream(stream).watched)
+        receiver_poll();
+    uint64_t epoch = progress_epoch();
+    struct progress_goal goal = progress_of_stream(stream);
+    if (is_known_done(&goal))
+        return context_report(stream->context, CUDA_SUCCESS);
+    if (goal.watched && stream->epoch == epoch && context_is_usable(stream->context)) {
+        stats_shortcut(SHORTCUT_IDLE);
+        return context_report(stream->context, CUDA_ERROR_NOT_READY);
+    }
+    CUresult result = remote_ydQueryStream(handle, goal.sequence);
+    stream->epoch = epoch;
+    if (!result)
+        progress_reach(stream, goal.sequence);
+    else if (result == CUDA_ERROR_NOT_READY)
+        progress_watch(stream, goal.sequence);
+    return context_report(stream->context, result);
+}
+
+static CUresult wait_current(void)
+{
+    struct context *context = context_current();
+    if (!context_is_usable(context) || capture_count || context_any_green)
+        return context_report(context, remote_cuCtxSynchronize());
+    struct progress_goal goal = progress_of_context(context);
+    CUresult result = CUDA_SUCCESS;
+    if (goal.reached && shortcut_enabled(SHORTCUT_IDLE))
+        stats_shortcut(SHORTCUT_IDLE);
+    else if (goal.alone && stream_find(goal.stream))
+        result = remote_ydWaitStream(goal.stream, goal.settles ? YD_WAIT_SETTLES : 0);
+    else
+        result = remote_cuCtxSynchronize();
+    if (!result)
+        progress_context_done(context, goal.sequence);
+    return context_report(context, result);
+}
+
+CUresult wait_for_context(CUcontext handle)
+{
+    if (handle && !context_find(handle))
+        return CUDA_ERROR_INVALID_CONTEXT;
+    CUcontext before = this_thread.current;
+    this_thread.current = handle ? handle : before;
+    CUresult result = wait_current();
+    this_thread.current = before;
+    return result;
+}
+
+CUresult wait_for_all_contexts(void)
+{
+    CUresult result = CUDA_SUCCESS;
+    uint32_t cursor = 0;
+    for (struct context *context; !result && !progress_is_idle() && (context = context_next_active(&cursor));)
+        result = wait_for_context(context->handle);
+
+    return result;
+}
