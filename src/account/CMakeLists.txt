@@ -1,2 +1,2 @@
-add_library(yonder_account STATIC account.c)
-target_link_libraries(yonder_account PUBLIC yonder_base)
+add_library(yonder_account STATIC account.c port.c)
+target_link_libraries(yonder_account PUBLIC yonder_link)

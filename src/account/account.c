@@ -196,6 +196,15 @@ void account_hold(struct account *account, unsigned device, bool held)
         syscall(SYS_futex, word, FUTEX_WAKE, INT_MAX);
 }
 
+void account_lift_holds(void)
+{
+    struct account *account = attached;
+    for (unsigned device = 0; account && device < ACCOUNT_MAX_DEVICES; device++) {
+        account->terms[device].contended = false;
+        account_hold(account, device, false);
+    }
+}
+
 void account_count_round_trip(void)
 {
     if (attached)

@@ -89,6 +89,9 @@ void account_destroy(struct account *account);
 /* Returns this process's slot, or null with errno set. */
 struct account_slot *account_attach(int fd, unsigned slot);
 
+/* For a worker whose server has gone. Memory stays limited, but nobody is left to end a hold, so all are lifted. */
+void account_lift_holds(void);
+
 void account_hold(struct account *account, unsigned device, bool held);
 uint64_t account_memory_used(const struct account *account, unsigned device);
 uint64_t account_busy_us(const struct account_slot *slot, unsigned device, int64_t now_us);

@@ -81,7 +81,7 @@ int bench_measure(size_t largest)
 {
     setvbuf(stdout, NULL, _IOLBF, 0);
     struct instruments with = {0};
-    bool done = (with.raw = meter_create(LINK_ROLE_RAW_METER)) && (with.link = meter_create(LINK_ROLE_METER)) &&
+    bool done = (with.raw = meter_create(LINK_ROLE_RAW_PROBE)) && (with.link = meter_create(LINK_ROLE_PROBE)) &&
                 (with.cuda = gauge_create(largest));
     if (done) {
         const struct link *link = meter_link(with.link);

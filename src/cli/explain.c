@@ -61,7 +61,7 @@ static void rank(struct call calls[MOST_CALLS + 1], struct call call)
 
 static bool time_link(struct account *account)
 {
-    struct meter *meter = meter_create(LINK_ROLE_METER);
+    struct meter *meter = meter_create(LINK_ROLE_PROBE);
     double taken = account->latency = meter ? meter_round_trip(meter) : -1;
     /* Larger samples, until one lasts long enough for the latency not to count. */
     for (size_t size = FIRST_SAMPLE; taken >= 0 && size <= LAST_SAMPLE; size *= 4) {

@@ -6,7 +6,7 @@
 #include "cli/config.h"
 #include "cli/meter.h"
 #include "cli/nesting.h"
-#include "link/protocol.h"
+#include "link/core/protocol.h"
 #include "server/energy.h"
 #include "server/spawn.h"
 

@@ -2,8 +2,8 @@
 
 #include "base/log.h"
 #include "cli/timing.h"
-#include "link/lane.h"
-#include "link/net.h"
+#include "link/core/lane.h"
+#include "link/core/net.h"
 
 #include <pthread.h>
 #include <stdlib.h>

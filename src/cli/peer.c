@@ -1,7 +1,7 @@
 #include "cli/peer.h"
 
 #include "base/log.h"
-#include "link/lane.h"
+#include "link/core/lane.h"
 
 #include <errno.h>
 #include <linux/tcp.h>
@@ -27,7 +27,7 @@ struct peer_keeper {
 
 bool peer_connect(struct peer *peer, const struct admission_settings *settings)
 {
-    int status = admission_request(settings, &peer->server, REQUEST_POOL, &peer->admission);
+    int status = admission_request(settings, &peer->server, REQUEST_CONTROL, &peer->admission);
     peer->refused = status == -EKEYREJECTED || status == -ENOTSUP;
     return status == 0;
 }

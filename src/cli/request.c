@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 #include "base/options.h"
-#include "link/tls.h"
+#include "link/tls/tls.h"
 #include "server/text.h"
 
 #include <errno.h>

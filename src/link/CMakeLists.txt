@@ -1,7 +1,7 @@
 set(OPENSSL_USE_STATIC_LIBS ON)
 find_package(OpenSSL 3 REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_library(yonder_link STATIC ${sources})
 target_include_directories(yonder_link SYSTEM PUBLIC ${OPENSSL_INCLUDE_DIR})
 target_link_libraries(yonder_link PUBLIC yonder_wire yonder_account ${OPENSSL_SSL_LIBRARY} ${OPENSSL_CRYPTO_LIBRARY} ${CMAKE_DL_LIBS})

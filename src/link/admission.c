@@ -3,9 +3,9 @@
 #include "base/log.h"
 #include "base/options.h"
 #include "base/pace.h"
-#include "link/lane.h"
-#include "link/rdma_lane.h"
-#include "link/tls.h"
+#include "link/core/lane.h"
+#include "link/rdma/lane.h"
+#include "link/tls/tls.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -79,7 +79,7 @@ int admission_read_settings(struct admission_settings *out)
         net_read_options() < 0)
         return -EINVAL;
     out->wanted = wanted;
-    out->place = 0;
+    out->server_index = 0;
     out->cold = false;
     out->key_path = option_text(OPTION_KEY);
     if (!out->key_path) {
@@ -136,7 +136,7 @@ static int exchange(struct admission *admission, const struct server_entry *serv
         .unencrypted = admission->unencrypted,
         .leased = server->leased,
         .devices = server->devices,
-        .place = (uint8_t)settings->place,
+        .server_index = (uint8_t)settings->server_index,
         .cold = settings->cold,
     };
     memcpy(request.lease, server->lease, sizeof request.lease);
@@ -241,7 +241,7 @@ static bool may_be_outage(const struct admission *admission, int status)
 int admission_request(const struct admission_settings *settings, const struct server_entry *server,
                       enum request_kind kind, struct admission *out)
 {
-    bool in_job = server->leased && kind != REQUEST_POOL, known = server->leased, warned = false;
+    bool in_job = server->leased && kind != REQUEST_CONTROL, known = server->leased, warned = false;
     int64_t start = deadline_in(0), deadline = start + (in_job ? net_grace_s() * 1000000L : ADMISSION_US);
     for (;; pace_sleep(RETRY_US)) {
         int status = request_once(settings, server, kind, in_job ? deadline_in(ADMISSION_US) : deadline, out);

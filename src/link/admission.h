@@ -1,7 +1,7 @@
 /* The client's talk with the server: finding it, proving the key and getting a ticket. */
 #pragma once
 
-#include "link/key.h"
+#include "link/core/key.h"
 #include "link/servers.h"
 
 /* What the options say of every connection. */
@@ -10,8 +10,8 @@ struct admission_settings {
     const char *key_path;
     enum transport wanted;
     bool unencrypted;
-    unsigned place; /* as in admission_request */
-    bool cold;      /* the same */
+    unsigned server_index; /* as in admission_request */
+    bool cold;             /* the same */
 };
 
 struct admission {

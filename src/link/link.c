@@ -1,12 +1,14 @@
 /* The client's end of a link. */
+#include "link/link.h"
+
 #include "base/log.h"
 #include "base/pace.h"
 #include "link/admission.h"
-#include "link/lane.h"
-#include "link/rdma_lane.h"
-#include "link/shm_lane.h"
-#include "link/tether.h"
-#include "link/tls.h"
+#include "link/core/lane.h"
+#include "link/rdma/lane.h"
+#include "link/shm/lane.h"
+#include "link/tcp/group.h"
+#include "link/tls/tls.h"
 #include "link/watchdog_socket.h"
 
 #include <errno.h>
@@ -26,7 +28,7 @@ enum {
     ANSWER_US = 5000000,
     LONGEST_PAUSE_US = 250000,
     WARN_AFTER_US = 2000000,
-    LIFELINE_NAP_US = 100,
+    ACK_CHANNEL_NAP_US = 100,
     GOODBYE_US = 1000000,
 };
 
@@ -42,11 +44,11 @@ struct link {
 
     bool resumable;
     int64_t grace_us;
-    struct tether *tether;                      /* null with shared memory */
-    atomic_int dialling[PROTOCOL_LIFELINE + 1]; /* connections that the tether does not have yet, or -1 */
-    atomic_bool has_keeper;
-    bool had_lifeline; /* only the keeper uses it */
-    sem_t keeper_gone;
+    struct tcp_group *group;                         /* null with shared memory */
+    atomic_int connecting[PROTOCOL_ACK_CHANNEL + 1]; /* connections that the group does not have yet, or -1 */
+    atomic_bool has_monitor;
+    bool had_ack_channel; /* only the monitor uses it */
+    sem_t monitor_gone;
 
     pid_t owner;             /* the process that holds the ticket; 0 before admission and once nobody need be told */
     atomic_bool unreachable; /* the server has been given up on, or has refused the ticket */
@@ -89,10 +91,11 @@ static struct lane_claim make_claim(struct link *link, unsigned index, enum tran
     return claim;
 }
 
-/* The worker hears it on the lifeline, or sees a lane close that cannot resume. With neither, the server is told. */
+/* The worker hears it on the acknowledgement channel, or sees a lane close that cannot resume. With neither, the server
+ * is told. */
 static void say_goodbye(struct link *link)
 {
-    if (link->owner != getpid() || (link->tether && tether_say_goodbye(link->tether)) || link->fixed_fd >= 0 ||
+    if (link->owner != getpid() || (link->group && tcp_group_say_goodbye(link->group)) || link->fixed_fd >= 0 ||
         link->unreachable)
         return;
     struct lane_claim claim = make_claim(link, PROTOCOL_GOODBYE, TRANSPORT_TCP, 0);
@@ -134,7 +137,7 @@ static int prepare_for_outages(struct link *link, const struct server_entry *ser
         log_debug("the lease has no watchdog here: %s.", strerror(-status));
         status = 0;
     }
-    if (status == 0 && !(link->tether = tether_create(link->ticket_key.secret, LINK_END_CLIENT)))
+    if (status == 0 && !(link->group = tcp_group_create(link->ticket_key.secret, LINK_END_CLIENT)))
         status = -errno;
     if (status < 0)
         snprintf(link->admission.problem, sizeof link->admission.problem, "cannot make a link: %s. %s.",
@@ -154,7 +157,7 @@ static int admit(struct link *link, const struct admission_settings *settings, c
 {
     enum request_kind kind = role == LINK_ROLE_CUDA || role == LINK_ROLE_CUDA_COLD ? REQUEST_CUDA
                              : role == LINK_ROLE_NVML                              ? REQUEST_NVML
-                                                                                   : REQUEST_METER;
+                                                                                   : REQUEST_PROBE;
     int status = admission_request(settings, server, kind, &link->admission);
     if (status < 0)
         return status;
@@ -164,7 +167,7 @@ static int admit(struct link *link, const struct admission_settings *settings, c
     lane_destroy(link->admission.connection);
     link->admission.connection = NULL;
     status = link->transport == TRANSPORT_AUTO ? -EPROTONOSUPPORT : 0;
-    link->resumable = role != LINK_ROLE_RAW_METER;
+    link->resumable = role != LINK_ROLE_RAW_PROBE;
     link->grace_us = net_grace_s() * 1000000L;
     if (status == 0 && link->transport != TRANSPORT_SHM)
         status = prepare_for_outages(link, server);
@@ -174,7 +177,7 @@ static int admit(struct link *link, const struct admission_settings *settings, c
         link->owner = 0;
         return status;
     }
-    if (role == LINK_ROLE_RAW_METER) {
+    if (role == LINK_ROLE_RAW_PROBE) {
         link->transport = TRANSPORT_TCP;
         link->admission.unencrypted = true;
     }
@@ -185,7 +188,7 @@ static int admit(struct link *link, const struct admission_settings *settings, c
 }
 
 /* Takes the first of the servers that admits this process. */
-static int create(const struct server_entry *servers, size_t count, unsigned place, enum link_role role,
+static int create(const struct server_entry *servers, size_t count, unsigned server_index, enum link_role role,
                   struct link **out)
 {
     struct link *link = malloc(sizeof *link);
@@ -194,12 +197,12 @@ static int create(const struct server_entry *servers, size_t count, unsigned pla
         return -ENOMEM;
     }
     *link = (struct link){.ticket_key.tenant = PROTOCOL_LANE_IDENTITY, .fixed_fd = -1, .watchdog_fd = -1};
-    sem_init(&link->keeper_gone, 0, 0);
-    for (unsigned index = 0; index <= PROTOCOL_LIFELINE; index++)
-        link->dialling[index] = -1;
+    sem_init(&link->monitor_gone, 0, 0);
+    for (unsigned index = 0; index <= PROTOCOL_ACK_CHANNEL; index++)
+        link->connecting[index] = -1;
     struct admission_settings settings;
     int status = admission_read_settings(&settings);
-    settings.place = place;
+    settings.server_index = server_index;
     settings.cold = role == LINK_ROLE_CUDA_COLD;
     for (size_t i = 0, tries = status == 0 ? count : 0; i < tries; i++) {
         status = admit(link, &settings, &servers[i], role);
@@ -244,17 +247,17 @@ int link_connect(enum link_role role, struct link **out)
     return link_connect_to(0, role, out);
 }
 
-/* Returns a connection that the worker has taken for a resumable lane, or for the lifeline. */
+/* Returns a connection that the worker has taken for a resumable lane, or for the acknowledgement channel. */
 static int dial(struct link *link, unsigned index, uint64_t received, int64_t patience_us, struct hello *answer,
                 uint64_t *delivered)
 {
-    int fd = net_connect_at(&link->admission.address, deadline_in(CONNECT_US), &link->dialling[index]);
+    int fd = net_connect_at(&link->admission.address, deadline_in(CONNECT_US), &link->connecting[index]);
     if (fd < 0)
         return fd;
     net_watch_closely(fd);
     struct lane_claim claim = make_claim(link, index, TRANSPORT_TCP, received);
     int status = admission_resume(fd, &claim, deadline_in(patience_us), answer, delivered);
-    link->dialling[index] = -1;
+    link->connecting[index] = -1;
     if (status == 0)
         return fd;
     close(fd);
@@ -262,7 +265,7 @@ static int dial(struct link *link, unsigned index, uint64_t received, int64_t pa
 }
 
 /* After an attempt that has failed with `error`: returns how long to pause before the next, or why there is none. */
-static int64_t endure(struct link *link, struct outage *outage, int error)
+static int64_t pause_after_failure(struct link *link, struct outage *outage, int error)
 {
     if (error == -ENOTSUP) { /* the server has refused the claim: the worker has gone, or the server was upgraded */
         if (!hello_is_compatible(&outage->answer) && !atomic_exchange(&link->unreachable, true)) {
@@ -287,7 +290,7 @@ static int64_t endure(struct link *link, struct outage *outage, int error)
     return MIN(1000 + lasted / 2, LONGEST_PAUSE_US);
 }
 
-static void recover(const struct link *link, struct outage *outage)
+static void end_outage(const struct link *link, struct outage *outage)
 {
     if (outage->announced)
         log_warn("reached %s again after %.0f seconds.", link_server_name(link),
@@ -299,45 +302,45 @@ static void recover(const struct link *link, struct outage *outage)
 static void give_up_lanes(struct link *link)
 {
     for (unsigned index = 0; index < PROTOCOL_MAX_LANES; index++)
-        if (tether_has(link->tether, index))
-            tether_cut(link->tether, index);
+        if (tcp_group_has(link->group, index))
+            tcp_group_disconnect(link->group, index);
     say_goodbye(link);
     link->unreachable = true;
 }
 
 /* Tries to replace one connection. Returns how long to pause before the next attempt, or an error. */
-static int64_t mend(struct link *link, unsigned index, struct outage *outage)
+static int64_t reconnect(struct link *link, unsigned index, struct outage *outage)
 {
     uint64_t delivered;
-    int fd = dial(link, index, tether_cut(link->tether, index), ANSWER_US, &outage->answer, &delivered);
+    int fd = dial(link, index, tcp_group_disconnect(link->group, index), ANSWER_US, &outage->answer, &delivered);
     /* A connection that is replaced has freed a descriptor, which only a burst of the program's own can have taken, so
-     * that is waited out. The first lifeline has freed none. */
-    if (net_lacks_files(fd) && !link->had_lifeline) {
+     * that is waited out. The first acknowledgement channel has freed none. */
+    if (net_lacks_files(fd) && !link->had_ack_channel) {
         give_up_lanes(link);
         return fd;
     }
     if (fd < 0)
-        return endure(link, outage, fd);
-    link->had_lifeline = true;
-    recover(link, outage);
-    if (index != PROTOCOL_LIFELINE)
+        return pause_after_failure(link, outage, fd);
+    link->had_ack_channel = true;
+    end_outage(link, outage);
+    if (index != PROTOCOL_ACK_CHANNEL)
         log_info("resumed lane %u to %s.", index, link_server_name(link));
-    return tether_join(link->tether, index, fd, delivered);
+    return tcp_group_reconnect(link->group, index, fd, delivered);
 }
 
-static void *keeper_main(void *context)
+static void *monitor_main(void *context)
 {
     struct link *link = context;
     struct outage outage = {0};
     for (int64_t pause_us = 0;;) {
-        int timeout_ms = tether_find_loose(link->tether) < 0 ? -1 : (int)(pause_us / 1000);
-        if (tether_watch(link->tether, NULL, 0, timeout_ms) < 0)
+        int timeout_ms = tcp_group_find_disconnected(link->group) < 0 ? -1 : (int)(pause_us / 1000);
+        if (tcp_group_watch(link->group, NULL, 0, timeout_ms) < 0)
             break;
-        int index = tether_find_loose(link->tether);
-        if (index >= 0 && (pause_us = mend(link, (unsigned)index, &outage)) < 0)
-            tether_end(link->tether, (int)pause_us);
+        int index = tcp_group_find_disconnected(link->group);
+        if (index >= 0 && (pause_us = reconnect(link, (unsigned)index, &outage)) < 0)
+            tcp_group_end(link->group, (int)pause_us);
     }
-    sem_post(&link->keeper_gone);
+    sem_post(&link->monitor_gone);
     return NULL;
 }
 
@@ -345,23 +348,24 @@ static void *keeper_main(void *context)
 static int start_resumable(struct link *link, unsigned index, int fd, struct lane **out)
 {
     struct lane *lane;
-    int status = tether_add(link->tether, index, fd, &lane);
+    int status = tcp_group_add(link->group, index, fd, &lane);
     if (status < 0)
         return status;
-    if (!atomic_exchange(&link->has_keeper, true) &&
-        (status = pace_start_thread("yonder-link", keeper_main, link)) < 0) {
-        link->has_keeper = false;
-        tether_end(link->tether, status);
+    if (!atomic_exchange(&link->has_monitor, true) &&
+        (status = pace_start_thread("yonder-link", monitor_main, link)) < 0) {
+        link->has_monitor = false;
+        tcp_group_end(link->group, status);
         return status;
     }
     if (!(lane = tls_lane_create(lane, &link->ticket_key, false)))
         return -ENOMEM;
     status = tls_lane_handshake(lane, deadline_in(LANE_US + link->grace_us));
-    /* A goodbye travels on the lifeline, so the link is not ready without it. */
-    while (status == 0 && tether_find_loose(link->tether) == PROTOCOL_LIFELINE && tether_error(link->tether) == 0)
-        pace_sleep(LIFELINE_NAP_US);
-    if (net_lacks_files(tether_error(link->tether)))
-        status = tether_error(link->tether);
+    /* A goodbye travels on the acknowledgement channel, so the link is not ready without it. */
+    while (status == 0 && tcp_group_find_disconnected(link->group) == PROTOCOL_ACK_CHANNEL &&
+           tcp_group_error(link->group) == 0)
+        pace_sleep(ACK_CHANNEL_NAP_US);
+    if (net_lacks_files(tcp_group_error(link->group)))
+        status = tcp_group_error(link->group);
     if (status < 0)
         lane_destroy(lane);
     else
@@ -371,7 +375,7 @@ static int start_resumable(struct link *link, unsigned index, int fd, struct lan
 
 static bool has_lost_worker(const struct link *link)
 {
-    return (link->tether && tether_error(link->tether) < 0) ||
+    return (link->group && tcp_group_error(link->group) < 0) ||
            poll(&(struct pollfd){.fd = link->fixed_fd, .events = POLLRDHUP}, 1, 0) > 0;
 }
 
@@ -386,7 +390,7 @@ static int claim_lane(struct link *link, unsigned index, enum transport transpor
         if (link->resumable && transport == TRANSPORT_TCP) {
             status = dial(link, index, 0, LANE_US, &outage.answer, &(uint64_t){0});
             if (status >= 0) {
-                recover(link, &outage);
+                end_outage(link, &outage);
                 return start_resumable(link, index, status, out);
             }
         } else if ((status = net_connect(transport == TRANSPORT_SHM ? &link->local_address : &link->admission.address,
@@ -396,7 +400,7 @@ static int claim_lane(struct link *link, unsigned index, enum transport transpor
             struct hello answer = {0};
             status = admission_greet(*fixed_fd, &claim, &link->ticket_key, deadline_in(LANE_US), &answer, out);
             if (status == 0)
-                recover(link, &outage);
+                end_outage(link, &outage);
             /* Once the server has answered, the worker may have the lane. */
             if (*answer.magic)
                 return status == -ENOTSUP ? -ECONNRESET : status;
@@ -405,7 +409,7 @@ static int claim_lane(struct link *link, unsigned index, enum transport transpor
             return status;
         if (status == -ETIMEDOUT && !outage.since && deadline_left(deadline) < CONNECT_US)
             return status; /* the worker is within reach, and never got ready */
-        int64_t pause_us = has_lost_worker(link) ? -ECONNRESET : endure(link, &outage, status);
+        int64_t pause_us = has_lost_worker(link) ? -ECONNRESET : pause_after_failure(link, &outage, status);
         if (pause_us < 0)
             return (int)pause_us;
         pace_sleep(pause_us);
@@ -478,11 +482,11 @@ void link_abandon(struct link *link)
 {
     for (unsigned index = 0; index < PROTOCOL_MAX_LANES; index++)
         lane_abandon(link->lanes[index]);
-    tether_abandon(link->tether);
-    for (unsigned index = 0; index <= PROTOCOL_LIFELINE; index++)
-        close_once(&link->dialling[index]);
+    tcp_group_abandon(link->group);
+    for (unsigned index = 0; index <= PROTOCOL_ACK_CHANNEL; index++)
+        close_once(&link->connecting[index]);
     close_once(&link->watchdog_fd);
-    link->has_keeper = false;
+    link->has_monitor = false;
     link->owner = 0;
     remove_from_open_links(link);
 }
@@ -492,14 +496,14 @@ void link_destroy(struct link *link)
     if (!link || !remove_from_open_links(link))
         return;
     say_goodbye(link);
-    if (link->has_keeper) {
-        tether_end(link->tether, -ESHUTDOWN);
-        while (sem_wait(&link->keeper_gone) < 0)
+    if (link->has_monitor) {
+        tcp_group_end(link->group, -ESHUTDOWN);
+        while (sem_wait(&link->monitor_gone) < 0)
             continue;
     }
     for (unsigned index = 0; index < PROTOCOL_MAX_LANES; index++)
         lane_destroy(link->lanes[index]);
-    tether_destroy(link->tether);
+    tcp_group_destroy(link->group);
     close_once(&link->watchdog_fd);
     explicit_bzero(link, sizeof *link);
     free(link);

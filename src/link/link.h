@@ -7,43 +7,21 @@
  * over. For that each end of a link has a thread of its own, with every signal blocked. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-#include <sys/types.h>
-#include <sys/uio.h>
-
-/* One thread may send on a lane while another receives and any number wait; callers serialise each direction. */
-struct lane;
-
-/* Blocks until the transport has taken every byte. */
-int lane_send(struct lane *lane, const struct iovec *parts, int count);
-
-/* Never blocks. Returns the number of bytes read, 0 if none have arrived, or a negative errno once the lane is lost. */
-ssize_t lane_receive(struct lane *lane, void *buffer, size_t capacity);
-
-/* Blocks until all `size` bytes have been read. */
-int lane_receive_all(struct lane *lane, void *buffer, size_t size);
-
-/* Sleeps until lane_receive may have something to report, or for `timeout_us` (negative: no limit). Returns false on
- * a timeout. Bytes that the lane holds already count. */
-bool lane_wait(struct lane *lane, int64_t timeout_us);
-
-/* Makes blocked and later calls fail, at both ends, and perhaps on the link's other lanes. Safe from any thread. */
-void lane_shutdown(struct lane *lane);
+#include "link/core/grant.h"
+#include "link/core/lane.h"
+#include "link/core/limits.h"
 
 /* ---- The client's end */
 
 struct link;
 
-enum { LINK_MAX_SERVERS = 16 };
-
 enum link_role {
     LINK_ROLE_CUDA,
     LINK_ROLE_CUDA_COLD, /* the same, with a worker that has not yet started its driver */
     LINK_ROLE_NVML,
-    LINK_ROLE_METER,     /* its worker only takes and gives filler, to time the link */
-    LINK_ROLE_RAW_METER, /* the same over bare TCP, whatever the settings */
+    LINK_ROLE_PROBE,     /* its worker only takes and gives filler, to time the link */
+    LINK_ROLE_RAW_PROBE, /* the same over bare TCP, whatever the settings */
+    LINK_ROLE_METER = LINK_ROLE_PROBE,
 };
 
 /* Reads the server and key from the environment, is admitted, and has a worker started. On failure it has logged one
@@ -77,22 +55,22 @@ void link_destroy(struct link *link);
 
 struct link_port;
 
-/* A worker is started as `yonder-worker DRIVER`, where DRIVER is what it hands to dlopen, with its channel to the
- * server on this descriptor. */
-enum { LINK_CONTROL_FD = 3 };
-
-enum { LINK_TENANT_SECRET_SIZE = 32 };
-
-/* What the server tells a worker about its client. */
-struct link_grant {
-    char tenant[64];
-    char cache_folder[1024];                        /* the tenant's own, for module images; empty if there is none */
-    uint8_t tenant_secret[LINK_TENANT_SECRET_SIZE]; /* the same for all the tenant's workers on this server */
+/* With its client, the server sends a worker a file in which to account for what it uses. The link only carries it. */
+struct link_accounting {
+    /* Runs once, before there is a lane. `fd` stays the link's. Returns where the lanes count their bytes, or null with
+     * errno set. */
+    const struct lane_counters *(*attach)(int fd, unsigned slot);
+    /* Runs on the link's own thread when the server has gone and the worker goes on without it. */
+    void (*on_server_lost)(void);
 };
 
 /* Blocks until the server assigns a client. A worker may load its driver before it calls this. */
-int link_port_open(int control_fd, struct link_grant *grant, struct link_port **out);
+int link_port_open_with(int control_fd, const struct link_accounting *accounting, struct link_grant *grant,
+                        struct link_port **out);
 
 /* Blocks until the client has opened another lane. One thread at a time. The port owns the lane. Fails once no more
  * can come, since the client has gone. */
 int link_port_accept(struct link_port *port, unsigned *index, struct lane **out);
+
+/* link_port_open_with, attached to the lease's account. */
+int link_port_open(int control_fd, struct link_grant *grant, struct link_port **out);

@@ -23,8 +23,8 @@
 
 enum {
     TOKEN_DIGITS = SERVERS_TOKEN_TEXT_SIZE - 1,
-    NO_DEVICE = ACCOUNT_MAX_DEVICES,
-    MOST_RCUDA_DEVICES = LINK_MAX_SERVERS * ACCOUNT_MAX_DEVICES,
+    NO_DEVICE = LINK_MAX_DEVICES,
+    MOST_RCUDA_DEVICES = LINK_MAX_SERVERS * LINK_MAX_DEVICES,
 };
 
 static const char *variable(const char *name)
@@ -99,7 +99,7 @@ static bool cut_device(char *mark, unsigned *device)
 {
     if (mark)
         *mark = '\0';
-    return !mark || option_parse_number(mark + 1, 0, ACCOUNT_MAX_DEVICES - 1, device);
+    return !mark || option_parse_number(mark + 1, 0, LINK_MAX_DEVICES - 1, device);
 }
 
 /* Refuses what could only reach a server by accident. The resolver would take "8308" for 0.0.32.116, and "10.0.0.010"

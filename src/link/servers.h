@@ -1,8 +1,8 @@
 /* Which servers to use: lists as people write them, and the leases that `yonder run` hands to its processes. */
 #pragma once
 
-#include "link/net.h"
-#include "link/protocol.h"
+#include "link/core/net.h"
+#include "link/core/protocol.h"
 
 /* Holds "TOKEN@HOST:PORT" for each lease of the run, with commas between. */
 #define SERVERS_LEASE_VARIABLE "YONDER_LEASE"

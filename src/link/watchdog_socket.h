@@ -5,8 +5,8 @@
  * that connection however the process ends, and the watchdog then tells the server. */
 #pragma once
 
-#include "link/net.h"
-#include "link/protocol.h"
+#include "link/core/net.h"
+#include "link/core/protocol.h"
 
 /* All that a process ever sends. Any local user can connect, so it proves that it knows the lease's token. */
 struct watchdog_registration {

@@ -1,7 +1,7 @@
 #include "server/connections.h"
 
 #include "base/log.h"
-#include "link/tls.h"
+#include "link/tls/tls.h"
 #include "server/text.h"
 
 #include <errno.h>
@@ -137,7 +137,7 @@ static bool is_allowed(const struct connection *connection, const struct lane_cl
     if (claim->resumable && claim->transport != TRANSPORT_TCP)
         return false;
     /* A meter carries only filler, and needs bare TCP to compare the link with. */
-    if (worker_kind(worker) == REQUEST_METER && claim->transport == TRANSPORT_TCP)
+    if (worker_kind(worker) == REQUEST_PROBE && claim->transport == TRANSPORT_TCP)
         return true;
     return claim->transport <= TRANSPORT_RDMA && (connections->offer.transports & 1U << claim->transport) &&
            connection->local == (claim->transport == TRANSPORT_SHM) &&
@@ -226,14 +226,14 @@ static enum verdict admit(struct connection *connection, struct admission_reply 
 {
     struct connections *connections = connection->connections;
     const struct admission_request *request = &connection->in.request;
-    if (request->kind > REQUEST_METER || request->place >= LINK_MAX_SERVERS || !is_sound(&request->devices) ||
+    if (request->kind > REQUEST_PROBE || request->server_index >= LINK_MAX_SERVERS || !is_sound(&request->devices) ||
         !roster_has_key(&connections->config->roster, &connection->key))
         return VERDICT_BAD_REQUEST;
     if (connections->config->inventory.kind == DEVICE_NONE)
         return VERDICT_NO_DEVICE;
     if (request->unencrypted && !connections->config->allow_unencrypted)
         return VERDICT_MUST_ENCRYPT;
-    if (request->kind == REQUEST_POOL)
+    if (request->kind == REQUEST_CONTROL)
         return desk_is_full(connections->desk) ? VERDICT_FULL : VERDICT_OK;
     struct lease *lease = find_lease(connection, reply->reason, sizeof reply->reason);
     if (!lease)
@@ -252,7 +252,7 @@ static enum outcome read_request(struct connection *connection)
     reply.verdict = admit(connection, &reply);
     if (SSL_write(connection->ssl, &reply, sizeof reply) <= 0)
         return OUTCOME_CLOSE;
-    if (reply.verdict != VERDICT_OK || connection->in.request.kind != REQUEST_POOL)
+    if (reply.verdict != VERDICT_OK || connection->in.request.kind != REQUEST_CONTROL)
         return fall_silent(connection);
     event_del(connection->readable);
     net_expect_reader(connection->fd);

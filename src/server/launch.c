@@ -66,7 +66,7 @@ int launch_worker(const struct server_config *config, const struct launch *launc
     snprintf(grant->tenant, sizeof grant->tenant, "%s", launch->tenant);
     grant_cache(config, grant);
 
-    bool is_cuda = launch->kind == REQUEST_CUDA, is_meter = launch->kind == REQUEST_METER;
+    bool is_cuda = launch->kind == REQUEST_CUDA, is_meter = launch->kind == REQUEST_PROBE;
     char program[PATH_MAX] = "/proc/self/exe", driver[PATH_MAX] = METER_COMMAND, visible[ACCOUNT_MAX_DEVICES * 64] = "";
     if (!is_meter && layout_find(is_cuda ? "lib/yonder/yonder-worker" : "lib/yonder/yonder-nvml-worker", program) < 0)
         return -ENOENT;

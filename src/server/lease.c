@@ -1,6 +1,6 @@
 #include "server/lease.h"
 
-#include "link/net.h"
+#include "link/core/net.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,8 @@
 /* A lease: one run's claim on devices of this server, and the account through which its workers are held to it. */
 #pragma once
 
-#include "link/key.h"
+#include "account/account.h"
+#include "link/core/key.h"
 #include "server/shares.h"
 
 #include <sys/queue.h>

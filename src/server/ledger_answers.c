@@ -1,7 +1,7 @@
 #include "server/ledger_answers.h"
 
 #include "base/buffer.h"
-#include "link/protocol.h"
+#include "link/core/protocol.h"
 
 #include <stdlib.h>
 

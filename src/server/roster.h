@@ -1,7 +1,7 @@
 /* The tenants of a server, their ceilings and their keys. */
 #pragma once
 
-#include "link/key.h"
+#include "link/core/key.h"
 
 /* A ceiling of 0 is none. Each covers all the tenant's leases on this server. */
 struct tenant {

@@ -2,8 +2,8 @@
 
 #include "base/log.h"
 #include "base/options.h"
-#include "link/rdma_lane.h"
-#include "link/tls.h"
+#include "link/rdma/lane.h"
+#include "link/tls/tls.h"
 #include "server/adoption.h"
 #include "server/connections.h"
 #include "server/report.h"

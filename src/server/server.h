@@ -1,7 +1,7 @@
 /* The server: admits clients, gives each a worker and hands it the client's lanes. It never loads a driver. */
 #pragma once
 
-#include "link/net.h"
+#include "link/core/net.h"
 #include "server/inventory.h"
 #include "server/roster.h"
 #include "server/sandbox.h"

@@ -133,7 +133,7 @@ static _Noreturn void become(char *const argv[], int channel, const struct spawn
     leave_client_environment();
     if (setting && !apply(setting))
         _exit(1);
-    char *words[ACCOUNT_MAX_DEVICES + 3] = {argv[0]};
+    char *words[LINK_MAX_DEVICES + 3] = {argv[0]};
     for (size_t i = 1; argv[i] && i + 1 < sizeof words / sizeof *words; i++)
         words[i] = argv[i];
     const char *program = setting && setting->sandbox ? contain(setting, words) : argv[0];

@@ -1,7 +1,7 @@
 #include "server/state.h"
 
 #include "base/log.h"
-#include "link/net.h"
+#include "link/core/net.h"
 #include "server/cache.h"
 
 #include <dirent.h>

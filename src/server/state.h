@@ -2,8 +2,11 @@
  * it may be killed at any moment. It need not outlast the machine, since the workers do not. */
 #pragma once
 
+#include "account/account.h"
 #include "server/inventory.h"
 #include "server/lease.h"
+
+#include <sys/types.h>
 
 struct state {
     int folder; /* -1 if nothing is kept */

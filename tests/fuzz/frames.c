@@ -1,7 +1,7 @@
 /* What a command lane brings: frames, and in them requests and replies. The first byte sets how the stream is cut. */
 #include "fuzz.h"
+#include "link/core/lane.h"
 #include "link/inbox.h"
-#include "link/lane.h"
 #include "wire/codec.h"
 
 #include <errno.h>

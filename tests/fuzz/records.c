@@ -1,7 +1,7 @@
 /* What a peer with the key may put into TLS records, and what anyone may put between them. The reader must hand out
  * the data of the records before the first bad one, and nothing else. */
 #include "fuzz.h"
-#include "link/tls_record.h"
+#include "link/tls/record.h"
 
 #include <sys/param.h>
 

@@ -1,8 +1,8 @@
 /* What people type or save: a key file, a server's name and the values of options. */
 #include "base/options.h"
 #include "fuzz.h"
-#include "link/key.h"
-#include "link/net.h"
+#include "link/core/key.h"
+#include "link/core/net.h"
 
 #include <sys/mman.h>
 #include <sys/stat.h>

@@ -20,7 +20,7 @@ from support.harness import ROOT, YONDER, Server, keygen, run, sanitizer_environ
 CLAIM = struct.Struct("<16sIBBBBQ")
 REPLY = struct.Struct("<HHI16s32s")
 FRAME = struct.Struct("<IHHQQ")
-LIFELINE = 32
+ACK_CHANNEL = 32
 TEXT = b"the same bytes come back"
 
 PROGRAM = f"""
@@ -158,7 +158,7 @@ class Recorder:
             near.sendall(answer)
             record = {"opening": opening, "answer": answer, "sent": b"", "received": b""}
             self.connections.append(record)
-            if is_lane and CLAIM.unpack_from(opening, HELLO.size)[2] == LIFELINE:
+            if is_lane and CLAIM.unpack_from(opening, HELLO.size)[2] == ACK_CHANNEL:
                 while message := near.recv(4096):
                     far.sendall(message)
                 return
@@ -178,7 +178,7 @@ def record(key):
             flags = ["--server", address, "--key", key, "--memory", "64M", "--name", "recorded"]
             result = run([YONDER, "run", *flags, sys.executable, "-c", PROGRAM], sanitizer_environment())
     assert result.returncode == 0, result
-    desk, admission, lane, lifeline = recorder.connections[:4]
+    desk, admission, lane, acknowledgements = recorder.connections[:4]
 
     def parts(connection, sent, received):
         opening = {name: connection[name].hex() for name in ("opening", "answer")}
@@ -196,7 +196,7 @@ def record(key):
         "desk": {**request(desk), "questions": lines("sent"), "answers": lines("received")},
         "admission": request(admission),
         "lane": parts(lane, frames(lane["sent"]), frames(lane["received"])),
-        "lifeline": parts(lifeline, [], []),
+        "acknowledgements": parts(acknowledgements, [], []),
     }
 
 

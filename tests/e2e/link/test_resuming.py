@@ -54,7 +54,7 @@ def test_an_end_is_noticed_at_once_after_a_reset(tmp_path, key):
         with server.client("ping", YONDER_SERVERS=cutter.address) as client:
             client.expect("ready")
             cutter.cut()
-            assert wait_until(lambda: cutter.count() == 2)  # the lifeline and the lane
+            assert wait_until(lambda: cutter.count() == 2)  # the acknowledgement channel and the lane
             client.tell("back")
             client.expect("echo back")
             client.finish()

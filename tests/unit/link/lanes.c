@@ -1,10 +1,10 @@
 /* Every kind of lane keeps the same promises. Given the address of a RoCE port, this tests the RDMA lanes alone. */
-#include "link/lane.h"
-#include "link/net.h"
-#include "link/rdma_lane.h"
-#include "link/shm_lane.h"
-#include "link/tether.h"
-#include "link/tls.h"
+#include "link/core/lane.h"
+#include "link/core/net.h"
+#include "link/rdma/lane.h"
+#include "link/shm/lane.h"
+#include "link/tcp/group.h"
+#include "link/tls/tls.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -305,8 +305,8 @@ static void other_keys_are_rejected(void **state)
 /* ---- Lanes that resume */
 
 static struct {
-    struct tether *tethers[2];
-    pthread_t keeper;
+    struct tcp_group *groups[2];
+    pthread_t monitor;
     atomic_bool cutting;
     atomic_uint cuts;
 } both;
@@ -318,25 +318,26 @@ static void connect_pair(int ends[2])
     connect_at(&loopback, ends);
 }
 
-/* Stands in for both keepers and for the server between them. */
+/* Stands in for both monitors and for the server between them. */
 static void *keep_both(void *unused)
 {
     for (unsigned seed = 1;;) {
         int ended = 0;
         for (int end = 0; end < 2; end++)
-            ended += tether_watch(both.tethers[end], NULL, 0, both.cutting ? 0 : 1) < 0;
+            ended += tcp_group_watch(both.groups[end], NULL, 0, both.cutting ? 0 : 1) < 0;
         if (ended == 2)
             return unused;
-        int index = tether_find_loose(both.tethers[0]);
+        int index = tcp_group_find_disconnected(both.groups[0]);
         if (index >= 0 && !ended) {
             int ends[2];
-            uint64_t received[] = {tether_cut(both.tethers[0], index), tether_cut(both.tethers[1], index)};
+            uint64_t received[] = {tcp_group_disconnect(both.groups[0], index),
+                                   tcp_group_disconnect(both.groups[1], index)};
             connect_pair(ends);
             for (int end = 0; end < 2; end++)
-                tether_join(both.tethers[end], index, ends[end], received[!end]);
+                tcp_group_reconnect(both.groups[end], index, ends[end], received[!end]);
         } else if (both.cutting) {
             usleep(rand_r(&seed) % 2000);
-            tether_cut(both.tethers[rand_r(&seed) % 2], rand_r(&seed) % 4 ? 0 : PROTOCOL_LIFELINE);
+            tcp_group_disconnect(both.groups[rand_r(&seed) % 2], rand_r(&seed) % 4 ? 0 : PROTOCOL_ACK_CHANNEL);
             both.cuts++;
         }
     }
@@ -350,11 +351,11 @@ static int make_resumable(void **state)
     both.cutting = false;
     both.cuts = 0;
     for (int end = 0; end < 2; end++) {
-        both.tethers[end] = tether_create(lab.secret, end ? LINK_END_WORKER : LINK_END_CLIENT);
-        assert_int_equal(tether_add(both.tethers[end], 0, ends[end], end ? &pair.worker : &pair.client), 0);
+        both.groups[end] = tcp_group_create(lab.secret, end ? LINK_END_WORKER : LINK_END_CLIENT);
+        assert_int_equal(tcp_group_add(both.groups[end], 0, ends[end], end ? &pair.worker : &pair.client), 0);
     }
     *state = &pair;
-    return pthread_create(&both.keeper, NULL, keep_both, NULL);
+    return pthread_create(&both.monitor, NULL, keep_both, NULL);
 }
 
 static int make_resumable_tls(void **state)
@@ -365,11 +366,11 @@ static int make_resumable_tls(void **state)
 static int destroy_resumable(void **state)
 {
     for (int end = 0; end < 2; end++)
-        tether_end(both.tethers[end], -ESHUTDOWN);
-    pthread_join(both.keeper, NULL);
+        tcp_group_end(both.groups[end], -ESHUTDOWN);
+    pthread_join(both.monitor, NULL);
     destroy_pair(state);
     for (int end = 0; end < 2; end++)
-        tether_destroy(both.tethers[end]);
+        tcp_group_destroy(both.groups[end]);
     return 0;
 }
 
@@ -382,33 +383,33 @@ static void streams_cross_intact_while_cut(void **state)
 static void last_words_arrive_before_a_shutdown(void **state)
 {
     struct pair *pair = *state;
-    while (tether_find_loose(both.tethers[0]) >= 0)
+    while (tcp_group_find_disconnected(both.groups[0]) >= 0)
         usleep(1000);
     char text[3];
     assert_int_equal(lane_send_bytes(pair->client, "bye", 3), 0);
     lane_shutdown(pair->client);
-    while (tether_error(both.tethers[1]) == 0)
+    while (tcp_group_error(both.groups[1]) == 0)
         usleep(1000);
     assert_int_equal(lane_receive_all(pair->worker, text, 3), 0);
     assert_int_equal(lane_receive_all(pair->worker, text, 1), -ECONNRESET);
 }
 
-/* Returns the worker's error once the lifeline has brought this goodbye and been closed. */
+/* Returns the worker's error once the acknowledgement channel has brought this goodbye and been closed. */
 static int hear_goodbye(const uint8_t *secret, enum link_end sender)
 {
     int ends[2];
     struct goodbye goodbye;
-    struct tether *tether = tether_create(lab.secret, LINK_END_WORKER);
+    struct tcp_group *group = tcp_group_create(lab.secret, LINK_END_WORKER);
     connect_pair(ends);
-    assert_int_equal(tether_join(tether, PROTOCOL_LIFELINE, ends[1], 0), 0);
+    assert_int_equal(tcp_group_reconnect(group, PROTOCOL_ACK_CHANNEL, ends[1], 0), 0);
     assert_true(goodbye_make(secret, sender, &goodbye));
     assert_int_equal(write(ends[0], &goodbye, sizeof goodbye), sizeof goodbye);
-    assert_int_equal(tether_watch(tether, NULL, 0, -1), 0);
+    assert_int_equal(tcp_group_watch(group, NULL, 0, -1), 0);
     close(ends[0]);
     int error = 0;
-    while (!error && !tether_is_adrift(tether))
-        error = tether_watch(tether, NULL, 0, -1);
-    tether_destroy(tether);
+    while (!error && !tcp_group_has_no_connection(group))
+        error = tcp_group_watch(group, NULL, 0, -1);
+    tcp_group_destroy(group);
     return error;
 }
 
@@ -425,14 +426,14 @@ static void a_count_beyond_what_was_sent_is_refused(void **state)
     (void)state;
     int ends[2];
     struct lane *lane;
-    struct tether *tether = tether_create(lab.secret, LINK_END_CLIENT);
+    struct tcp_group *group = tcp_group_create(lab.secret, LINK_END_CLIENT);
     connect_pair(ends);
-    assert_int_equal(tether_add(tether, 0, ends[0], &lane), 0);
+    assert_int_equal(tcp_group_add(group, 0, ends[0], &lane), 0);
     assert_int_equal(lane_send_bytes(lane, "abc", 3), 0);
-    tether_cut(tether, 0);
+    tcp_group_disconnect(group, 0);
     assert_false(lane_wait(lane, 1000));
-    assert_int_equal(tether_join(tether, 0, ends[1], 4), -EPROTO);
-    tether_destroy(tether);
+    assert_int_equal(tcp_group_reconnect(group, 0, ends[1], 4), -EPROTO);
+    tcp_group_destroy(group);
 }
 
 #define RESUMING(test, kind) ((struct CMUnitTest){#test " (" #kind ")", test, make_##kind, destroy_resumable, NULL})

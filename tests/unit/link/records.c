@@ -1,7 +1,7 @@
 /* A TLS lane's records, held against libssl's own. The test carries the bytes between the two, and may change them. */
-#include "link/lane.h"
-#include "link/net.h"
-#include "link/tls.h"
+#include "link/core/lane.h"
+#include "link/core/net.h"
+#include "link/tls/tls.h"
 
 #include <errno.h>
 #include <openssl/ssl.h>

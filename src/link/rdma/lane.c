@@ -1,12 +1,12 @@
 /* Each write of bytes brings their count as its number. A write of none is a credit: it hands back ring space that the
  * reader has emptied and places in its queue that it has polled, so a sender never overruns either. */
-#include "link/rdma_lane.h"
+#include "link/rdma/lane.h"
 
 #include "base/pace.h"
-#include "link/lane.h"
-#include "link/net.h"
-#include "link/rdma_queue.h"
-#include "link/tls.h"
+#include "link/core/lane.h"
+#include "link/core/net.h"
+#include "link/rdma/queue.h"
+#include "link/tls/tls.h"
 
 #include <endian.h>
 #include <poll.h>

@@ -1,4 +1,4 @@
-#include "link/key.h"
+#include "link/core/key.h"
 
 #include "base/log.h"
 

@@ -1,7 +1,7 @@
 /* The lane over InfiniBand or RoCE. */
 #pragma once
 
-#include "link/link.h"
+#include "link/core/lane.h"
 
 /* Whether this machine has a port for the peer of the TCP connection `fd`, or with -1 any port. */
 bool rdma_is_available(int fd);

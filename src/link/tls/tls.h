@@ -1,8 +1,9 @@
 /* TLS 1.3 with a pre-shared key and AES-128-GCM: the settings that every end shares, and the lane that uses them. */
 #pragma once
 
-#include "link/key.h"
-#include "link/tls_record.h"
+#include "link/core/key.h"
+#include "link/core/lane.h"
+#include "link/tls/record.h"
 
 #include <openssl/types.h>
 

@@ -1,13 +1,13 @@
-/* The worker's end of a link. Its keeper takes every connection from the server, so that a lane can resume whatever the
- * worker's own threads are doing. Those only shake hands on new lanes. */
+/* The worker's end of a link. Its monitor takes every connection from the server, so that a lane can resume whatever
+ * the worker's own threads are doing. Those only shake hands on new lanes. */
 #include "base/log.h"
 #include "base/pace.h"
-#include "link/lane.h"
-#include "link/net.h"
-#include "link/rdma_lane.h"
-#include "link/shm_lane.h"
-#include "link/tether.h"
-#include "link/tls.h"
+#include "link/core/net.h"
+#include "link/link.h"
+#include "link/rdma/lane.h"
+#include "link/shm/lane.h"
+#include "link/tcp/group.h"
+#include "link/tls/tls.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -29,19 +29,19 @@ struct arrival {
 };
 
 struct link_port {
-    struct account *account;
-    struct account_slot *slot;
+    const struct link_accounting *accounting;
+    const struct lane_counters *counters;
     struct key ticket_key;
     int64_t grace_us;
-    struct tether *tether;
+    struct tcp_group *group;
     _Atomic(struct lane *) lanes[PROTOCOL_MAX_LANES];
     atomic_int fixed_fd; /* the socket of a lane that cannot resume, or -1 */
 
-    /* The keeper's. */
-    int control_fd;                     /* -1 while there is no server */
-    int door_fd, caller_fd, account_fd; /* for the next server, or -1 */
+    /* The monitor's. */
+    int control_fd;                            /* -1 while there is no server */
+    int adoption_fd, successor_fd, account_fd; /* for the next server, or -1 */
     bool released;
-    uint32_t attempts[PROTOCOL_LIFELINE + 1];
+    uint32_t attempts[PROTOCOL_ACK_CHANNEL + 1];
 
     pthread_mutex_t lock; /* guards what follows */
     pthread_cond_t changed;
@@ -49,7 +49,7 @@ struct link_port {
     int error;
 };
 
-/* ---- The keeper */
+/* ---- The monitor */
 
 static void announce(struct link_port *port, struct arrival arrival)
 {
@@ -62,17 +62,17 @@ static void announce(struct link_port *port, struct arrival arrival)
 
 static void take_resumable(struct link_port *port, const struct lane_claim *claim, int fd)
 {
-    bool known = tether_has(port->tether, claim->index);
-    uint64_t received = known ? tether_cut(port->tether, claim->index) : 0;
+    bool known = tcp_group_has(port->group, claim->index);
+    uint64_t received = known ? tcp_group_disconnect(port->group, claim->index) : 0;
     if (send(fd, &received, sizeof received, MSG_DONTWAIT | MSG_NOSIGNAL) != sizeof received) {
         close(fd);
         return;
     }
     struct lane *carrier = NULL;
-    int status = known ? tether_join(port->tether, claim->index, fd, claim->received)
-                       : tether_add(port->tether, claim->index, fd, &carrier);
+    int status = known ? tcp_group_reconnect(port->group, claim->index, fd, claim->received)
+                       : tcp_group_add(port->group, claim->index, fd, &carrier);
     if (status < 0)
-        tether_end(port->tether, status);
+        tcp_group_end(port->group, status);
     else if (carrier)
         announce(port, (struct arrival){*claim, carrier, -1});
 }
@@ -84,26 +84,22 @@ static void close_once(int *fd)
     *fd = -1;
 }
 
-/* Memory stays limited, but nobody hands out turns until there is another server. */
 static void lose_server(struct link_port *port)
 {
     close_once(&port->control_fd);
-    for (unsigned device = 0; device < ACCOUNT_MAX_DEVICES; device++) {
-        port->account->terms[device].contended = false;
-        account_hold(port->account, device, false);
-    }
+    port->accounting->on_server_lost();
 }
 
-static void hear_caller(struct link_port *port)
+static void hear_successor(struct link_port *port)
 {
     uint8_t secret[PROTOCOL_SECRET_SIZE];
-    if (recv(port->caller_fd, secret, sizeof secret, MSG_DONTWAIT) == sizeof secret &&
+    if (recv(port->successor_fd, secret, sizeof secret, MSG_DONTWAIT) == sizeof secret &&
         CRYPTO_memcmp(secret, port->ticket_key.secret, sizeof secret) == 0 &&
-        net_send_descriptor(port->caller_fd, "", 1, port->account_fd) == 0)
-        port->control_fd = port->caller_fd;
+        net_send_descriptor(port->successor_fd, "", 1, port->account_fd) == 0)
+        port->control_fd = port->successor_fd;
     else
-        close(port->caller_fd);
-    port->caller_fd = -1;
+        close(port->successor_fd);
+    port->successor_fd = -1;
 }
 
 static void hear_server(struct link_port *port)
@@ -115,18 +111,18 @@ static void hear_server(struct link_port *port)
     /* A packet of one byte comes with no descriptor. */
     if (fd == -EBADMSG && *(const uint8_t *)&claim == PROTOCOL_LEASE_RELEASED)
         port->released = true;
-    else if (fd == -ECONNRESET && port->door_fd >= 0)
+    else if (fd == -ECONNRESET && port->adoption_fd >= 0)
         lose_server(port);
     else if (fd < 0)
-        tether_end(port->tether, -ECONNRESET);
+        tcp_group_end(port->group, -ECONNRESET);
     if (fd < 0)
         return;
-    if (claim.index > PROTOCOL_LIFELINE || claim.attempt <= port->attempts[claim.index]) {
+    if (claim.index > PROTOCOL_ACK_CHANNEL || claim.attempt <= port->attempts[claim.index]) {
         close(fd);
         return;
     }
     port->attempts[claim.index] = claim.attempt;
-    bool resumes = tether_has(port->tether, claim.index);
+    bool resumes = tcp_group_has(port->group, claim.index);
     if (resumes ? !claim.resumable : port->lanes[claim.index] != NULL)
         close(fd);
     else if (claim.resumable)
@@ -135,44 +131,44 @@ static void hear_server(struct link_port *port)
         announce(port, (struct arrival){claim, socket_lane_create(fd), fd});
 }
 
-static void *keeper_main(void *context)
+static void *monitor_main(void *context)
 {
     struct link_port *port = context;
     for (int64_t alone_since = 0;;) {
         struct pollfd others[] = {{.fd = port->control_fd, .events = POLLIN},
                                   {.fd = port->fixed_fd, .events = POLLRDHUP},
-                                  {.fd = port->caller_fd, .events = POLLIN},
-                                  {.fd = port->control_fd < 0 ? port->door_fd : -1, .events = POLLIN}};
-        if (tether_watch(port->tether, others, sizeof others / sizeof *others, -1) < 0)
+                                  {.fd = port->successor_fd, .events = POLLIN},
+                                  {.fd = port->control_fd < 0 ? port->adoption_fd : -1, .events = POLLIN}};
+        if (tcp_group_watch(port->group, others, sizeof others / sizeof *others, -1) < 0)
             break;
         if (others[0].revents)
             hear_server(port);
         if (others[1].revents)
-            tether_end(port->tether, -ECONNRESET);
+            tcp_group_end(port->group, -ECONNRESET);
         if (others[2].revents) {
-            hear_caller(port);
+            hear_successor(port);
         } else if (others[3].revents) {
-            close_once(&port->caller_fd);
-            port->caller_fd = accept4(port->door_fd, NULL, NULL, SOCK_CLOEXEC);
+            close_once(&port->successor_fd);
+            port->successor_fd = accept4(port->adoption_fd, NULL, NULL, SOCK_CLOEXEC);
         }
-        if (port->fixed_fd >= 0 || !tether_is_adrift(port->tether))
+        if (port->fixed_fd >= 0 || !tcp_group_has_no_connection(port->group))
             alone_since = 0;
         else if (!alone_since)
             alone_since = deadline_in(0);
         else if (deadline_in(0) - alone_since >= (port->released ? RELEASED_GRACE_US : port->grace_us))
-            tether_end(port->tether, -ETIMEDOUT);
+            tcp_group_end(port->group, -ETIMEDOUT);
     }
     /* The server ends a worker that is too stuck to end by itself. */
     send(port->control_fd, &(char){PROTOCOL_CLIENT_GONE}, 1, MSG_DONTWAIT | MSG_NOSIGNAL);
     pthread_mutex_lock(&port->lock);
-    port->error = tether_error(port->tether);
+    port->error = tcp_group_error(port->group);
     pthread_cond_signal(&port->changed);
     pthread_mutex_unlock(&port->lock);
-    if (port->door_fd < 0)
+    if (port->adoption_fd < 0)
         return NULL;
     /* There may be no server to do so. */
-    close_once(&port->door_fd);
-    close_once(&port->caller_fd);
+    close_once(&port->adoption_fd);
+    close_once(&port->successor_fd);
     pace_sleep(LEAVING_US);
     _exit(EXIT_FAILURE);
 }
@@ -185,10 +181,11 @@ static _Atomic(struct link_port *) open_port;
 __attribute__((destructor)) static void say_goodbye_at_exit(void)
 {
     if (open_port)
-        tether_say_goodbye(open_port->tether);
+        tcp_group_say_goodbye(open_port->group);
 }
 
-int link_port_open(int control_fd, struct link_grant *grant, struct link_port **out)
+int link_port_open_with(int control_fd, const struct link_accounting *accounting, struct link_grant *grant,
+                        struct link_port **out)
 {
     if (fcntl(control_fd, F_SETFD, FD_CLOEXEC) < 0)
         return -errno;
@@ -199,34 +196,34 @@ int link_port_open(int control_fd, struct link_grant *grant, struct link_port **
     int account_fd = net_receive_descriptor(control_fd, &assignment, sizeof assignment);
     if (account_fd < 0)
         return account_fd;
-    struct account_slot *slot = account_attach(account_fd, assignment.slot);
-    status = slot ? 0 : -errno;
-    int door_fd = assignment.has_door ? net_receive_descriptor(control_fd, &(char){0}, 1) : -1;
-    if (door_fd < 0)
+    const struct lane_counters *counters = accounting->attach(account_fd, assignment.slot);
+    status = counters ? 0 : -errno;
+    int adoption_fd = assignment.adoptable ? net_receive_descriptor(control_fd, &(char){0}, 1) : -1;
+    if (adoption_fd < 0)
         close_once(&account_fd);
-    if (!slot)
+    if (!counters)
         return status;
     struct link_port *port = malloc(sizeof *port);
     if (!port)
         return -ENOMEM;
     *port = (struct link_port){
-        .account = (struct account *)((char *)(slot - assignment.slot) - offsetof(struct account, slots)),
-        .slot = slot,
+        .accounting = accounting,
+        .counters = counters,
         .ticket_key.tenant = PROTOCOL_LANE_IDENTITY,
         .grace_us = assignment.grace_s * 1000000L,
-        .tether = tether_create(assignment.secret, LINK_END_WORKER),
+        .group = tcp_group_create(assignment.secret, LINK_END_WORKER),
         .fixed_fd = -1,
         .control_fd = control_fd,
-        .door_fd = door_fd,
-        .caller_fd = -1,
+        .adoption_fd = adoption_fd,
+        .successor_fd = -1,
         .account_fd = account_fd,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .changed = PTHREAD_COND_INITIALIZER,
     };
     memcpy(port->ticket_key.secret, assignment.secret, sizeof assignment.secret);
-    status = port->tether ? pace_start_thread("keeper", keeper_main, port) : -ENOMEM;
+    status = port->group ? pace_start_thread("monitor", monitor_main, port) : -ENOMEM;
     if (status < 0) {
-        tether_destroy(port->tether);
+        tcp_group_destroy(port->group);
         free(port);
         return status;
     }
@@ -295,13 +292,13 @@ int link_port_accept(struct link_port *port, unsigned *index, struct lane **out)
             log_info("lane %u did not finish its handshake: %s.", *index, strerror(-status));
             /* No tunnel stands between the ends of a local socket, and a client does not try such a lane twice. */
             if (arrival.claim.transport == TRANSPORT_SHM && port->fixed_fd < 0)
-                tether_end(port->tether, status);
+                tcp_group_end(port->group, status);
             continue;
         }
-        (*out)->meter = port->slot;
+        (*out)->counters = port->counters;
         port->lanes[*index] = *out;
         if (arrival.fixed_fd >= 0 && atomic_compare_exchange_strong(&port->fixed_fd, &(int){-1}, arrival.fixed_fd))
-            tether_wake(port->tether);
+            tcp_group_wake(port->group);
         return 0;
     }
 }

@@ -1,8 +1,8 @@
-#include "link/tcp_lane.h"
+#include "link/tcp/lane.h"
 
 #include "base/pace.h"
-#include "link/net.h"
-#include "link/protocol.h"
+#include "link/core/net.h"
+#include "link/core/protocol.h"
 
 #include <emmintrin.h>
 #include <errno.h>
@@ -32,8 +32,8 @@ struct tcp_lane {
 
     /* These change under the lock. `fd` changes only while nobody pushes or reads. */
     atomic_int fd, error;
-    atomic_bool joined, finished;
-    atomic_uint joins;
+    atomic_bool connected, finished;
+    atomic_uint generation;
     pthread_mutex_t lock;
     pthread_cond_t changed;
 
@@ -47,33 +47,33 @@ struct tcp_lane {
     uint64_t acknowledged;
 };
 
-static int verdict(const struct tcp_lane *self)
+static int end_status(const struct tcp_lane *self)
 {
     return self->error ? self->error : self->finished ? -ECONNRESET : 0;
 }
 
 /* Waits, until `deadline` unless that is negative, for a later connection than the one numbered `join`. */
-static int await_join(struct tcp_lane *self, unsigned join, int64_t deadline)
+static int await_connection(struct tcp_lane *self, unsigned generation, int64_t deadline)
 {
     pthread_mutex_lock(&self->lock);
-    while (!verdict(self) && self->joins == join && (deadline < 0 || deadline_left(deadline) > 0)) {
+    while (!end_status(self) && self->generation == generation && (deadline < 0 || deadline_left(deadline) > 0)) {
         if (deadline < 0)
             pthread_cond_wait(&self->changed, &self->lock);
         else
             pace_wait(&self->changed, &self->lock, deadline_left(deadline));
     }
     pthread_mutex_unlock(&self->lock);
-    return self->joins == join ? verdict(self) : 0;
+    return self->generation == generation ? end_status(self) : 0;
 }
 
-/* After a call has failed with errno: 0 if the connection is to blame, as the tether will see for itself. */
-static int own_fault(const struct tcp_lane *self)
+/* After a call has failed with errno: 0 if the connection is to blame, as the group will see for itself. */
+static int local_error(const struct tcp_lane *self)
 {
     int error = errno;
     struct pollfd watch = {.fd = self->fd, .events = POLLRDHUP};
     while (poll(&watch, 1, 0) < 0 && errno == EINTR)
         continue;
-    return !self->joined || (watch.revents && watch.revents != POLLNVAL) ? 0 : -error;
+    return !self->connected || (watch.revents && watch.revents != POLLNVAL) ? 0 : -error;
 }
 
 static int end(struct tcp_lane *self, int error)
@@ -87,7 +87,7 @@ static int end(struct tcp_lane *self, int error)
 /* Returns 1 once the connection has taken all that is written, and 0 if it has broken or would block. */
 static int push_locked(struct tcp_lane *self, int flags)
 {
-    while (self->joined && !self->error) {
+    while (self->connected && !self->error) {
         size_t size = self->written - self->pushed, start = self->pushed % RING_SIZE;
         if (size == 0) {
             atomic_store_explicit(&self->behind, false, memory_order_relaxed);
@@ -101,7 +101,7 @@ static int push_locked(struct tcp_lane *self, int flags)
         if (sent > 0)
             self->pushed += (size_t)sent;
         else if (errno != EAGAIN && errno != EINTR)
-            return own_fault(self);
+            return local_error(self);
         else if (flags & MSG_DONTWAIT)
             break;
     }
@@ -112,17 +112,17 @@ static int push_locked(struct tcp_lane *self, int flags)
 static int commit(struct tcp_lane *self, size_t size, const char *original)
 {
     pthread_mutex_lock(&self->pushing);
-    bool direct = original && self->joined && self->pushed == self->written;
+    bool direct = original && self->connected && self->pushed == self->written;
     atomic_store_explicit(&self->written, self->written + size, memory_order_release);
     ssize_t sent = direct ? send(self->fd, original, size, MSG_NOSIGNAL) : 0;
     self->pushed += sent > 0 ? (size_t)sent : 0;
     for (;; pthread_mutex_lock(&self->pushing)) {
-        unsigned join = self->joins;
+        unsigned generation = self->generation;
         int status = push_locked(self, 0);
         pthread_mutex_unlock(&self->pushing);
         if (status != 0)
             return status < 0 ? end(self, status) : 0;
-        if ((status = await_join(self, join, -1)) < 0)
+        if ((status = await_connection(self, generation, -1)) < 0)
             return status;
     }
 }
@@ -137,10 +137,10 @@ static int await_room(struct tcp_lane *self, size_t size)
     if (room(self) >= size)
         return self->error;
     pthread_mutex_lock(&self->lock);
-    while (room(self) < size && !verdict(self))
+    while (room(self) < size && !end_status(self))
         pthread_cond_wait(&self->changed, &self->lock);
     pthread_mutex_unlock(&self->lock);
-    return verdict(self);
+    return end_status(self);
 }
 
 /* The ring is larger than a core's cache, and these bytes are read again only after a break. */
@@ -155,7 +155,7 @@ static void *copy_past_cache(void *to, const void *from, size_t size)
 }
 
 /* Puts bytes in the ring, `offset` past its head. */
-static void keep(struct tcp_lane *self, size_t offset, const char *bytes, size_t size)
+static void copy_to_ring(struct tcp_lane *self, size_t offset, const char *bytes, size_t size)
 {
     void *(*copy)(void *, const void *, size_t) = size >= LARGE_SEND ? copy_past_cache : memcpy;
     size_t start = (self->written + offset) % RING_SIZE, first = MIN(size, RING_SIZE - start);
@@ -180,7 +180,7 @@ static int tcp_send(struct lane *lane, const struct iovec *parts, int count)
             }
             if (status < 0 || (status = await_room(self, gathered + size)) < 0)
                 return status;
-            keep(self, gathered, bytes, size);
+            copy_to_ring(self, gathered, bytes, size);
             if (size >= LARGE_SEND)
                 status = commit(self, size, bytes);
             else
@@ -192,12 +192,12 @@ static int tcp_send(struct lane *lane, const struct iovec *parts, int count)
 
 /* ---- Receiving */
 
-/* Pairs with tcp_lane_cut: either that sees the reader, or the reader sees that the lane is cut. */
-static bool enter(struct tcp_lane *self, unsigned *join)
+/* Pairs with tcp_lane_disconnect: either that sees the reader, or the reader sees that the lane is cut. */
+static bool enter(struct tcp_lane *self, unsigned *generation)
 {
     self->readers++;
-    *join = self->joins;
-    if (self->joined)
+    *generation = self->generation;
+    if (self->connected)
         return true;
     self->readers--;
     return false;
@@ -209,17 +209,17 @@ static ssize_t tcp_receive(struct lane *lane, void *buffer, size_t least, size_t
     int flags = least == 0 ? MSG_DONTWAIT : least == capacity ? MSG_WAITALL : 0;
     size_t done = 0;
     while (!self->error) {
-        unsigned join;
+        unsigned generation;
         bool broken = true;
         int status = 0;
-        if (enter(self, &join)) {
+        if (enter(self, &generation)) {
             ssize_t got = recv(self->fd, (char *)buffer + done, MIN(capacity - done, RECEIVE_STEP), flags);
             broken = got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR);
             if (got > 0) {
                 done += (size_t)got;
                 atomic_store_explicit(&self->received, self->received + (size_t)got, memory_order_relaxed);
             } else if (got < 0 && broken) {
-                status = own_fault(self);
+                status = local_error(self);
             }
             self->readers--;
         }
@@ -227,7 +227,7 @@ static ssize_t tcp_receive(struct lane *lane, void *buffer, size_t least, size_t
             return end(self, status);
         if (self->received - self->acknowledged >= PROTOCOL_ACKNOWLEDGE_EVERY)
             self->owner.acknowledge(self->owner.context, self->index, self->acknowledged = self->received);
-        if (broken && (status = await_join(self, join, least ? -1 : 0)) < 0)
+        if (broken && (status = await_connection(self, generation, least ? -1 : 0)) < 0)
             return status;
         if (done >= least)
             return (ssize_t)done;
@@ -240,17 +240,17 @@ static bool tcp_wait(struct lane *lane, int64_t timeout_us)
     struct tcp_lane *self = (struct tcp_lane *)lane;
     int64_t deadline = timeout_us > 0 ? deadline_in(timeout_us) : timeout_us;
     while (!self->error) {
-        unsigned join;
-        if (enter(self, &join)) {
+        unsigned generation;
+        if (enter(self, &generation)) {
             struct timespec limit = {timeout_us / 1000000, timeout_us % 1000000 * 1000};
             int ready =
                 ppoll(&(struct pollfd){.fd = self->fd, .events = POLLIN}, 1, timeout_us < 0 ? NULL : &limit, NULL);
             self->readers--;
             if (ready >= 0 || errno != EINTR)
                 return ready != 0;
-        } else if (await_join(self, join, deadline) < 0) {
+        } else if (await_connection(self, generation, deadline) < 0) {
             break;
-        } else if (self->joins == join) {
+        } else if (self->generation == generation) {
             return false;
         }
         if (timeout_us > 0)
@@ -326,9 +326,9 @@ uint64_t tcp_lane_received(const struct tcp_lane *self)
     return self->received;
 }
 
-void tcp_lane_cut(struct tcp_lane *self)
+void tcp_lane_disconnect(struct tcp_lane *self)
 {
-    if (!atomic_exchange(&self->joined, false))
+    if (!atomic_exchange(&self->connected, false))
         return;
     net_reset(self->fd);
     while (self->readers)
@@ -340,7 +340,7 @@ void tcp_lane_cut(struct tcp_lane *self)
     pthread_mutex_unlock(&self->pushing);
 }
 
-int tcp_lane_join(struct tcp_lane *self, int fd, uint64_t delivered)
+int tcp_lane_connect(struct tcp_lane *self, int fd, uint64_t delivered)
 {
     net_make_blocking(fd);
     pthread_mutex_lock(&self->pushing);
@@ -351,8 +351,8 @@ int tcp_lane_join(struct tcp_lane *self, int fd, uint64_t delivered)
         self->behind = delivered < self->written;
         self->fd = fd;
         /* In this order, so that nobody who sees the new number takes the lane for cut and waits for the next. */
-        self->joined = true;
-        self->joins++;
+        self->connected = true;
+        self->generation++;
         pthread_cond_broadcast(&self->changed);
     } else {
         close(fd);

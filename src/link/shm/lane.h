@@ -1,15 +1,15 @@
 /* The lane between two processes of one machine: a ring of shared memory each way. */
 #pragma once
 
-#include "link/link.h"
+#include "link/core/lane.h"
 
 /* Both take over `socket`, a socket lane over a local socket whose peer is authenticated, even if they fail. The
- * worker offers the memory and the client joins it. */
+ * worker offers the memory and the client generation it. */
 int shm_lane_offer(struct lane *socket, struct lane **out);
 int shm_lane_join(struct lane *socket, int64_t deadline, struct lane **out);
 
 /* The lane's file has a sparse annex, which its two ends may map for purposes of their own. Returns the descriptor,
  * which the lane owns, or -1 for another kind of lane. */
-#define SHM_ANNEX_OFFSET (4L << 20)
-#define SHM_ANNEX_SIZE (1L << 40)
-int shm_lane_annex(const struct lane *lane);
+#define SHM_PINNED_OFFSET (4L << 20)
+#define SHM_PINNED_SIZE (1L << 40)
+int shm_lane_file(const struct lane *lane);

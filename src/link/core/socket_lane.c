@@ -1,6 +1,6 @@
 /* The lane that is a stream socket and nothing more. */
-#include "link/lane.h"
-#include "link/net.h"
+#include "link/core/lane.h"
+#include "link/core/net.h"
 
 #include <errno.h>
 #include <limits.h>

@@ -1,4 +1,4 @@
-#include "link/tls.h"
+#include "link/tls/tls.h"
 
 #include <errno.h>
 #include <openssl/ssl.h>

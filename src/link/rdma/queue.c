@@ -1,4 +1,4 @@
-#include "link/rdma_queue.h"
+#include "link/rdma/queue.h"
 
 #include <assert.h>
 #include <endian.h>

@@ -1,16 +1,16 @@
-#include "link/lane.h"
+#include "link/core/lane.h"
 
-#include "link/net.h"
+#include "base/deadline.h"
 
 #include <errno.h>
 
 int lane_send(struct lane *lane, const struct iovec *parts, int count)
 {
-    if (lane->meter) {
+    if (lane->counters) {
         size_t size = 0;
         for (int i = 0; i < count; i++)
             size += parts[i].iov_len;
-        atomic_fetch_add_explicit(&lane->meter->bytes_sent, size, memory_order_relaxed);
+        atomic_fetch_add_explicit(lane->counters->sent, size, memory_order_relaxed);
     }
     return lane->methods->send(lane, parts, count);
 }
@@ -23,8 +23,8 @@ int lane_send_bytes(struct lane *lane, const void *bytes, size_t size)
 static ssize_t receive(struct lane *lane, void *buffer, size_t least, size_t capacity)
 {
     ssize_t got = capacity ? lane->methods->receive(lane, buffer, least, capacity) : 0;
-    if (got > 0 && lane->meter)
-        atomic_fetch_add_explicit(&lane->meter->bytes_received, got, memory_order_relaxed);
+    if (got > 0 && lane->counters)
+        atomic_fetch_add_explicit(lane->counters->received, got, memory_order_relaxed);
     return got;
 }
 

@@ -1,9 +1,9 @@
 /* The socket carries the memory's descriptor and then only tells whether the peer lives. The peer can write all of the
  * memory, so each end keeps its own position privately and checks the other's before use. */
-#include "link/shm_lane.h"
+#include "link/shm/lane.h"
 
-#include "link/lane.h"
-#include "link/net.h"
+#include "link/core/lane.h"
+#include "link/core/net.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -29,7 +29,7 @@ enum {
 /* How many bytes one end has written or read, modulo 2^32. Alone in its cache lines. */
 struct cursor {
     _Alignas(128) atomic_uint position;
-    _Alignas(128) atomic_uint watched; /* a futex: 1 while somebody may be asleep until `position` moves */
+    _Alignas(128) atomic_uint has_sleeper; /* a futex: 1 while somebody may be asleep until `position` moves */
 };
 
 struct ring {
@@ -42,8 +42,8 @@ struct shared {
     struct ring to_worker, to_client;
 };
 
-_Static_assert(sizeof(struct shared) <= SHM_ANNEX_OFFSET, "the rings come before the annex");
-#define FILE_SIZE (SHM_ANNEX_OFFSET + SHM_ANNEX_SIZE)
+_Static_assert(sizeof(struct shared) <= SHM_PINNED_OFFSET, "the rings come before the annex");
+#define FILE_SIZE (SHM_PINNED_OFFSET + SHM_PINNED_SIZE)
 
 struct shm_lane {
     struct lane lane;
@@ -61,11 +61,11 @@ struct shm_lane {
 
 static void wake(struct cursor *cursor)
 {
-    if (cursor->watched && atomic_exchange(&cursor->watched, 0))
-        syscall(SYS_futex, &cursor->watched, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+    if (cursor->has_sleeper && atomic_exchange(&cursor->has_sleeper, 0))
+        syscall(SYS_futex, &cursor->has_sleeper, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
 }
 
-/* Sequentially consistent, as is its partner in nap: this sees `watched`, or the sleeper sees the position. */
+/* Sequentially consistent, as is its partner in nap: this sees `has_sleeper`, or the sleeper sees the position. */
 static void advance(struct cursor *cursor, unsigned position)
 {
     cursor->position = position;
@@ -85,11 +85,11 @@ static void look_at_peer(struct shm_lane *self)
 
 static void nap(struct shm_lane *self, struct cursor *cursor, unsigned position, int64_t microseconds)
 {
-    cursor->watched = 1;
+    cursor->has_sleeper = 1;
     if (cursor->position != position || is_over(self))
         return;
     const struct timespec limit = {.tv_nsec = (microseconds < NAP_US ? microseconds : NAP_US) * 1000};
-    if (syscall(SYS_futex, &cursor->watched, FUTEX_WAIT, 1, &limit, NULL, 0) < 0 && errno != EAGAIN)
+    if (syscall(SYS_futex, &cursor->has_sleeper, FUTEX_WAIT, 1, &limit, NULL, 0) < 0 && errno != EAGAIN)
         look_at_peer(self);
 }
 
@@ -307,7 +307,7 @@ int shm_lane_join(struct lane *socket, int64_t deadline, struct lane **out)
     return create(socket, receive_memory(socket, deadline), false, out);
 }
 
-int shm_lane_annex(const struct lane *lane)
+int shm_lane_file(const struct lane *lane)
 {
     return lane->methods->send == shm_send ? ((const struct shm_lane *)lane)->memory : -1;
 }

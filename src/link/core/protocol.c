@@ -1,4 +1,4 @@
-#include "link/protocol.h"
+#include "link/core/protocol.h"
 
 #include <openssl/crypto.h>
 #include <openssl/hmac.h>

@@ -4,7 +4,7 @@
  * Functions return 0 or a negative errno. Callers serialise them. */
 #pragma once
 
-#include "link/rdma_port.h"
+#include "link/rdma/port.h"
 
 enum {
     RDMA_RING_SIZE = 256 << 10, /* ten lanes stay within the usual 8 MiB of locked memory */

@@ -1,10 +1,10 @@
 /* The lane that outlasts its TCP connections. It keeps what it has sent until the other end has read it, so that a new
  * connection can go on from the very byte at which the last one stopped. Nothing is added to the stream itself.
  *
- * A lane only waits while it has no connection. Its tether watches it and gives it another, from one thread. */
+ * A lane only waits while it has no connection. Its group watches it and gives it another, from one thread. */
 #pragma once
 
-#include "link/lane.h"
+#include "link/core/lane.h"
 
 struct tcp_lane;
 
@@ -30,10 +30,10 @@ int tcp_lane_fd(const struct tcp_lane *self);
 uint64_t tcp_lane_received(const struct tcp_lane *self);
 
 /* Resets the connection, if there is one. The count of bytes received then stands still. */
-void tcp_lane_cut(struct tcp_lane *self);
+void tcp_lane_disconnect(struct tcp_lane *self);
 
 /* Takes over `fd`, even if it fails. `delivered` is the other end's count of bytes received. */
-int tcp_lane_join(struct tcp_lane *self, int fd, uint64_t delivered);
+int tcp_lane_connect(struct tcp_lane *self, int fd, uint64_t delivered);
 
 void tcp_lane_note_delivered(struct tcp_lane *self, uint64_t delivered);
 

@@ -1,7 +1,7 @@
-#include "link/net.h"
+#include "link/core/net.h"
 
 #include "base/options.h"
-#include "link/protocol.h"
+#include "link/core/protocol.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -101,7 +101,7 @@ int net_local_address(const char *name, struct net_address *out)
 bool net_is_own_address(const struct net_address *address)
 {
     struct sockaddr_storage any_port = address->storage;
-    static_assert(offsetof(struct sockaddr_in, sin_port) == offsetof(struct sockaddr_in6, sin6_port), "one place");
+    static_assert(offsetof(struct sockaddr_in, sin_port) == offsetof(struct sockaddr_in6, sin6_port), "one published");
     memset((char *)&any_port + offsetof(struct sockaddr_in, sin_port), 0, sizeof(in_port_t));
     int fd = socket(any_port.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     if (fd < 0)
@@ -219,14 +219,14 @@ static int finish_connecting(int fd, int64_t deadline)
 
 int net_connect(const struct net_address *address, int64_t deadline)
 {
-    atomic_int place;
-    return net_connect_at(address, deadline, &place);
+    atomic_int published;
+    return net_connect_at(address, deadline, &published);
 }
 
-int net_connect_at(const struct net_address *address, int64_t deadline, atomic_int *place)
+int net_connect_at(const struct net_address *address, int64_t deadline, atomic_int *published)
 {
     int fd = net_keep_clear(socket(address->storage.ss_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-    *place = fd;
+    *published = fd;
     if (fd < 0)
         return -errno;
     net_tune(fd);
@@ -234,7 +234,7 @@ int net_connect_at(const struct net_address *address, int64_t deadline, atomic_i
     if (connect(fd, (const struct sockaddr *)&address->storage, address->size) < 0)
         status = errno == EINPROGRESS ? finish_connecting(fd, deadline) : -errno;
     if (status < 0) {
-        *place = -1;
+        *published = -1;
         close(fd);
         return status;
     }

@@ -1,8 +1,8 @@
-#include "link/rdma_port.h"
+#include "link/rdma/port.h"
 
 #include "base/log.h"
 #include "base/options.h"
-#include "link/net.h"
+#include "link/core/net.h"
 
 #include <dlfcn.h>
 #include <netinet/in.h>

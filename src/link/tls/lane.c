@@ -1,7 +1,7 @@
 /* The lane that encrypts another. libssl does the handshake, and is then dismissed. The carrier moves many records at a
  * time. */
-#include "link/lane.h"
-#include "link/tls.h"
+#include "link/core/lane.h"
+#include "link/tls/tls.h"
 
 #include <errno.h>
 #include <openssl/err.h>

@@ -1,10 +1,13 @@
 /* What client, server and worker say to one another before calls flow. docs/protocol.md describes it. */
 #pragma once
 
-#include "account/account.h"
-#include "link/link.h"
+#include "link/core/grant.h"
+#include "link/core/limits.h"
 
 #include <assert.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "these structures are sent as they lie in memory");
 
@@ -56,10 +59,10 @@ struct lane_claim {
 };
 
 /* The index of the connection that carries the acknowledgements of all resumable lanes. */
-enum { PROTOCOL_LIFELINE = PROTOCOL_MAX_LANES };
+enum { PROTOCOL_ACK_CHANNEL = PROTOCOL_MAX_LANES };
 
 /* A claim with this index opens nothing. It tells the server that the client has finished with the ticket. */
-enum { PROTOCOL_GOODBYE = PROTOCOL_LIFELINE + 1 };
+enum { PROTOCOL_GOODBYE = PROTOCOL_ACK_CHANNEL + 1 };
 
 /* A sender is never further ahead of the last acknowledgement than the window. That has room for the two blocks that a
  * bulk lane has under way and for what is not acknowledged yet. */
@@ -79,12 +82,12 @@ static_assert(sizeof(struct goodbye) == sizeof(struct acknowledgement), "they sh
 
 /* Messages inside TLS start with their size. A reader ignores what follows the fields that it knows. */
 
-enum request_kind { REQUEST_POOL = 0, REQUEST_CUDA = 1, REQUEST_NVML = 2, REQUEST_METER = 3 };
+enum request_kind { REQUEST_CONTROL = 0, REQUEST_CUDA = 1, REQUEST_NVML = 2, REQUEST_PROBE = 3 };
 
 /* Devices of one server, by their numbers there, in the order in which a program sees them. */
 struct device_list {
     uint8_t count;
-    uint8_t numbers[ACCOUNT_MAX_DEVICES];
+    uint8_t numbers[LINK_MAX_DEVICES];
 };
 
 struct admission_request {
@@ -94,8 +97,8 @@ struct admission_request {
     uint8_t leased; /* if not, the process gets a lease of its own on `devices`, or with none on all that it may have */
     struct device_list devices;
     uint8_t lease[PROTOCOL_TOKEN_SIZE];
-    uint8_t place; /* of this link among the process's; each has an address window of its own */
-    uint8_t cold;  /* the program sets variables that the driver reads in cuInit, so a warm worker cannot serve it */
+    union { uint8_t server_index, place; }; /* of this link among the process's; each has an address window of its own */
+    uint8_t cold; /* the program sets variables that the driver reads in cuInit, so a warm worker cannot serve it */
 };
 
 struct admission_reply {
@@ -108,7 +111,7 @@ struct admission_reply {
     char reason[256];     /* with VERDICT_NO_LEASE: the rest of a sentence that starts with the server's name */
 };
 
-/* After a REQUEST_POOL each end sends JSON objects, one a line. The first limit is on the client's. */
+/* After a REQUEST_CONTROL each end sends JSON objects, one a line. The first limit is on the client's. */
 enum { PROTOCOL_MAX_QUESTION = 4096, PROTOCOL_MAX_ANSWER = 64 << 20 };
 
 static_assert(sizeof(struct hello) == 12 && sizeof(struct lane_claim) == 48 && sizeof(struct admission_request) == 56 &&
@@ -124,7 +127,7 @@ struct assignment {
     uint32_t grace_s;
     /* If so the next packet brings a listening socket. Once the server has gone, whoever sends the secret there is the
      * new one, and gets the account in return. */
-    uint32_t has_door;
+    union { uint32_t adoptable, has_door; };
 };
 
 /* Packets of one byte between server and worker. */

@@ -1,4 +1,4 @@
-#include "link/tls_record.h"
+#include "link/tls/record.h"
 
 #include <errno.h>
 #include <openssl/core_names.h>

@@ -1,7 +1,7 @@
 /* A tenant's key and the file that holds it: one line, "yonder-key-v1 TENANT SECRET", the secret in hexadecimal. */
 #pragma once
 
-#include "link/protocol.h"
+#include "link/core/protocol.h"
 
 struct key {
     char tenant[64];
