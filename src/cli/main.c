@@ -2,13 +2,13 @@
 #include "base/log.h"
 #include "base/options.h"
 #include "base/spelling.h"
-#include "cli/commands.h"
-#include "cli/config.h"
-#include "cli/meter.h"
-#include "cli/nesting.h"
+#include "cli/commands/commands.h"
+#include "cli/probe/link_probe.h"
+#include "cli/support/config.h"
+#include "cli/support/nesting.h"
 #include "link/core/protocol.h"
-#include "server/energy.h"
-#include "server/spawn.h"
+#include "server/process/spawn.h"
+#include "server/usage/energy.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -2,9 +2,9 @@
 
 #include "base/log.h"
 #include "base/options.h"
+#include "base/text.h"
 #include "plan/cell.h"
 #include "plan/rows.h"
-#include "server/text.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "plan/trace.h"
-#include "server/fit.h"
+#include "server/lease/fit.h"
 
 struct claim_on_device;
 

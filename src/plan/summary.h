@@ -1,8 +1,8 @@
 /* What a plan says, in the words and figures that its table, its JSON and its page share. */
 #pragma once
 
+#include "base/text.h"
 #include "plan/sweep.h"
-#include "server/text.h"
 
 #include <jansson.h>
 

@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 #include "plan/sheet.h"
-#include "server/ledger_queries.h"
+#include "server/usage/ledger_queries.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,3 +1,4 @@
-add_library(yonder_pool STATIC policy.c)
-target_link_libraries(yonder_pool PUBLIC m)
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_library(yonder_pool STATIC ${sources})
+target_link_libraries(yonder_pool PUBLIC yonder_link libjansson.a m)
 yonder_unit_test(placement yonder_pool)

@@ -1,7 +1,7 @@
 #include "server/adoption.h"
 
 #include "base/log.h"
-#include "server/cache.h"
+#include "server/process/module_cache.h"
 
 #include <errno.h>
 #include <fcntl.h>

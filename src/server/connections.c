@@ -1,8 +1,8 @@
 #include "server/connections.h"
 
 #include "base/log.h"
+#include "base/text.h"
 #include "link/tls/tls.h"
-#include "server/text.h"
 
 #include <errno.h>
 #include <event2/event.h>

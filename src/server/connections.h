@@ -2,7 +2,7 @@
  * had its answer. */
 #pragma once
 
-#include "server/desk.h"
+#include "server/control.h"
 
 #include <sys/queue.h>
 

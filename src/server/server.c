@@ -6,7 +6,7 @@
 #include "link/tls/tls.h"
 #include "server/adoption.h"
 #include "server/connections.h"
-#include "server/report.h"
+#include "server/usage/status.h"
 
 #include <errno.h>
 #include <event2/event.h>

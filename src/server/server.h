@@ -2,10 +2,10 @@
 #pragma once
 
 #include "link/core/net.h"
-#include "server/inventory.h"
-#include "server/roster.h"
-#include "server/sandbox.h"
-#include "server/shares.h"
+#include "server/config/tenants.h"
+#include "server/lease/scheduler.h"
+#include "server/process/device_probe.h"
+#include "server/process/sandbox.h"
 
 #include <limits.h>
 

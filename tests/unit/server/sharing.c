@@ -1,7 +1,7 @@
 /* The schedulers against a simulated device, and the division of energy. */
-#include "server/energy.h"
-#include "server/fit.h"
-#include "server/shares.h"
+#include "server/lease/fit.h"
+#include "server/lease/scheduler.h"
+#include "server/usage/energy.h"
 
 #include <math.h>
 #include <setjmp.h>

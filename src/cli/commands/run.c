@@ -1,0 +1,116 @@
+#include "base/log.h"
+#include "base/options.h"
+#include "cli/commands/commands.h"
+#include "cli/probe/explain.h"
+#include "cli/support/environment.h"
+#include "cli/support/nesting.h"
+#include "cli/support/private_server.h"
+#include "cli/support/program.h"
+#include "cli/support/scratch.h"
+#include "cli/support/stats.h"
+#include "cli/support/timing.h"
+#include "pool/lease_set.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+struct run {
+    char **argv;
+    struct request request;
+    bool explaining, is_private;
+    struct holding holding; /* of nothing if the leases are inherited */
+    char scratch[PATH_MAX]; /* empty if none is needed */
+};
+
+/* Returns a wait status. */
+static int run_and_report(struct run *run)
+{
+    const int failed = W_EXITCODE(EXIT_RUN_FAILED, 0);
+    bool counting = option_text(OPTION_STATS) || run->explaining;
+    struct output stats_file;
+    if (environment_prepare() < 0 || (counting && !*run->scratch && scratch_create(run->scratch) < 0) ||
+        (option_text(OPTION_STATS) && stats_open_file(&stats_file, option_text(OPTION_STATS)) < 0))
+        return failed;
+    if (counting)
+        setenv("YONDER_STATS_DIR", run->scratch, 1);
+    double start = timing_now();
+    int status = program_supervise(run->argv);
+    double seconds = timing_now() - start;
+    holding_report(&run->holding, WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
+    json_t *sum = counting ? stats_sum(run->scratch) : NULL;
+    if (option_text(OPTION_STATS) && stats_write_file(&stats_file, sum) < 0 && status == 0)
+        status = failed;
+    if (run->explaining)
+        explain_run(sum, seconds);
+    json_decref(sum);
+    return status;
+}
+
+static int rehearse(const struct request *request)
+{
+    double start = timing_now();
+    struct search search;
+    if (search_open(&search, request) < 0)
+        return EXIT_RUN_FAILED;
+    bool now = search_plan(&search), planned = now || (request->wait && search_plan_to_wait(&search));
+    if (planned)
+        search_print(&search, !now, timing_now() - start);
+    else
+        search_explain_refusal(&search);
+    search_close(&search);
+    return planned ? EXIT_SUCCESS : EXIT_RUN_FAILED;
+}
+
+/* Returns a wait status. */
+static int lease_and_run(struct run *run, bool inherits)
+{
+    if (!inherits && holding_acquire(&run->holding, &run->request) < 0)
+        return W_EXITCODE(EXIT_RUN_FAILED, 0);
+    if (!inherits)
+        nesting_note_servers();
+    /* Until now a signal could end the wait in a queue. */
+    if (!run->is_private)
+        program_hold_signals();
+    /* A private server ends with this process, and so needs no watchdog. */
+    bool ready = run->is_private || holding_watch(&run->holding) == 0;
+    int status = ready ? run_and_report(run) : W_EXITCODE(EXIT_RUN_FAILED, 0);
+    if (run->is_private)
+        search_close(&run->holding.search);
+    else if (!inherits && program_has_survivors())
+        holding_bequeath(&run->holding);
+    else if (!inherits)
+        holding_release(&run->holding);
+    return status;
+}
+
+int run_main(char **operands)
+{
+    static struct run run;
+    bool rehearsing;
+    run.argv = operands;
+    if (option_switch(OPTION_EXPLAIN, &run.explaining) < 0 || option_switch(OPTION_DRY_RUN, &rehearsing) < 0 ||
+        request_read(operands, &run.request) < 0)
+        return EXIT_USAGE;
+    bool inherits = servers_are_leased() && !request_is_stated() && !nesting_names_other_servers();
+    run.is_private = !inherits && !servers_are_set();
+    pid_t server = 0;
+    if (run.is_private) {
+        program_hold_signals();
+        if (scratch_create(run.scratch) < 0)
+            return EXIT_RUN_FAILED;
+        server = private_server_start(run.scratch);
+        if (!run.request.states_gpus)
+            run.request.gpus = 0;
+    }
+    int status = server < 0   ? W_EXITCODE(EXIT_RUN_FAILED, 0)
+                 : rehearsing ? W_EXITCODE(rehearse(&run.request), 0)
+                              : lease_and_run(&run, inherits);
+    if (server > 0)
+        private_server_stop(server);
+    if (*run.scratch)
+        scratch_remove(run.scratch);
+    return program_mirror_end(status);
+}

@@ -1,0 +1,283 @@
+#include "base/filesystem.h"
+#include "base/log.h"
+#include "cli/commands/commands.h"
+#include "cli/support/config.h"
+#include "server/process/module_cache.h"
+#include "server/usage/spool.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { MOST_CLIENTS = 65536, MOST_WARM = 64, MOST_IDLE_S = 365 * 86400, MOST_WATTS = 100000 };
+
+/* A reload may raise --max-clients, but not the limit that workers already run under. */
+enum { TASKS_A_CLIENT = 256, USUAL_CLIENTS = 256 };
+
+/* The file as it was at the start, which some settings point into, and as it is now. */
+static struct config first, latest;
+
+static struct sandbox sandbox;
+
+static int copy_path(enum option_id id, char *path, size_t capacity)
+{
+    return (size_t)snprintf(path, capacity, "%s", option_text(id)) < capacity ? 0 : option_refuse(id, "a shorter path");
+}
+
+static int choose_cache_folder(struct server_config *config)
+{
+    if (option_text(OPTION_CACHE_DIR) && config->cache_size > 0)
+        return copy_path(OPTION_CACHE_DIR, config->cache_folder, sizeof config->cache_folder);
+    if (config->cache_size == 0 ||
+        !config_user_path("XDG_CACHE_HOME", ".cache", "modules", config->cache_folder, sizeof config->cache_folder))
+        config->cache_folder[0] = '\0';
+    return 0;
+}
+
+static int read_watts(enum option_id id, double *out)
+{
+    const char *text = option_text(id);
+    char *end = NULL;
+    *out = text ? strtod(text, &end) : -1;
+    if (!text)
+        return 0;
+    end += strspn(end, " ");
+    bool sound = end != text && *out >= 0 && *out <= MOST_WATTS && (!*end || strcasecmp(end, "W") == 0);
+    return sound ? 0 : option_refuse(id, "a number of watts, such as 65");
+}
+
+/* The settings that a reload may change. */
+static int read_live_options(struct server_config *config)
+{
+    unsigned scheduler;
+    if (option_number(OPTION_MAX_CLIENTS, 1, MOST_CLIENTS, &config->max_clients) < 0 ||
+        option_number(OPTION_WARM, 0, MOST_WARM, &config->warm_workers) < 0 ||
+        option_number(OPTION_WARM_IDLE, 0, MOST_IDLE_S, &config->warm_idle_s) < 0 ||
+        option_size(OPTION_CACHE_SIZE, &config->cache_size) < 0 || option_choice(OPTION_SCHEDULER, &scheduler) < 0 ||
+        read_watts(OPTION_WATTS, &config->watts) < 0 || read_watts(OPTION_IDLE_WATTS, &config->idle_watts) < 0)
+        return -EINVAL;
+    config->scheduler = scheduler;
+    if (config->watts >= 0 && config->watts < config->idle_watts)
+        return option_refuse(OPTION_WATTS, "at least the idle watts");
+    return 0;
+}
+
+int serve_read_options(struct server_config *config)
+{
+    unsigned transport;
+    if (option_choice(OPTION_TRANSPORT, &transport) < 0 ||
+        option_switch(OPTION_NO_ENCRYPT, &config->allow_unencrypted) < 0 || read_live_options(config) < 0 ||
+        net_read_options() < 0)
+        return -EINVAL;
+    config->transport = transport;
+    config->shm_socket = option_text(OPTION_SHM_SOCKET);
+    option_export(OPTION_RDMA_DEVICE);
+    return choose_cache_folder(config);
+}
+
+/* Takes the file's tenants, and adds the owner of --key. */
+static int take_roster(struct config *file, struct roster *out)
+{
+    struct key key;
+    if (option_text(OPTION_KEY) &&
+        (key_load(option_text(OPTION_KEY), &key) < 0 || !roster_add_owner(&file->roster, &key)))
+        return -EACCES;
+    explicit_bzero(&key, sizeof key);
+    if (file->roster.key_count == 0) {
+        log_error("a server needs a key. Make one with \"yonder keygen lab.key\" and give --key lab.key.");
+        return -ENOKEY;
+    }
+    *out = file->roster;
+    file->roster = (struct roster){0};
+    return 0;
+}
+
+static void warn_of_fixed_options(const struct config *file)
+{
+    static const enum option_id fixed[] = {OPTION_LISTEN,      OPTION_DEVICE,      OPTION_TRANSPORT, OPTION_NO_ENCRYPT,
+                                           OPTION_SHM_SOCKET,  OPTION_RDMA_DEVICE, OPTION_GRACE,     OPTION_CACHE_DIR,
+                                           OPTION_LEDGER,      OPTION_METRICS,     OPTION_LOG,       OPTION_STATE_DIR,
+                                           OPTION_WORKER_USER, OPTION_NO_SANDBOX};
+    for (size_t i = 0; i < sizeof fixed / sizeof *fixed; i++) {
+        const char *before = first.options.values[fixed[i]], *now = file->options.values[fixed[i]];
+        if (strcmp(before ? before : "", now ? now : "") != 0)
+            log_warn("the change to \"%s\" takes effect when the server starts again.", option_table[fixed[i]].flag);
+    }
+}
+
+static void reload(struct server_config *config)
+{
+    struct config file;
+    struct server_config changed = *config;
+    bool loaded = config_load(true, &file) == 0;
+    option_use_file(&file.options);
+    if (loaded && read_live_options(&changed) == 0 && take_roster(&file, &changed.roster) == 0) {
+        warn_of_fixed_options(&file);
+        roster_fini(&config->roster);
+        *config = changed;
+        config_fini(&latest);
+        latest = file;
+        fprintf(stderr, "yonder: reloaded, with %zu tenant%s\n", config->roster.tenant_count,
+                config->roster.tenant_count == 1 ? "" : "s");
+    } else {
+        log_error("the configuration in use stays as it was.");
+        config_fini(&file);
+    }
+    option_use_file(latest.path ? &latest.options : &first.options);
+}
+
+/* The CPU device runs tenants' code natively, so it is never a fallback here. */
+static int take_inventory(struct inventory *inventory)
+{
+    unsigned wanted = DEVICE_GPU;
+    if (option_text(OPTION_DEVICE) && option_choice(OPTION_DEVICE, &wanted) < 0)
+        return -EINVAL;
+    signal(SIGCHLD, SIG_DFL);
+    inventory_take(wanted, inventory);
+    if (inventory->kind == DEVICE_NONE && wanted == DEVICE_CPU)
+        log_warn("the CPU device does not work (%s), so clients will be refused. Install Yonder again.",
+                 inventory->text);
+    else if (inventory->kind == DEVICE_NONE)
+        log_warn("this machine has no GPU (%s), so clients will be refused. Restart once nvidia-smi works, or use "
+                 "--device cpu.",
+                 inventory->text);
+    return 0;
+}
+
+/* Gives "PORT", or "HOST-PORT" if `path` is on a file system that other servers may share, as a home on NFS is. */
+static void name_server(const char *path, const struct net_name *address, char name[NAME_MAX])
+{
+    char host[HOST_NAME_MAX + 1] = "";
+    if (filesystem_is_shared(path))
+        gethostname(host, sizeof host - 1);
+    snprintf(name, NAME_MAX, "%s%s%s", host, *host ? "-" : "", address->port);
+}
+
+/* A server on a port that changes from start to start has no ledger that it could find again. */
+static int choose_ledger(struct server_config *config, const struct net_name *address)
+{
+    char *path = config->ledger_path, server[NAME_MAX], name[NAME_MAX + 16];
+    snprintf(name, sizeof name, "ledger-%s.db", address->port);
+    config->ledger_is_optional = !option_text(OPTION_LEDGER);
+    if (option_text(OPTION_LEDGER))
+        return copy_path(OPTION_LEDGER, path, sizeof config->ledger_path);
+    if (strcmp(address->port, "0") == 0 ||
+        !config_user_path("XDG_STATE_HOME", ".local/state", name, path, sizeof config->ledger_path)) {
+        *path = '\0';
+        return 0;
+    }
+    cache_make_parents(path);
+    /* A ledger that already has the plain name keeps it, wherever it lies. */
+    struct stat about;
+    if (stat(path, &about) == 0 && about.st_size > 0)
+        return 0;
+    name_server(path, address, server);
+    snprintf(name, sizeof name, "ledger-%s.db", server);
+    config_user_path("XDG_STATE_HOME", ".local/state", name, path, sizeof config->ledger_path);
+    return 0;
+}
+
+/* Likewise no client would find a server again that has moved to another port. */
+static int choose_state_folder(struct server_config *config, const struct net_name *address)
+{
+    config->state_is_optional = !option_text(OPTION_STATE_DIR);
+    if (option_text(OPTION_STATE_DIR))
+        return copy_path(OPTION_STATE_DIR, config->state_folder, sizeof config->state_folder);
+    const char *ledger = config->ledger_path, *slash = strrchr(ledger, '/');
+    if (!*ledger || strcmp(address->port, "0") == 0)
+        return 0;
+    char server[NAME_MAX];
+    name_server(ledger, address, server);
+    snprintf(config->state_folder, sizeof config->state_folder, "%.*sstate-%s", slash ? (int)(slash + 1 - ledger) : 0,
+             ledger, server);
+    return 0;
+}
+
+static void hide(const char *path)
+{
+    if (path && *path)
+        sandbox_add_secret(&sandbox, path);
+}
+
+static int make_sandbox(struct server_config *config)
+{
+    static const char *const ledger_endings[] = {"", "-wal", "-shm", "-journal", SPOOL_SUFFIX};
+    bool open;
+    if (option_switch(OPTION_NO_SANDBOX, &open) < 0)
+        return -EINVAL;
+    hide(first.path);
+    hide(config->cache_folder);
+    hide(config->state_folder);
+    for (size_t i = 0; *config->ledger_path && i < sizeof ledger_endings / sizeof *ledger_endings; i++) {
+        char path[PATH_MAX + 16];
+        snprintf(path, sizeof path, "%s%s", config->ledger_path, ledger_endings[i]);
+        hide(path);
+    }
+    sandbox.most_tasks = TASKS_A_CLIENT * (config->max_clients > USUAL_CLIENTS ? config->max_clients : USUAL_CLIENTS);
+    config->sandbox = &sandbox;
+    return sandbox_init(&sandbox, !open, option_text(OPTION_WORKER_USER), config->inventory.kind == DEVICE_GPU);
+}
+
+static int read_address(enum option_id id, struct net_name *out)
+{
+    const char *text = option_text(id);
+    if (id == OPTION_METRICS && !text)
+        return 0;
+    if (net_parse_name(text, out) == 0 && (id == OPTION_LISTEN || strstr(text, out->text)))
+        return 0;
+    return option_refuse(id, id == OPTION_LISTEN ? "HOST or HOST:PORT, such as 0.0.0.0:8308"
+                                                 : "HOST:PORT, such as 127.0.0.1:9308");
+}
+
+static void announce(const struct server_config *config, const struct net_name *address, const struct net_name *metrics)
+{
+    const struct roster *roster = &config->roster;
+    char tenants[80];
+    if (roster->tenant_count == 1)
+        snprintf(tenants, sizeof tenants, "tenant \"%s\"", roster->tenants[0].name);
+    else
+        snprintf(tenants, sizeof tenants, "%zu tenants", roster->tenant_count);
+    if (*metrics->text)
+        fprintf(stderr, "yonder: metrics are at http://%s/metrics\n", metrics->text);
+    fprintf(stderr, "yonder: serving %s to %s on %s\n", config->inventory.count ? config->inventory.text : "no device",
+            tenants, address->text);
+}
+
+int serve_main(char **operands)
+{
+    (void)operands;
+    static struct server_config config = {.reload = reload, .reads_energy = true};
+    struct net_name address, metrics = {0};
+    key_on_open = hide;
+    if (config_load(true, &first) < 0)
+        return EXIT_USAGE;
+    option_use_file(&first.options);
+    option_export(OPTION_LOG);
+    if (serve_read_options(&config) < 0 || read_address(OPTION_LISTEN, &address) < 0 ||
+        read_address(OPTION_METRICS, &metrics) < 0)
+        return EXIT_USAGE;
+    int status = take_roster(&first, &config.roster);
+    if (status < 0)
+        return status == -ENOKEY ? EXIT_USAGE : EXIT_FAILURE;
+    if (take_inventory(&config.inventory) < 0 || choose_ledger(&config, &address) < 0 ||
+        choose_state_folder(&config, &address) < 0 || make_sandbox(&config) < 0)
+        return EXIT_USAGE;
+
+    int listen_fd = server_listen(&address, "--listen"), metrics_fd = -1;
+    struct server *server;
+    if (listen_fd < 0 || (*metrics.text && (metrics_fd = server_listen(&metrics, "--metrics")) < 0) ||
+        server_create(&config, listen_fd, metrics_fd, &server) < 0)
+        return EXIT_FAILURE;
+    announce(&config, &address, &metrics);
+    if (server_run(server)) {
+        fprintf(stderr,
+                "yonder: running jobs go on, and the next server will adopt them. SIGINT would have ended them.\n");
+        _exit(EXIT_SUCCESS);
+    }
+    server_destroy(server);
+    return EXIT_SUCCESS;
+}

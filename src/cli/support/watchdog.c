@@ -1,0 +1,244 @@
+#include "cli/support/watchdog.h"
+
+#include "base/pace.h"
+#include "link/watchdog_socket.h"
+#include "pool/control_client.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define PROCESS_NAME "lease-watchdog"
+
+enum { RETRY_MS = 250 };
+
+/* One link of one process. */
+struct watched {
+    int fd; /* -1 once the process has ended; the entry then stays until the server has been told */
+    bool registered;
+    struct watchdog_registration registration;
+};
+
+struct watchdog {
+    struct admission_settings settings;
+    struct peer peer;
+    const char *token_text;
+    uint8_t token[PROTOCOL_TOKEN_SIZE];
+    int listener;
+    int holder_fd; /* -1 once the holder has gone */
+    bool released;
+    struct watched *links;
+    size_t count;
+};
+
+/* ---- Watching */
+
+static void hear_holder(struct watchdog *self)
+{
+    if (read(self->holder_fd, &(char){0}, 1) > 0) {
+        self->released = true;
+        return;
+    }
+    close(self->holder_fd);
+    self->holder_fd = -1;
+}
+
+/* A registration is sent with one call on a local socket, so it arrives whole. Anything else ends the connection. */
+static void hear_link(const struct watchdog *self, struct watched *link)
+{
+    struct watchdog_registration message;
+    ssize_t got = recv(link->fd, &message, sizeof message, MSG_DONTWAIT);
+    if (got < 0 && errno == EAGAIN)
+        return;
+    if (!link->registered && got == sizeof message && watchdog_registration_is_signed(&message, self->token)) {
+        link->registration = message;
+        link->registered = true;
+        return;
+    }
+    close(link->fd);
+    link->fd = -1;
+}
+
+static void accept_link(struct watchdog *self)
+{
+    struct watched *links = reallocarray(self->links, self->count + 1, sizeof *links);
+    if (links)
+        self->links = links;
+    int fd = links ? accept4(self->listener, NULL, NULL, 0) : -1;
+    if (fd < 0) {
+        pace_sleep(RETRY_MS * 1000L); /* out of memory or descriptors, and the listener stays readable */
+        return;
+    }
+    links[self->count] = (struct watched){.fd = fd};
+    hear_link(self, &links[self->count++]);
+}
+
+static void await_events(struct watchdog *self, int timeout_ms)
+{
+    struct pollfd *watches = calloc(2 + self->count, sizeof *watches);
+    if (!watches)
+        _exit(EXIT_FAILURE);
+    watches[0] = (struct pollfd){.fd = self->holder_fd, .events = POLLIN};
+    watches[1] = (struct pollfd){.fd = self->listener, .events = POLLIN};
+    for (size_t i = 0; i < self->count; i++)
+        watches[2 + i] = (struct pollfd){.fd = self->links[i].fd, .events = POLLIN};
+    if (poll(watches, 2 + self->count, timeout_ms) < 0 && errno != EINTR)
+        _exit(EXIT_FAILURE);
+    for (size_t i = 0; i < self->count; i++)
+        if (watches[2 + i].revents)
+            hear_link(self, &self->links[i]);
+    if (watches[0].revents)
+        hear_holder(self);
+    if (watches[1].revents)
+        accept_link(self);
+    free(watches);
+}
+
+static bool is_deserted(const struct watchdog *self)
+{
+    for (size_t i = 0; i < self->count; i++)
+        if (self->links[i].registered && self->links[i].fd >= 0)
+            return false;
+    return self->holder_fd < 0;
+}
+
+/* ---- Telling the server */
+
+/* Returns whether the server has answered. A refusal counts: it no longer has the lease or the worker. */
+static bool tell(struct watchdog *self, const char *what, const uint8_t *ticket)
+{
+    if (!peer_is_connected(&self->peer) && !peer_connect(&self->peer, &self->settings))
+        return false;
+    char text[SERVERS_TOKEN_TEXT_SIZE];
+    if (ticket)
+        servers_format_token(ticket, text);
+    json_t *answer = peer_ask(&self->peer, json_pack("{s:s, s:s, s:s*}", "ask", what, "token", self->token_text,
+                                                     "ticket", ticket ? text : NULL));
+    json_decref(answer);
+    return answer != NULL;
+}
+
+/* Returns whether the server knows all that has happened. */
+static bool report(struct watchdog *self)
+{
+    bool reached = true;
+    for (size_t i = self->count; reached && i-- > 0;) {
+        struct watched *link = &self->links[i];
+        if (link->fd < 0 && (!link->registered || (reached = tell(self, "gone", link->registration.ticket))))
+            *link = self->links[--self->count];
+    }
+    if (reached && !self->released && is_deserted(self))
+        reached = self->released = tell(self, "release", NULL);
+    peer_disconnect(&self->peer);
+    return reached;
+}
+
+static void watch(struct watchdog *self)
+{
+    for (int64_t deadline = 0;;) {
+        bool reached = report(self);
+        if (reached || !is_deserted(self))
+            deadline = 0;
+        else if (!deadline)
+            deadline = deadline_in(net_grace_s() * 1000000L);
+        if (is_deserted(self) && (reached || deadline_left(deadline) == 0))
+            return;
+        await_events(self, reached ? -1 : RETRY_MS);
+    }
+}
+
+/* ---- Starting */
+
+/* The holder's command line names the user's program. Whoever kills by that name must not kill the watchdog too. */
+static void rename_process(void)
+{
+    prctl(PR_SET_NAME, PROCESS_NAME);
+    FILE *words = fopen("/proc/self/cmdline", "re");
+    if (!words)
+        return;
+    char *start = program_invocation_name, *end = start, *word = NULL;
+    size_t capacity = 0;
+    /* The words lie one after another in memory, starting with the first. */
+    for (ssize_t size; (size = getdelim(&word, &capacity, '\0', words)) > 0 && strcmp(word, end) == 0;)
+        end += size;
+    free(word);
+    fclose(words);
+    memset(start, 0, (size_t)(end - start));
+    snprintf(start, (size_t)(end - start), "%s", PROCESS_NAME);
+}
+
+/* Whoever reads the run's output waits for every copy of the pipe to be closed, and the server for the holder's
+ * connections. */
+static void close_holder_files(const struct watchdog *self)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+        close(fd);
+        open("/dev/null", O_RDWR);
+    }
+    DIR *files = opendir("/proc/self/fd");
+    for (const struct dirent *entry; files && (entry = readdir(files));) {
+        int fd = (int)strtol(entry->d_name, NULL, 10);
+        if (fd > STDERR_FILENO && fd != dirfd(files) && fd != self->listener && fd != self->holder_fd)
+            close(fd);
+    }
+    if (files)
+        closedir(files);
+}
+
+/* Runs in the holder's child, and returns that child's exit status: 0 or an errno. */
+static int detach(struct watchdog *self)
+{
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, NULL);
+    setsid();
+    close_holder_files(self);
+    rename_process();
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    pid_t watchdog = fork();
+    if (watchdog == 0)
+        watch(self);
+    return watchdog < 0 ? errno : 0;
+}
+
+int watchdog_start(const struct admission_settings *settings, const struct server_entry *server, const char *token)
+{
+    struct watchdog self = {.settings = *settings, .peer.server = *server, .token_text = token};
+    self.settings.key_path = ""; /* only messages use it, and it may lie in the command line */
+    if (!servers_parse_token(token, self.token))
+        return -EPROTO;
+    if ((self.listener = watchdog_socket_listen(self.token)) < 0)
+        return self.listener;
+    int ends[2] = {-1, -1}, status = 0;
+    socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends);
+    int own_fd = net_keep_clear(ends[0]);
+    self.holder_fd = net_keep_clear(ends[1]);
+    pid_t child = own_fd < 0 || self.holder_fd < 0 ? -1 : fork();
+    if (child == 0) {
+        close(own_fd);
+        _exit(detach(&self));
+    }
+    int error = child < 0 ? errno : waitpid(child, &status, 0) == child ? WEXITSTATUS(status) : 0;
+    close(self.listener);
+    if (self.holder_fd >= 0)
+        close(self.holder_fd);
+    if (error && own_fd >= 0)
+        close(own_fd);
+    explicit_bzero(&self, sizeof self);
+    return error ? -error : own_fd;
+}
+
+void watchdog_note_released(int fd)
+{
+    send(fd, "", 1, MSG_NOSIGNAL);
+}

@@ -1,0 +1,34 @@
+/* Asks a sample of the pool for offers, and more of it until they are enough. */
+#pragma once
+
+#include "pool/fanout.h"
+#include "pool/request.h"
+
+struct search {
+    const struct request *request;
+    struct wish wish;
+    struct pool pool;
+    struct offer **offers; /* of the members that could serve, best first */
+    unsigned *takes;       /* the plan: how many devices from each */
+    size_t count;
+    bool exhausted; /* every server has answered or failed */
+};
+
+/* Logs a failure. */
+int search_open(struct search *search, const struct request *request);
+void search_close(struct search *search);
+
+/* Leaves a plan that can be had now, asking more servers if need be. Returns false, having asked all, if there is none.
+ * Warns of each server that it skips. */
+bool search_plan(struct search *search);
+
+/* After that has failed: leaves a plan that could be had on empty servers, if there is one. */
+bool search_plan_to_wait(struct search *search);
+
+/* After that has failed: logs what is on offer. */
+void search_explain_refusal(struct search *search);
+
+/* Prints the plan, its reason and the offers. */
+void search_print(const struct search *search, bool waiting, double seconds);
+
+struct member *search_member(const struct search *search, size_t index);

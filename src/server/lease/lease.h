@@ -1,0 +1,99 @@
+/* A lease: one run's claim on devices of this server, and the account through which its workers are held to it. */
+#pragma once
+
+#include "account/account.h"
+#include "link/core/key.h"
+#include "server/lease/scheduler.h"
+
+#include <sys/queue.h>
+
+struct lease_request {
+    struct device_list devices; /* if empty, the server chooses */
+    unsigned gpus;              /* how many it chooses; 0 for all that it can */
+    uint64_t memory;            /* on each device; 0 for no reservation */
+    unsigned share;             /* the same */
+    bool exclusive;
+    bool pack;
+    bool implicit; /* one process's own, which no session holds */
+    char program[64];
+    char job[65];   /* equal for runs that predict each other */
+    double latency; /* of the client's link, in seconds */
+};
+
+/* Bytes go as the program sees them. */
+struct usage {
+    double lease_seconds, gpu_seconds, joules;
+    uint64_t bytes_sent, bytes_received, round_trips;
+};
+
+/* A lease's part of one device. */
+struct claim {
+    unsigned device;
+    uint64_t memory; /* reserved, or 0 */
+    struct sharer sharer;
+    double unpriced_seconds; /* used since the device's energy was last read */
+};
+
+enum lease_state {
+    LEASE_QUEUED,
+    LEASE_ACTIVE,
+    LEASE_ENDED,   /* claims nothing, and stays only until it is in the ledger */
+    LEASE_VISITOR, /* for a worker that runs nothing on its devices: claims nothing, and is in no list */
+};
+
+enum { LEASE_NO_STATUS = -1 };
+
+struct lease {
+    TAILQ_ENTRY(lease) entry;
+    struct book *book;
+    enum lease_state state;
+    int64_t id;
+    struct key key;
+    struct lease_request request;
+    uint8_t token[PROTOCOL_TOKEN_SIZE];
+    unsigned references; /* whoever asked for it, and each worker until it is dead */
+
+    unsigned position; /* in the queue, from 1 */
+    /* Runs when a queued lease moves up, is granted, or with position 0 can never be. It may not release the lease. */
+    void (*on_news)(void *context);
+    void *context;
+
+    struct device_list devices;
+    struct claim claims[ACCOUNT_MAX_DEVICES];
+    struct account *account;
+    int account_fd;
+    struct seat *seats[ACCOUNT_SLOTS];
+    unsigned seat_count; /* those beyond have never been used */
+    unsigned workers;
+    unsigned processes; /* that have used CUDA */
+
+    int status;            /* the program's exit status */
+    double started, ended; /* since 1970 */
+    int64_t metered_until; /* on the monotonic clock */
+    struct usage total, unrecorded;
+};
+
+/* Takes a slot of the account for a worker. Returns -1 if there is none. */
+int lease_take_slot(struct lease *lease);
+
+/* For a worker that has been running: what it has used so far is not counted again. */
+bool lease_retake_slot(struct lease *lease, unsigned slot);
+
+/* Clears the charges of workers that died while there was no server. */
+void lease_clear_vacant_slots(struct lease *lease);
+
+/* The worker is dead: keeps its counts and clears its charges. */
+void lease_free_slot(struct lease *lease, unsigned slot);
+
+/* Brings `usage` and the sharers' inputs up to date. */
+void lease_collect(struct lease *lease);
+
+/* Adds to both the total and what is still to be recorded. */
+void lease_add_usage(struct lease *lease, struct usage more);
+
+void usage_add(struct usage *sum, const struct usage *more);
+
+uint64_t lease_memory_used(const struct lease *lease, unsigned claim);
+
+/* The lease's claim on a device, or null. */
+struct claim *lease_claim_on(struct lease *lease, unsigned device);

@@ -1,0 +1,65 @@
+/* What a server leaves for its successor: a folder with a file for each lease and each worker, kept up to date so that
+ * it may be killed at any moment. It need not outlast the machine, since the workers do not. */
+#pragma once
+
+#include "account/account.h"
+#include "server/lease/lease.h"
+#include "server/process/device_probe.h"
+
+#include <sys/types.h>
+
+struct state {
+    int folder; /* -1 if nothing is kept */
+    const char *path;
+    const struct inventory *inventory;
+    bool warned;
+    /* These stay the same from server to server. */
+    uint8_t secret[LINK_TENANT_SECRET_SIZE]; /* from which the tenants' are derived */
+    uint64_t socket_name[2];
+};
+
+struct lease_record {
+    int64_t id;
+    char key[KEY_IDENTITY_SIZE];
+    uint8_t token[PROTOCOL_TOKEN_SIZE];
+    struct lease_request request;
+    struct device_list devices;
+    uint64_t memory[ACCOUNT_MAX_DEVICES], pinned_limit;
+    double started;
+};
+
+struct worker_record {
+    pid_t pid;
+    int64_t born;  /* tells it from a later process with its id */
+    int64_t lease; /* 0 for a visitor */
+    unsigned slot;
+    enum request_kind kind;
+    char key[KEY_IDENTITY_SIZE];
+    uint8_t ticket[16], secret[PROTOCOL_SECRET_SIZE];
+    char scratch[128];
+};
+
+/* `path` may be empty, and must outlive the state. If the folder cannot be used, that is a warning if it is optional.
+ * Logs a failure. */
+int state_open(struct state *state, const char *path, bool is_optional, const struct inventory *inventory);
+void state_close(struct state *state);
+
+/* A failure costs a warning, and only the chance to be adopted. */
+void state_save_lease(struct state *state, const struct lease *lease);
+void state_drop_lease(struct state *state, int64_t id);
+
+/* Fills in `born`. Returns the listening socket at which the next server will find the worker, or -1. */
+int state_save_worker(struct state *state, struct worker_record *record);
+void state_drop_worker(struct state *state, pid_t pid);
+
+/* Both return arrays that the caller frees. They warn of records that this server cannot use, and leave them. */
+struct lease_record *state_read_leases(struct state *state, size_t *count);
+struct worker_record *state_read_workers(struct state *state, size_t *count);
+
+bool state_has_lease(const struct state *state, int64_t id);
+
+/* Whether that very process still runs. */
+bool state_worker_lives(const struct worker_record *record);
+
+/* Returns a connection to the worker that does not block, or -1. */
+int state_call_worker(const struct state *state, pid_t pid);

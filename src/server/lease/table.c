@@ -1,0 +1,276 @@
+#include "server/lease/table.h"
+
+#include "base/log.h"
+#include "link/servers.h"
+#include "server/lease/fit.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <math.h>
+#include <openssl/crypto.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+
+static struct lease *create(struct book *book, const struct key *key, const struct lease_request *request,
+                            enum lease_state state, struct fit *fit)
+{
+    struct lease *lease = calloc(1, sizeof *lease);
+    if (!lease || getentropy(lease->token, sizeof lease->token) < 0 ||
+        !(lease->account = account_create(&lease->account_fd))) {
+        snprintf(fit->reason, sizeof fit->reason, "cannot make a lease: %m. Raise its limits on memory and files.");
+        free(lease);
+        return NULL;
+    }
+    lease->book = book;
+    lease->state = state;
+    lease->key = *key;
+    lease->request = *request;
+    lease->references = 1;
+    lease->status = LEASE_NO_STATUS;
+    return lease;
+}
+
+static void close_account(struct lease *lease)
+{
+    account_destroy(lease->account);
+    close(lease->account_fd);
+    lease->account = NULL;
+}
+
+static double seconds_since_1970(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+/* The lease is in no list. */
+static void grant(struct lease *lease, const struct fit *fit)
+{
+    struct book *book = lease->book;
+    const struct tenant *tenant = roster_find(&book->config->roster, lease->key.tenant);
+    lease->devices = fit->devices;
+    lease->devices.count = (uint8_t)fit_wanted(&lease->request, fit->available);
+    uint64_t reserved = 0;
+    for (unsigned i = 0; i < lease->devices.count; i++) {
+        struct claim *claim = &lease->claims[i];
+        claim->device = lease->devices.numbers[i];
+        claim->memory = fit_reservation(book, tenant, &lease->request, claim->device, lease->devices.count);
+        sharer_init(&claim->sharer);
+        if (claim->memory)
+            lease->account->terms[i].limit = lease->account->terms[i].size = claim->memory;
+        reserved += claim->memory;
+    }
+    if (tenant->pinned_memory || reserved)
+        lease->account->terms[ACCOUNT_HOST].limit = tenant->pinned_memory ? tenant->pinned_memory : reserved;
+    lease->started = lease->ended = seconds_since_1970();
+    lease->metered_until = deadline_in(0);
+    lease->id = ++book->last_id;
+    lease->state = LEASE_ACTIVE;
+    lease->position = 0;
+    TAILQ_INSERT_TAIL(&book->leases, lease, entry);
+    if (book->state)
+        state_save_lease(book->state, lease);
+    log_info("granted lease %" PRId64 " to tenant \"%s\".", lease->id, tenant->name);
+    book->on_change(book->context);
+}
+
+static void set_terms(struct book *book, unsigned device)
+{
+    fit_weigh(book, device);
+    struct occupancy all = book_occupancy(book, device, NULL);
+    uint64_t memory = book->config->inventory.devices[device].memory;
+    struct lease *lease;
+    TAILQ_FOREACH (lease, &book->leases, entry) {
+        struct claim *claim = lease->state == LEASE_ACTIVE ? lease_claim_on(lease, device) : NULL;
+        if (!claim || claim->memory)
+            continue;
+        /* One with no reservation must keep out of the others'. */
+        unsigned index = (unsigned)(claim - lease->claims);
+        uint64_t own = lease_memory_used(lease, index);
+        uint64_t taken = all.reserved + (all.used_unreserved > own ? all.used_unreserved - own : 0);
+        lease->account->terms[index].limit = !all.reserved ? UINT64_MAX : memory > taken ? memory - taken : 0;
+    }
+}
+
+static void review_queue(struct book *book)
+{
+    struct precedence ahead = {0};
+    unsigned position = 0;
+    for (struct lease *lease = TAILQ_FIRST(&book->queue), *next; lease; lease = next) {
+        next = TAILQ_NEXT(lease, entry);
+        struct fit fit;
+        fit_find(book, lease->key.tenant, &lease->request, &ahead, &fit);
+        unsigned before = lease->position;
+        if (fit_wanted(&lease->request, fit.available)) {
+            TAILQ_REMOVE(&book->queue, lease, entry);
+            grant(lease, &fit);
+        } else if (fit_wanted(&lease->request, fit.possible)) {
+            lease->position = ++position;
+            fit_note_waiter(book, lease, &ahead);
+        } else {
+            lease->position = 0;
+        }
+        if (lease->on_news && (lease->position != before || lease->state == LEASE_ACTIVE))
+            lease->on_news(lease->context);
+    }
+}
+
+void book_review(struct book *book)
+{
+    review_queue(book);
+    for (unsigned device = 0; device < book->config->inventory.count; device++)
+        set_terms(book, device);
+}
+
+void book_fit(const struct book *book, const char *tenant, const struct lease_request *request, struct fit *out)
+{
+    struct precedence ahead = {0};
+    const struct lease *lease;
+    TAILQ_FOREACH (lease, &book->queue, entry)
+        if (lease->position)
+            fit_note_waiter(book, lease, &ahead);
+    fit_find(book, tenant, request, &ahead, out);
+}
+
+struct lease *book_request(struct book *book, const struct key *key, const struct lease_request *request, bool wait,
+                           struct fit *fit)
+{
+    book_fit(book, key->tenant, request, fit);
+    if (!fit_wanted(request, wait ? fit->possible : fit->available))
+        return NULL;
+    struct lease *lease = create(book, key, request, LEASE_QUEUED, fit);
+    if (!lease)
+        return NULL;
+    if (fit_wanted(request, fit->available))
+        grant(lease, fit);
+    else
+        TAILQ_INSERT_TAIL(&book->queue, lease, entry);
+    book_review(book);
+    return lease;
+}
+
+static bool replace_account(struct lease *lease, int account_fd)
+{
+    void *mapping = mmap(NULL, sizeof(struct account), PROT_READ | PROT_WRITE, MAP_SHARED, account_fd, 0);
+    if (mapping == MAP_FAILED)
+        return false;
+    account_destroy(lease->account);
+    lease->account = mapping;
+    return dup3(account_fd, lease->account_fd, O_CLOEXEC) >= 0;
+}
+
+struct lease *book_restore(struct book *book, const struct lease_record *record, const struct key *key, int account_fd)
+{
+    struct lease *lease = create(book, key, &record->request, LEASE_VISITOR, &(struct fit){0});
+    if (lease && account_fd >= 0 && !replace_account(lease, account_fd)) {
+        book_release(lease);
+        return NULL;
+    }
+    if (!lease)
+        return NULL;
+    memcpy(lease->token, record->token, sizeof lease->token);
+    lease->devices = record->devices;
+    for (unsigned i = 0; i < lease->devices.count; i++) {
+        struct claim *claim = &lease->claims[i];
+        claim->device = lease->devices.numbers[i];
+        claim->memory = record->memory[i];
+        sharer_init(&claim->sharer);
+        if (claim->memory)
+            lease->account->terms[i].limit = lease->account->terms[i].size = claim->memory;
+    }
+    lease->account->terms[ACCOUNT_HOST].limit = record->pinned_limit;
+    lease->started = record->started;
+    lease->ended = fmax(seconds_since_1970(), lease->started);
+    lease->total.lease_seconds = lease->ended - lease->started;
+    lease->metered_until = deadline_in(0);
+    lease->id = record->id;
+    book->last_id = record->id > book->last_id ? record->id : book->last_id;
+    lease->state = LEASE_ACTIVE;
+    TAILQ_INSERT_TAIL(&book->leases, lease, entry);
+    book->on_change(book->context);
+    return lease;
+}
+
+struct lease *book_visit(struct book *book, const struct key *key, const struct device_list *devices, struct fit *fit)
+{
+    const struct lease_request request = {.devices = *devices};
+    book_fit(book, key->tenant, &request, fit);
+    struct lease *lease = fit->possible ? create(book, key, &request, LEASE_VISITOR, fit) : NULL;
+    if (lease)
+        lease->devices = fit->devices;
+    return lease;
+}
+
+struct lease *book_join(struct book *book, const char *tenant, const uint8_t token[PROTOCOL_TOKEN_SIZE])
+{
+    struct lease *lease;
+    TAILQ_FOREACH (lease, &book->leases, entry) {
+        if (lease->state == LEASE_ACTIVE && strcmp(lease->key.tenant, tenant) == 0 &&
+            CRYPTO_memcmp(lease->token, token, sizeof lease->token) == 0) {
+            lease->references++;
+            return lease;
+        }
+    }
+    return NULL;
+}
+
+struct lease *book_join_by_text(struct book *book, const char *tenant, const char *token)
+{
+    uint8_t bytes[PROTOCOL_TOKEN_SIZE];
+    return servers_parse_token(token, bytes) ? book_join(book, tenant, bytes) : NULL;
+}
+
+void book_release(struct lease *lease)
+{
+    if (--lease->references > 0)
+        return;
+    struct book *book = lease->book;
+    lease_collect(lease);
+    close_account(lease);
+    explicit_bzero(lease->key.secret, sizeof lease->key.secret);
+    if (lease->state == LEASE_ACTIVE) {
+        lease->state = LEASE_ENDED;
+        if (book->state)
+            state_drop_lease(book->state, lease->id);
+        log_info("lease %" PRId64 " has ended.", lease->id);
+        book->on_change(book->context);
+    } else {
+        if (lease->state == LEASE_QUEUED)
+            TAILQ_REMOVE(&book->queue, lease, entry);
+        free(lease);
+    }
+    book_review(book);
+}
+
+void book_forget(struct lease *lease)
+{
+    TAILQ_REMOVE(&lease->book->leases, lease, entry);
+    free(lease);
+}
+
+struct occupancy book_occupancy(const struct book *book, unsigned device, const char *tenant)
+{
+    struct occupancy sum = {0};
+    struct lease *lease;
+    TAILQ_FOREACH (lease, &book->leases, entry) {
+        const struct claim *claim = lease->state == LEASE_ACTIVE ? lease_claim_on(lease, device) : NULL;
+        if (!claim || (tenant && strcmp(tenant, lease->key.tenant) != 0))
+            continue;
+        uint64_t used = lease_memory_used(lease, (unsigned)(claim - lease->claims));
+        sum.leases++;
+        sum.unshared_leases += !lease->request.share;
+        sum.exclusive = sum.exclusive || lease->request.exclusive;
+        sum.share += lease->request.share;
+        sum.reserved += claim->memory;
+        sum.used += used;
+        sum.used_unreserved += claim->memory ? 0 : used;
+        sum.load += claim->sharer.load;
+        sum.utilisation += claim->sharer.utilisation;
+    }
+    return sum;
+}

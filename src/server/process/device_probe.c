@@ -1,0 +1,94 @@
+#include "server/process/device_probe.h"
+
+#include "base/layout.h"
+#include "link/link.h"
+#include "server/process/spawn.h"
+
+#include <assert.h>
+#include <cuda.h>
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { PATIENCE_S = 120 };
+
+static_assert(sizeof(struct inventory) < 65536, "it must fit a pipe");
+
+#define CUDA(name, ...)                                                                                                \
+    (dlsym(driver, #name) ? ((__typeof__(&name))dlsym(driver, #name))(__VA_ARGS__) : CUDA_ERROR_NOT_FOUND)
+
+static CUresult describe(void *driver, CUdevice device, struct device_facts *facts)
+{
+    CUuuid uuid = {0};
+    size_t memory = 0;
+    CUresult result = CUDA(cuDeviceGetName, facts->name, sizeof facts->name - 1, device);
+    if (result == CUDA_SUCCESS)
+        result = CUDA(cuDeviceTotalMem_v2, &memory, device);
+    if (result == CUDA_SUCCESS)
+        result = CUDA(cuDeviceGetUuid_v2, &uuid, device);
+    facts->memory = memory;
+    char *end = facts->uuid;
+    for (size_t i = 0; i < sizeof uuid.bytes; i++)
+        end += snprintf(end, 4, i == 4 || i == 6 || i == 8 || i == 10 ? "-%02x" : "%02x", (unsigned char)uuid.bytes[i]);
+    return result;
+}
+
+static void probe(const char *driver_path, struct inventory *inventory)
+{
+    void *driver = dlopen(driver_path, RTLD_NOW);
+    if (!driver) {
+        snprintf(inventory->text, sizeof inventory->text, "%.170s is not installed", driver_path);
+        return;
+    }
+    int count = 0;
+    CUresult result = CUDA(cuInit, 0);
+    if (result == CUDA_SUCCESS)
+        result = CUDA(cuDeviceGetCount, &count);
+    if (result == CUDA_SUCCESS && count == 0)
+        result = CUDA_ERROR_NO_DEVICE;
+    if (count > ACCOUNT_MAX_DEVICES)
+        count = ACCOUNT_MAX_DEVICES;
+    for (int device = 0; device < count && result == CUDA_SUCCESS; device++)
+        result = describe(driver, device, &inventory->devices[device]);
+    const char *first = inventory->devices[0].name;
+    if (result != CUDA_SUCCESS)
+        snprintf(inventory->text, sizeof inventory->text, "the driver reports CUDA error %d", result);
+    else if (count == 1)
+        snprintf(inventory->text, sizeof inventory->text, "%s", first);
+    else
+        snprintf(inventory->text, sizeof inventory->text, "%d GPUs (the first is %s)", count, first);
+    inventory->count = result == CUDA_SUCCESS ? (unsigned)count : 0;
+}
+
+int inventory_probe_main(const char *driver_path)
+{
+    alarm(PATIENCE_S);
+    static struct inventory inventory;
+    probe(driver_path, &inventory);
+    _exit(write(LINK_CONTROL_FD, &inventory, sizeof inventory) != sizeof inventory);
+}
+
+void inventory_take(enum device kind, struct inventory *out)
+{
+    char driver[PATH_MAX] = "libcuda.so.1";
+    if (kind == DEVICE_CPU)
+        layout_path(LAYOUT_CPU_DRIVER, driver);
+    int ends[2];
+    ssize_t size = 0;
+    if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) == 0) {
+        pid_t child = spawn_driver_process((char *[]){"/proc/self/exe", PROBE_COMMAND, driver, NULL}, ends[1], NULL);
+        close(ends[1]);
+        if (child > 0)
+            waitpid(child, NULL, 0);
+        size = read(ends[0], out, sizeof *out);
+        close(ends[0]);
+    }
+    if (size != sizeof *out)
+        *out = (struct inventory){.text = "the driver crashed or did not answer"};
+    out->kind = out->count ? kind : DEVICE_NONE;
+    if (out->kind == DEVICE_CPU)
+        snprintf(out->text, sizeof out->text, "the CPU device");
+}

@@ -1,0 +1,23 @@
+/* Starts the processes that load a real driver. */
+#pragma once
+
+#include "server/process/sandbox.h"
+
+struct spawn_setting {
+    const char *visible; /* its CUDA_VISIBLE_DEVICES, or null for ours */
+    unsigned place;      /* as in admission_request */
+    bool lasting;
+    const struct sandbox *sandbox; /* null for none */
+    struct cell cell;              /* its driver is argv[1], and its program is filled in */
+};
+
+/* Runs argv[0] in a process group of its own, with `channel` as LINK_CONTROL_FD, standard error, and no other file
+ * of ours. It dies with this process unless it is lasting. `setting` may be null. Returns its id or a
+ * negative errno. */
+pid_t spawn_driver_process(char *const argv[], int channel, const struct spawn_setting *setting);
+
+/* The same with a new sequenced-packet socket as the channel, of which it gives our end. */
+pid_t spawn_with_channel(char *const argv[], const struct spawn_setting *setting, int *channel);
+
+/* The worker of a meter is "yonder METER_COMMAND". */
+#define METER_COMMAND "meter-worker"

@@ -1,0 +1,85 @@
+#include "server/usage/status.h"
+
+#include <string.h>
+
+const char *report_kind(const struct inventory *inventory)
+{
+    return inventory->kind == DEVICE_CPU ? "cpu" : "gpu";
+}
+
+static json_t *describe_device(const struct metering *metering, unsigned device)
+{
+    const struct device_facts *facts = &metering->book->config->inventory.devices[device];
+    const struct energy *energy = &metering->devices[device].energy;
+    struct occupancy all = book_occupancy(metering->book, device, NULL);
+    bool metered = energy->source != ENERGY_UNKNOWN;
+    return json_pack("{s:i, s:s, s:s, s:I, s:I, s:I, s:i, s:i, s:b, s:f, s:o?, s:o?, s:s?}", "number", device, "name",
+                     facts->name, "uuid", facts->uuid, "memory", (json_int_t)facts->memory, "memory_reserved",
+                     (json_int_t)all.reserved, "memory_used", (json_int_t)all.used, "share_reserved", all.share,
+                     "leases", all.leases, "exclusive", all.exclusive, "utilisation", all.utilisation, "watts",
+                     metered ? json_real(energy->watts) : NULL, "idle_watts",
+                     metered ? json_real(metering_idle_watts(metering, device)) : NULL, "energy_source",
+                     energy_source_name(energy->source));
+}
+
+static json_t *describe_request(const struct lease *lease)
+{
+    const struct lease_request *request = &lease->request;
+    return json_pack("{s:s, s:s, s:I, s:i, s:b}", "tenant", lease->key.tenant, "program", request->program, "memory",
+                     (json_int_t)(lease->state == LEASE_ACTIVE ? lease->claims[0].memory : request->memory), "share",
+                     request->share, "exclusive", request->exclusive);
+}
+
+static json_t *describe_lease(const struct metering *metering, const struct lease *lease)
+{
+    json_t *devices = json_array();
+    uint64_t used = 0;
+    double utilisation = 0;
+    for (unsigned i = 0; i < lease->devices.count; i++) {
+        json_array_append_new(devices, json_integer(lease->claims[i].device));
+        used += lease_memory_used(lease, i);
+        utilisation += lease->claims[i].sharer.utilisation / lease->devices.count;
+    }
+    const struct usage *total = &lease->total;
+    bool metered = metering->devices[lease->claims[0].device].energy.source != ENERGY_UNKNOWN;
+    json_t *description = describe_request(lease);
+    json_object_update_new(
+        description,
+        json_pack("{s:I, s:o, s:i, s:I, s:I, s:f, s:f, s:f, s:I, s:I, s:I, s:o?}", "lease", (json_int_t)lease->id,
+                  "devices", devices, "workers", lease->workers, "memory_used", (json_int_t)used, "pinned_memory_used",
+                  (json_int_t)lease_memory_used(lease, ACCOUNT_HOST), "utilisation", utilisation, "lease_seconds",
+                  total->lease_seconds, "gpu_seconds", total->gpu_seconds, "bytes_sent", (json_int_t)total->bytes_sent,
+                  "bytes_received", (json_int_t)total->bytes_received, "round_trips", (json_int_t)total->round_trips,
+                  "joules", metered ? json_real(total->joules) : NULL));
+    return description;
+}
+
+static bool may_see(const char *tenant, const struct lease *lease)
+{
+    return !tenant || strcmp(tenant, lease->key.tenant) == 0;
+}
+
+json_t *report_status(const struct metering *metering, const char *tenant)
+{
+    const struct book *book = metering->book;
+    json_t *devices = json_array(), *leases = json_array(), *queue = json_array();
+    for (unsigned device = 0; device < book->config->inventory.count; device++)
+        json_array_append_new(devices, describe_device(metering, device));
+    const struct lease *lease;
+    TAILQ_FOREACH (lease, &book->leases, entry)
+        if (lease->state == LEASE_ACTIVE && may_see(tenant, lease))
+            json_array_append_new(leases, describe_lease(metering, lease));
+    int waiting = 0;
+    TAILQ_FOREACH (lease, &book->queue, entry) {
+        waiting += lease->position > 0;
+        if (lease->position && may_see(tenant, lease)) {
+            json_t *description = describe_request(lease);
+            json_object_set_new(description, "position", json_integer(lease->position));
+            json_array_append_new(queue, description);
+        }
+    }
+    return json_pack("{s:s, s:s, s:s, s:b, s:i, s:o, s:o, s:o}", "release", YONDER_VERSION, "kind",
+                     report_kind(&book->config->inventory), "scheduler",
+                     book->config->scheduler == SCHEDULER_CREDIT ? "credit" : "least-attained", "draining",
+                     book->draining, "waiting", waiting, "devices", devices, "leases", leases, "queue", queue);
+}
