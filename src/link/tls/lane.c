@@ -1,5 +1,5 @@
-/* The lane that encrypts another. libssl does the handshake, and is then dismissed. The carrier moves many records at a
- * time. */
+/* The lane that encrypts another, its carrier. libssl does the handshake and is then freed; record.c does the rest.
+ * Many records go to and from the carrier in one call. */
 #include "link/core/lane.h"
 #include "link/tls/tls.h"
 
@@ -15,7 +15,7 @@ struct tls_lane {
     struct lane lane;
     struct lane *carrier;
     atomic_int error;
-    atomic_bool holding; /* there is something to report without asking the carrier */
+    atomic_bool holding; /* a receive has something to report without reading from the carrier */
 
     /* Until the handshake is done. */
     SSL *ssl;
@@ -23,7 +23,7 @@ struct tls_lane {
     struct tls_keys keys;
     struct tls_secret traffic[2];
 
-    struct tls_flow out, in; /* the sender's, and the receiver's */
+    struct tls_flow out, in; /* only the sending thread uses `out`, and only the receiving thread `in` */
 };
 
 static int fail(struct tls_lane *self, int error)
@@ -119,7 +119,7 @@ struct lane **tls_lane_carrier(struct lane *lane)
     return &((struct tls_lane *)lane)->carrier;
 }
 
-static void dismiss_libssl(struct tls_lane *self)
+static void free_handshake(struct tls_lane *self)
 {
     SSL_free(self->ssl);
     self->ssl = NULL;
@@ -131,7 +131,7 @@ struct lane *tls_lane_unwrap(struct lane *lane)
 {
     struct tls_lane *self = (struct tls_lane *)lane;
     struct lane *carrier = self->carrier;
-    dismiss_libssl(self);
+    free_handshake(self);
     tls_flow_fini(&self->out);
     tls_flow_fini(&self->in);
     free(self);
@@ -203,6 +203,6 @@ int tls_lane_handshake(struct lane *lane, int64_t deadline)
     const struct tls_secret *own = &self->traffic[end], *other = &self->traffic[!end];
     bool ready = own->known && other->known && tls_flow_init(&self->out, own->bytes, true) &&
                  tls_flow_init(&self->in, other->bytes, false);
-    dismiss_libssl(self);
+    free_handshake(self);
     return ready ? 0 : -ENOMEM;
 }

@@ -10,7 +10,7 @@
 enum { KEY_SIZE = 16, TAG_SIZE = 16, TRAILER_SIZE = 1 + TAG_SIZE };
 
 static const uint8_t header_start[] = {TLS_DATA, 3, 3};
-static const uint8_t key_update[] = {24, 0, 0, 1, 0}; /* with no request for one in return */
+static const uint8_t key_update[] = {24, 0, 0, 1, 0}; /* a KeyUpdate message that does not ask for one in return */
 
 /* ---- Keys (RFC 8446, 7.1 to 7.3) */
 
@@ -77,7 +77,7 @@ static bool transform(struct tls_flow *flow, uint8_t *to, const uint8_t *from, s
     return EVP_CipherUpdate(flow->cipher, to, &(int){0}, from, (int)size);
 }
 
-/* Uses up the next nonce, and puts the header under the tag. */
+/* Starts a record with the next nonce, and makes the authentication tag cover its header. */
 static bool begin(struct tls_flow *flow, const uint8_t *header)
 {
     uint8_t nonce[sizeof flow->iv];

@@ -31,7 +31,8 @@ static int offer_key(SSL *ssl, const EVP_MD *digest, const unsigned char **name,
     return *out != NULL;
 }
 
-/* With no key, the handshake goes on to look for a certificate, and fails since there is none. */
+/* For an unknown identity this gives no session. The handshake then looks for a certificate, and fails since there is
+ * none. */
 static int find_key(SSL *ssl, const unsigned char *name, size_t length, SSL_SESSION **out)
 {
     struct tls_keys *keys = SSL_get_app_data(ssl);

@@ -21,7 +21,8 @@ struct tls_keys {
     struct tls_secret *traffic; /* null, or where to put the secrets of the client's records and the server's */
 };
 
-/* Starts OpenSSL as a guest should: no configuration file, no handler at exit. Call it before any other use. */
+/* Starts OpenSSL so that it cannot disturb the program that hosts the client: it reads no configuration file and
+ * installs no handler at exit. Call it before any other use of OpenSSL. */
 int tls_init(void);
 
 /* `keys` must outlive the handshake. Returns null if memory is short. */
@@ -33,10 +34,12 @@ struct lane *tls_lane_create(struct lane *carrier, const struct key *key, bool a
 /* Sends a client's first flight, so that it need not wait for the server's hello. */
 int tls_lane_begin(struct lane *lane);
 
-/* Reads not a byte beyond the handshake. Fails with -EKEYREJECTED if the ends hold different keys. */
+/* Reads nothing beyond the handshake, so the carrier can be used bare afterwards. Fails with -EKEYREJECTED if the ends
+ * hold different keys. */
 int tls_lane_handshake(struct lane *lane, int64_t deadline);
 
-/* Where the lane keeps its carrier. Both ends may exchange theirs at a point with no record under way. */
+/* Where the lane keeps its carrier, so that it can be replaced. Both ends must do so at the same point of the stream,
+ * with no record under way. */
 struct lane **tls_lane_carrier(struct lane *lane);
 
 /* Ends the encryption: frees the lane and returns its carrier. */
