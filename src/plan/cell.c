@@ -1,15 +1,17 @@
 #include "plan/cell.h"
 
 #include <ctype.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
 #define DIGITS "0123456789"
+#define LATEST_MOMENT 1e11
 
 bool cell_is_missing(const char *text)
 {
-    static const char *const words[] = {"", "-", "NA", "N/A", "#N/A", "NaN", "null", "None", "Unknown"};
+    static const char *const words[] = {"", "-", "NA", "N/A", "#N/A", "NaN", "NaT", "<NA>", "null", "None", "Unknown"};
     for (size_t i = 0; i < sizeof words / sizeof *words && !isdigit((unsigned char)*text); i++)
         if (strcasecmp(text, words[i]) == 0)
             return true;
@@ -71,8 +73,65 @@ static int take_clock(const char **cursor, double *out)
     return 3;
 }
 
+/* Returns the seconds in the unit that stands here, or 0. */
+static double take_unit(const char **cursor)
+{
+    static const struct {
+        double seconds;
+        const char *names[5];
+    } units[] = {
+        {86400, {"d", "day", "days"}},
+        {3600, {"h", "hr", "hrs", "hour", "hours"}},
+        {60, {"m", "min", "mins", "minute", "minutes"}},
+        {1, {"s", "sec", "secs", "second", "seconds"}},
+    };
+    const char *word = *cursor;
+    size_t length = 0;
+    while (isalpha((unsigned char)word[length]))
+        length++;
+    *cursor += length;
+    if (length == 2 && strncmp(word, "DT", 2) == 0) /* ISO 8601 puts a T between days and hours */
+        length = 1;
+    for (size_t i = 0; i < sizeof units / sizeof *units; i++)
+        for (size_t j = 0; j < 5 && units[i].names[j]; j++)
+            if (strlen(units[i].names[j]) == length && strncasecmp(word, units[i].names[j], length) == 0)
+                return units[i].seconds;
+    return 0;
+}
+
+/* Amounts with their units, the largest first. After days, the rest may be HH:MM:SS. */
+static bool read_amounts(struct dialect dialect, const char *text, double *out)
+{
+    /* In ISO 8601, an M before the T is months. */
+    if (*text == 'P' && strcspn(text, "M") < strcspn(text, "T"))
+        return false;
+    if (take_mark(&text, "P"))
+        take_mark(&text, "T");
+    *out = 0;
+    for (double larger = INFINITY; *text || isinf(larger); text += strspn(text, ", ")) {
+        char number[24] = "";
+        double amount;
+        size_t length = strspn(text, DIGITS ".,");
+        if (text[length] == ':') {
+            bool whole = larger == 86400 && take_clock(&text, &amount) == 3 && !*text;
+            *out += whole ? amount : 0;
+            return whole;
+        }
+        memcpy(number, text, length < sizeof number ? length : 0);
+        text += length + strspn(text + length, " ");
+        double unit = take_unit(&text);
+        if (cell_number(dialect, number, &amount) || unit == 0 || unit >= larger)
+            return false;
+        *out += amount * unit;
+        larger = unit;
+    }
+    return true;
+}
+
 const char *cell_duration(struct dialect dialect, const char *text, double *out)
 {
+    if (strpbrk(text, "dhmsDHMS") && read_amounts(dialect, text, out))
+        return NULL;
     if (!strchr(text, ':'))
         return cell_number(dialect, text, out);
     int days = 0;
@@ -85,15 +144,34 @@ const char *cell_duration(struct dialect dialect, const char *text, double *out)
     return NULL;
 }
 
-static bool take_date(const char **cursor, double *out)
+static bool make_date(int year, int month, int day, double *out)
 {
-    int year, month, day;
-    if (!take_digits(cursor, 4, 4, &year) || !take_mark(cursor, "-/.") || !take_digits(cursor, 1, 2, &month) ||
-        !take_mark(cursor, "-/.") || !take_digits(cursor, 1, 2, &day))
-        return false;
     struct tm date = {.tm_year = year - 1900, .tm_mon = month - 1, .tm_mday = day};
     *out = (double)timegm(&date);
     return date.tm_mon == month - 1 && date.tm_mday == day;
+}
+
+static bool take_date(const char **cursor, double *out)
+{
+    int year, month, day;
+    return take_digits(cursor, 4, 4, &year) && take_mark(cursor, "-/.") && take_digits(cursor, 1, 2, &month) &&
+           take_mark(cursor, "-/.") && take_digits(cursor, 1, 2, &day) && make_date(year, month, day, out);
+}
+
+/* Takes YYYYMMDD[T]HHMM[SS]. As a count of seconds, twelve digits would be thousands of years, so this is no guess. */
+static bool take_compact_moment(const char **cursor, double *out)
+{
+    int year, month, day, hours, minutes, seconds = 0;
+    if (!take_digits(cursor, 4, 4, &year) || year < 1970 || !take_digits(cursor, 2, 2, &month) ||
+        !take_digits(cursor, 2, 2, &day))
+        return false;
+    take_mark(cursor, "T _");
+    if (!take_digits(cursor, 2, 2, &hours) || !take_digits(cursor, 2, 2, &minutes) ||
+        (isdigit((unsigned char)**cursor) && !take_digits(cursor, 2, 2, &seconds)) || hours > 23 || minutes > 59 ||
+        seconds > 60 || !make_date(year, month, day, out))
+        return false;
+    *out += hours * 3600 + minutes * 60 + seconds;
+    return true;
 }
 
 static bool take_zone(const char **cursor, double *out)
@@ -115,8 +193,13 @@ const char *cell_moment(struct dialect dialect, const char *text, double *out)
 {
     static const char as_date[] = "Write seconds, or a date with its year first, such as 2027-01-31T08:00:00";
     const char *cursor = text;
+    if (take_compact_moment(&cursor, out) && take_zone(&cursor, out))
+        return NULL;
+    cursor = text;
     if (!take_date(&cursor, out)) {
         const char *advice = cell_number(dialect, text, out);
+        if (!advice && *out > LATEST_MOMENT)
+            return "That is too large for seconds, and may be milliseconds. Write seconds, or a date";
         return advice && strspn(text, DIGITS ".,") != strlen(text) ? as_date : advice;
     }
     double clock = 0;
@@ -124,4 +207,20 @@ const char *cell_moment(struct dialect dialect, const char *text, double *out)
         return as_date;
     *out += clock;
     return take_zone(&cursor, out) ? NULL : as_date;
+}
+
+static bool is_compact_date(double number)
+{
+    double unused;
+    int date = number >= 19900101 && number < 21000101 && number == floor(number) ? (int)number : 0;
+    return date && make_date(date / 10000, date / 100 % 100, date % 100, &unused);
+}
+
+unsigned cell_doubts(double moment)
+{
+    /* A spreadsheet's numbers for the years 2010 and 2060. */
+    enum { FIRST_DAY_NUMBER = 40179, LAST_DAY_NUMBER = 58441 };
+    bool compact = is_compact_date(moment) || (fmod(moment, 100) < 24 && is_compact_date(floor(moment / 100)));
+    return (moment >= FIRST_DAY_NUMBER && moment <= LAST_DAY_NUMBER ? CELL_DAY_NUMBER : 0) |
+           (compact ? CELL_COMPACT_DATE : 0);
 }

@@ -1,6 +1,39 @@
 #include "plan/rows.h"
 
+#include <stdlib.h>
 #include <string.h>
+
+/* The window is refilled whenever what is left of it might not hold the longest row. So its end can cut only a row
+ * that is too long. */
+enum { LEAST_AHEAD = ROWS_LONGEST + 16, WINDOW = 3 * ROWS_LONGEST };
+
+bool rows_init(struct rows *rows, struct text_stream *stream)
+{
+    *rows = (struct rows){.stream = stream, .window = malloc(WINDOW + 1)};
+    rows->next = rows->end = rows->window;
+    return rows->window;
+}
+
+void rows_fini(struct rows *rows)
+{
+    free(rows->window);
+}
+
+const char *rows_peek(struct rows *rows)
+{
+    if (!rows->stream_ended && rows->end - rows->next < LEAST_AHEAD) {
+        size_t size = rows->end - rows->next;
+        rows->next = memmove(rows->window, rows->next, size);
+        while (!rows->stream_ended && size + TEXT_STREAM_PIECE <= WINDOW) {
+            size_t more = text_stream_read(rows->stream, rows->window + size);
+            rows->stream_ended = !more;
+            size += more;
+        }
+        rows->end = rows->window + size;
+        *rows->end = '\0';
+    }
+    return *rows->next && !rows->too_long && !text_stream_problem(rows->stream) ? rows->next : NULL;
+}
 
 static bool ends_cell(const struct rows *rows, char c)
 {
@@ -20,11 +53,12 @@ static char *skip_space(const struct rows *rows, char *at)
     return at;
 }
 
-/* Returns the closing quote, or null if the quote that opens the cell is mere text. sacct, which writes bars, quotes
- * nothing, so there a job's name cannot swallow the rows after it. */
+/* Returns the closing quote, or null if the quote that opens the cell is mere text. */
 static char *find_closing_quote(const struct rows *rows, char *opening)
 {
-    for (char *at = opening + 1; *at && !(rows->delimiter == '|' && ends_cell(rows, *at)); at++) {
+    for (char *at = opening + 1; *at && at - rows->row_start < ROWS_LONGEST; at++) {
+        if (rows->unescaped && ends_cell(rows, *at))
+            break;
         if (*at == '"' && at[1] != '"')
             return ends_cell(rows, *skip_space(rows, at + 1)) ? at : NULL;
         at += *at == '"';
@@ -65,24 +99,46 @@ static bool take_cell(struct rows *rows, char **out)
     return more;
 }
 
-bool rows_next(struct rows *rows)
+static bool take_line(struct rows *rows)
 {
-    if (!*rows->next)
-        return false;
-    rows->line = ++rows->lines;
-    rows->count = 0;
+    rows->lines++;
     for (bool more = true; more; rows->count++) {
         char *cell;
         more = take_cell(rows, &cell);
         if (rows->count < ROWS_MOST_CELLS)
             rows->cells[rows->count] = cell;
     }
-    return true;
+    rows->too_long = rows->next - rows->row_start > ROWS_LONGEST;
+    return !rows->too_long;
+}
+
+bool rows_next(struct rows *rows)
+{
+    if (!rows_peek(rows))
+        return false;
+    rows->row_start = rows->next;
+    rows->line = rows->lines + 1;
+    rows->count = 0;
+    return take_line(rows);
+}
+
+bool rows_extend(struct rows *rows)
+{
+    return *rows->next && !rows->too_long && take_line(rows);
 }
 
 void rows_skip_line(struct rows *rows)
 {
-    char *stop = rows->next + strcspn(rows->next, "\r\n");
+    size_t length = strcspn(rows->next, "\r\n");
+    char *stop = rows->next + length;
     rows->next = stop + (*stop != '\0') + (stop[0] == '\r' && stop[1] == '\n');
-    rows->lines++;
+    rows->line = ++rows->lines;
+    rows->too_long = length > ROWS_LONGEST;
+}
+
+void rows_split(struct rows *rows, char *line)
+{
+    rows->row_start = rows->next = line;
+    rows->count = 0;
+    take_line(rows);
 }

@@ -141,9 +141,22 @@ static void write_subject(struct summary *summary)
     size_t count = trace_count(trace);
     text_append(summary->subject, sizeof summary->subject, "It replays %zu job%s over %s", count, plural(count),
                 summary_duration(trace->seconds).text);
-    if (trace->without_gpu || trace->without_time)
-        text_append(summary->subject, sizeof summary->subject, ", and leaves out %zu with no GPU and %zu with no time",
-                    trace->without_gpu, trace->without_time);
+    const struct {
+        size_t count;
+        const char *which;
+    } parts[] = {
+        {trace->omitted[OMITTED_NO_GPU], "with no GPU"},
+        {trace->omitted[OMITTED_NO_TIME], "with no time"},
+        {trace->omitted[OMITTED_PART_OF_GPU], "on parts of GPUs (MIG, shards or MPS)"},
+        {trace->repeated, "listed again"},
+    };
+    const char *lead = ", and leaves out";
+    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) {
+        if (parts[i].count) {
+            text_append(summary->subject, sizeof summary->subject, "%s %zu %s", lead, parts[i].count, parts[i].which);
+            lead = ",";
+        }
+    }
     text_append(summary->subject, sizeof summary->subject, ".");
 }
 
@@ -196,9 +209,10 @@ json_t *summary_to_json(const struct summary *summary)
     for (const struct input *input = summary->inputs; input < summary->inputs + summary->input_count; input++)
         json_array_append_new(
             inputs, json_pack("{s:s, s:s, s:s}", "name", input->name, "source", input->source, "value", input->value));
-    return json_pack("{s:s, s:I, s:I, s:I, s:f, s:o?, s:o, s:o, s:o}", "note", SUMMARY_CAVEAT, "jobs",
-                     (json_int_t)trace_count(trace), "jobs_without_gpu", (json_int_t)trace->without_gpu,
-                     "jobs_without_time", (json_int_t)trace->without_time, "bound", sweep->bound, "smallest_pool",
-                     choice ? json_integer(choice->gpus) : NULL, "baseline", outcome_to_json(sweep, &sweep->baseline),
-                     "pools", pools, "inputs", inputs);
+    return json_pack("{s:s, s:I, s:I, s:I, s:I, s:I, s:f, s:o?, s:o, s:o, s:o}", "note", SUMMARY_CAVEAT, "jobs",
+                     (json_int_t)trace_count(trace), "jobs_without_gpu", (json_int_t)trace->omitted[OMITTED_NO_GPU],
+                     "jobs_without_time", (json_int_t)trace->omitted[OMITTED_NO_TIME], "jobs_on_parts_of_gpus",
+                     (json_int_t)trace->omitted[OMITTED_PART_OF_GPU], "jobs_repeated", (json_int_t)trace->repeated,
+                     "bound", sweep->bound, "smallest_pool", choice ? json_integer(choice->gpus) : NULL, "baseline",
+                     outcome_to_json(sweep, &sweep->baseline), "pools", pools, "inputs", inputs);
 }

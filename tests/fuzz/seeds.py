@@ -1,5 +1,6 @@
 """Writes the fuzzers' first inputs, a folder for each target. Usage: seeds.py BUILD FOLDER"""
 
+import gzip
 import re
 import ssl
 import struct
@@ -73,6 +74,10 @@ def jobs() -> Iterator[bytes]:
     table = header + '"a ""b""",2027-01-31T08:00:00+01:00,1-02:03:04,2,80.5%,40G,60,no\r\nb,1801380000,9.5,1,,,,yes\n'
     yield from (table.encode(), table.replace(",", ";").encode("utf-16"), b"start\tend\tgpus\tgpu_seconds\n0\t9\t1\t3")
     yield b"JobID|Start|Elapsed|AllocTRES|TRESUsageInTot\n7|0|10:00|gres/gpu:a=2|\n7.0|0|5:00||gres/gpuutil=9\n"
+    dump = b"User|Comment|JobID|JobName|Start|Elapsed|AllocTRES|SubmitLine|State\n"
+    dump += b"u|a\nb|7|c|d\ne|2027-01-31T08:00:00|INVALID|gres/gpu:1g.10gb=1,gres/shard=2|x | y\nz|DONE\n"
+    dump += b"u||8_1|n|20270131T080000|1 days 02:03:04|gres/gpu=2||DONE\n" * 2
+    yield from (dump, gzip.compress(dump, mtime=0) * 2 + bytes(4), b"job_id,start,elapsed,gpus\n1.0,20270131,P1DT2H,1")
 
 
 def records() -> Iterator[bytes]:

@@ -52,6 +52,8 @@ static int read_model(struct model *model)
         read_watts(OPTION_IDLE_WATTS, &model->idle_watts) < 0 ||
         read_watts(OPTION_AWAKE_WATTS, &model->awake_watts) < 0)
         return -EINVAL;
+    if (model->job_busy > 0 && model->job_busy < 0.01 && !strchr(option_text(OPTION_BUSY), '%'))
+        return option_refuse(OPTION_BUSY, "a percentage such as 30, with a % sign if it is really below 1");
     model->policy = policy;
     model->warm_seconds = warm_seconds;
     return 0;
