@@ -18,15 +18,38 @@ bool cell_is_missing(const char *text)
     return false;
 }
 
+/* Removes the marks between thousands where they can be nothing else: spaces, two marks of one kind, or one before a
+ * decimal mark of the other kind. Other text is copied as it is. `out` has room for all of `text`. */
+static void remove_grouping(const char *text, char *out)
+{
+    static const char *const marks[] = {" ", "\xc2\xa0", "\xe2\x80\xaf", "'", ",", "."};
+    size_t lead = strspn(text, DIGITS);
+    for (size_t i = 0; i < sizeof marks / sizeof *marks && lead >= 1 && lead <= 3 && text[lead]; i++) {
+        size_t width = strlen(marks[i]), groups = 0;
+        const char *rest = text + lead;
+        char *end = mempcpy(out, text, lead);
+        for (; strncmp(rest, marks[i], width) == 0 && strspn(rest + width, DIGITS) == 3; rest += width + 3, groups++)
+            end = mempcpy(end, rest + width, 3);
+        bool has_decimals = *rest && strchr(".,", *rest) && *rest != *marks[i];
+        if (groups && (has_decimals || (!*rest && (groups > 1 || !strchr(".,", *marks[i]))))) {
+            memcpy(end, rest, strlen(rest) + 1);
+            return;
+        }
+    }
+    memcpy(out, text, strlen(text) + 1);
+}
+
 const char *cell_number(struct dialect dialect, const char *text, double *out)
 {
-    static const char plainly[] = "Write a number of 0 or more, with no unit and nothing between its thousands";
+    static const char plainly[] = "Write a number of 0 or more, with no unit";
     char number[48], *end;
-    text += *text == '+';
-    size_t length = strlen(text), whole = strspn(text, DIGITS);
-    if (length >= sizeof number || strspn(text, DIGITS ".,eE+-") != length || (!whole && !strchr(".,", *text)))
+    if (strlen(text) >= sizeof number)
         return plainly;
-    memcpy(number, text, length + 1);
+    remove_grouping(text + (*text == '+'), number);
+    text = number;
+    size_t length = strlen(text), whole = strspn(text, DIGITS);
+    if (strspn(text, DIGITS ".,eE+-") != length || (!whole && !strchr(".,", *text)))
+        return plainly;
     /* Where semicolons divide the cells, a point often divides the thousands. */
     bool may_be_thousands = text[whole] == ',' || (text[whole] == '.' && dialect.delimiter == ';');
     if (may_be_thousands && whole >= 1 && whole <= 3 && *text != '0' && length == whole + 4 &&
@@ -158,6 +181,31 @@ static bool take_date(const char **cursor, double *out)
            take_mark(cursor, "-/.") && take_digits(cursor, 1, 2, &day) && make_date(year, month, day, out);
 }
 
+/* Takes a date that ends with its year, where the order of day and month is certain: the month has its name, or dots
+ * divide the numbers, which no country does with the month first. */
+static bool take_date_with_year_last(const char **cursor, double *out)
+{
+    static const char *const formats[] = {"%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%b %d %Y"};
+    for (size_t i = 0; i < sizeof formats / sizeof *formats; i++) {
+        struct tm date = {0};
+        const char *end = strptime(*cursor, formats[i], &date);
+        if (end && date.tm_year >= 70 && make_date(date.tm_year + 1900, date.tm_mon + 1, date.tm_mday, out)) {
+            *cursor = end;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool take_any_date(const char **cursor, double *out)
+{
+    const char *start = *cursor;
+    if (take_date(cursor, out))
+        return true;
+    *cursor = start;
+    return start[strspn(start, DIGITS)] && take_date_with_year_last(cursor, out);
+}
+
 /* Takes YYYYMMDD[T]HHMM[SS]. As a count of seconds, twelve digits would be thousands of years, so this is no guess. */
 static bool take_compact_moment(const char **cursor, double *out)
 {
@@ -196,7 +244,9 @@ const char *cell_moment(struct dialect dialect, const char *text, double *out)
     if (take_compact_moment(&cursor, out) && take_zone(&cursor, out))
         return NULL;
     cursor = text;
-    if (!take_date(&cursor, out)) {
+    if (!take_any_date(&cursor, out)) {
+        if (strspn(text, DIGITS) <= 2 && text[strspn(text, DIGITS)] == '/')
+            return "Day and month could be either way round. Write the year first, as in 2027-01-31T08:00:00";
         const char *advice = cell_number(dialect, text, out);
         if (!advice && *out > LATEST_MOMENT)
             return "That is too large for seconds, and may be milliseconds. Write seconds, or a date";

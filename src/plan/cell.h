@@ -18,7 +18,8 @@ const char *cell_number(struct dialect dialect, const char *text, double *out);
  * "1h 30m" or "PT1H30M". */
 const char *cell_duration(struct dialect dialect, const char *text, double *out);
 
-/* Seconds, or a date that starts with its year, as seconds since 1970. One with no zone is taken for UTC. */
+/* Seconds, or a date whose order of day and month is certain, as seconds since 1970. One with no zone is taken for UTC.
+ */
 const char *cell_moment(struct dialect dialect, const char *text, double *out);
 
 /* What a moment that was written as a number may really be. */

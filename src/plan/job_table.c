@@ -3,9 +3,9 @@
 #include "base/log.h"
 #include "base/map.h"
 #include "base/options.h"
+#include "base/text.h"
 #include "plan/realign.h"
 #include "plan/sacct.h"
-#include "server/text.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -265,6 +265,8 @@ static bool is_comment(const struct job_table *table)
 {
     const struct header *header = &table->header;
     const struct rows *rows = &table->rows;
+    if (rows->count == 1 && strcmp(rows->cells[0], "```") == 0) /* the table was copied out of Markdown */
+        return true;
     if (*rows->cells[0] != '#' || cell_is_missing(rows->cells[0]))
         return false;
     enum column first = header->headings[0].column;

@@ -10,12 +10,18 @@
 /* Stands for a cell with a line break in it, which only free text can be. */
 static char broken_cell[] = "\n";
 
+/* Which of the used columns may match an empty cell. sacct writes no usage for a job's own row, and no resources for a
+ * job that has not started; it never leaves a time empty. A reading that needs fewer empty cells is tried first, since
+ * the other would have a user's text end in a bar and exactly such a value. */
+enum emptiness { NONE_EMPTY, USAGE_EMPTY, ANY_EMPTY };
+
 /* The columns from `first` up to `end` are to match exactly these cells. */
-struct problem {
+struct match {
     const struct header *header;
     int first, end;
     char *const *cells;
     int count;
+    enum emptiness emptiness;
 };
 
 static bool is_used(const struct header *header, int place)
@@ -23,11 +29,14 @@ static bool is_used(const struct header *header, int place)
     return header->headings[place].column > COLUMN_NAME;
 }
 
-static bool has_form(const struct header *header, int place, const char *text)
+static bool has_form(const struct match *m, int place, const char *text)
 {
+    const struct header *header = m->header;
     double unused;
     enum column column = header->headings[place].column;
     if (text == broken_cell)
+        return false;
+    if (!*text && is_used(header, place) && m->emptiness < (column == COLUMN_USED ? USAGE_EMPTY : ANY_EMPTY))
         return false;
     if (cell_is_missing(text))
         return column != COLUMN_JOB_ID;
@@ -52,13 +61,13 @@ static bool has_form(const struct header *header, int place, const char *text)
 
 /* Sets the index of each column's cell, going from the left if `step` is 1 and from the right if it is -1. Free text
  * takes as few cells as it can: on a mismatch the latest such column takes one more, and matching resumes after it. */
-static bool fit_from(const struct problem *p, int step, int *indices)
+static bool fit_from(const struct match *m, int step, int *indices)
 {
-    int columns = p->end - p->first, column = 0, cell = 0, resume_column = -1, resume_cell = 0;
-    while (cell < p->count) {
-        int place = step > 0 ? p->first + column : p->end - 1 - column, index = step > 0 ? cell : p->count - 1 - cell;
-        bool free_text = column < columns && p->header->headings[place].free_text;
-        if (free_text || (column < columns && has_form(p->header, place, p->cells[index]))) {
+    int columns = m->end - m->first, column = 0, cell = 0, resume_column = -1, resume_cell = 0;
+    while (cell < m->count) {
+        int place = step > 0 ? m->first + column : m->end - 1 - column, index = step > 0 ? cell : m->count - 1 - cell;
+        bool free_text = column < columns && m->header->headings[place].free_text;
+        if (free_text || (column < columns && has_form(m, place, m->cells[index]))) {
             indices[place] = index;
             column++;
             cell++;
@@ -74,16 +83,16 @@ static bool fit_from(const struct problem *p, int step, int *indices)
     return column == columns;
 }
 
-static bool fit_uniquely(const struct problem *p, int *indices)
+static bool fit_uniquely(const struct match *m, int *indices)
 {
     int from_right[HEADER_MOST_COLUMNS];
-    if (p->count < p->end - p->first || !fit_from(p, 1, indices))
+    if (m->count < m->end - m->first || !fit_from(m, 1, indices))
         return false;
-    if (p->count == p->end - p->first)
+    if (m->count == m->end - m->first)
         return true;
-    bool unique = fit_from(p, -1, from_right);
-    for (int place = p->first; place < p->end && unique; place++)
-        unique = !is_used(p->header, place) || indices[place] == from_right[place];
+    bool unique = fit_from(m, -1, from_right);
+    for (int place = m->first; place < m->end && unique; place++)
+        unique = !is_used(m->header, place) || indices[place] == from_right[place];
     return unique;
 }
 
@@ -103,10 +112,15 @@ static bool fit(const struct header *header, char *const *cells, size_t count, i
     int before = outer_free_text(header, -1), after = outer_free_text(header, 1);
     const int firsts[] = {0, before}, ends[] = {(int)header->count, after + 1};
     for (int attempt = 0; attempt < 4; attempt++) {
-        const struct problem problem = {header, firsts[attempt / 2], ends[attempt % 2], cells, (int)count};
+        struct match match = {header, firsts[attempt / 2], ends[attempt % 2], cells, (int)count, NONE_EMPTY};
+        if (match.first < 0 || match.end == 0)
+            continue;
         memset(indices, -1, header->count * sizeof *indices);
-        if (problem.first >= 0 && problem.end > 0 && fit_uniquely(&problem, indices))
-            return true;
+        if (match.count == match.end - match.first) /* there is only one reading */
+            match.emptiness = ANY_EMPTY;
+        for (; match.emptiness <= ANY_EMPTY; match.emptiness++)
+            if (fit_uniquely(&match, indices))
+                return true;
     }
     return false;
 }
@@ -114,13 +128,14 @@ static bool fit(const struct header *header, char *const *cells, size_t count, i
 /* A line with a JobID in its place, a date or a list of resources is a damaged row, and must not be passed over. */
 static bool is_fragment(const struct header *header, const struct rows *rows)
 {
-    size_t id = (size_t)header->places[COLUMN_JOB_ID];
-    if ((outer_free_text(header, -1) < 0 && outer_free_text(header, 1) < 0) ||
-        (id + 1 < rows->count && sacct_is_job_id(rows->cells[id])))
+    bool free_start = outer_free_text(header, -1) >= 0;
+    if (!free_start && outer_free_text(header, 1) < 0)
         return false;
     double unused;
     for (size_t i = 0; i < rows->count; i++) {
         const char *text = rows->cells[i];
+        if ((free_start || (int)i == header->places[COLUMN_JOB_ID]) && i + 1 < rows->count && sacct_is_job_id(text))
+            return false;
         bool is_date = strchr(text, ':') && !cell_moment(header->dialect, text, &unused);
         if (rows->count > 1 && (is_date || (strstr(text, ",gres/gpu") && !strchr(text, ' '))))
             return false;

@@ -222,7 +222,10 @@ static int find_peak(struct trace *trace)
 static void explain_emptiness(const struct trace *trace)
 {
     const size_t *omitted = trace->omitted;
-    if (omitted[OMITTED_PART_OF_GPU])
+    if (!trace->records)
+        log_error(
+            "there is no job to replay: the files list none. For sacct, give --allusers and an earlier --starttime.");
+    else if (omitted[OMITTED_PART_OF_GPU])
         log_error("there is no job to replay: %zu had only a part of a GPU (a MIG instance, a shard or MPS), and such "
                   "GPUs are shared already. Give the record of jobs that had whole GPUs.",
                   omitted[OMITTED_PART_OF_GPU]);

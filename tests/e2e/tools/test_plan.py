@@ -1,8 +1,9 @@
-"""`yonder plan`: its model against cases worked by hand, what it reads, and what it writes."""
+"""`yonder plan`: its model against cases worked by hand, its options, and what it writes."""
 
 import heapq
 import json
 import random
+import shutil
 import sqlite3
 import xml.etree.ElementTree as xml
 from contextlib import ExitStack, closing
@@ -10,39 +11,13 @@ from contextlib import ExitStack, closing
 import pytest
 from pytest import approx
 from support.harness import YONDER, run, wait_until
+from support.planner import HEADER, IDEAL, Planner, sources
 from support.pools import Node
-
-IDEAL = ["--overhead", "0", "--switching", "0"]
-HEADER = "start,seconds,gpus,busy_percent,memory,share,exclusive\n"
-
-
-class Planner:
-    def __init__(self, folder):
-        self.path = folder / "jobs.csv"
-
-    def attempt(self, content, *flags):
-        self.path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return run([YONDER, "plan", *flags, self.path])
-
-    def __call__(self, content, *flags):
-        result = self.attempt(content, "--json", *flags)
-        assert (result.returncode, result.stderr) == (0, ""), result
-        return json.loads(result.stdout)["plan"]
-
-    def pool(self, rows, size, *flags):
-        """Rows may leave out their last cells."""
-        text = HEADER + "".join(row + "," * (6 - row.count(",")) + "\n" for row in rows)
-        (pool,) = self(text, *IDEAL, "--sizes", str(size), *flags)["pools"]
-        return pool
 
 
 @pytest.fixture
 def plan(tmp_path):
     return Planner(tmp_path)
-
-
-def sources(plan):
-    return {(each["name"], each["source"]): each["value"] for each in plan["inputs"]}
 
 
 def made_up_jobs(count, seed=1):
@@ -165,94 +140,9 @@ def test_a_bound_that_no_pool_meets(plan):
     assert "None of these pools" in plan.attempt("start,seconds,gpus\n0,10,1\n", "--slowdown", "1").stdout
 
 
-# ---- What it reads
+# ---- Options and ledgers
 
-CLEAN = """\
-name,start,seconds,gpus,busy_percent,memory
-train,2027-01-31T08:00:00,3600,2,80.5,40G
-tune,2027-01-31T08:30:00,93784,1,20,8G
-"""
-SAME = {
-    "Windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
-    "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
-    "Latin-1": CLEAN.replace("tune", "réglé").encode("latin-1"),
-    "old Mac": CLEAN.replace("\n", "\r")[:-1],
-    "European": "sep=;\n" + CLEAN.replace(",", ";").replace("80.5", "80,5 %"),
-    "titled": f"Our jobs, in January\n\n{CLEAN},,,,,\n# the end\n",
-    "spaced": CLEAN.replace(",", " ,\xa0").replace("\n", ",\n").replace("busy_percent", "Busy Percent"),
-    "quoted": CLEAN.replace("train", '"a ""b"",\nc"').replace("3600", '"3600"'),
-    "joined": "".join(CLEAN.splitlines(True)[i] for i in (0, 2, 0, 1)),
-    "clocks": CLEAN.replace("3600", "1:00:00").replace("93784", "1-02:03:04"),
-    "zones": CLEAN.replace("T08:00:00", " 09:30+01:30").replace("2027-01-31T08:30:00", "2027/1/31 08:30:00.000Z"),
-    "ends": "Start|End|GPUs|gpu_seconds|memory\n0|3600|2|5796|40 GiB\n1800|95584|1.0|18756.8|8192M\n",
-}
-
-
-@pytest.mark.parametrize("name", SAME)
-def test_files_as_people_save_them_give_the_clean_files_result(plan, name):
-    expected, found = plan(CLEAN), plan(SAME[name])
-    assert found["pools"] == [approx(pool) for pool in expected["pools"]] and found["inputs"] == expected["inputs"]
-
-
-SACCT = """\
-JobID|JobName|Start|Elapsed|AllocTRES|TRESUsageInTot|State|
-7|"odd|2027-01-31T08:00:00|01:00:00|billing=8,cpu=8,gres/gpu:a100=2,gres/gpu=2,mem=64G,node=1||COMPLETED|
-7.batch|batch|2027-01-31T08:00:00|01:00:00|cpu=8,gres/gpu=2|cpu=00:00:01,gres/gpumem=0,gres/gpuutil=0|COMPLETED|
-7.0|python"|2027-01-31T08:10:00|30:00|cpu=8,gres/gpu=2|cpu=1-00:08:24,gres/gpumem=100G,gres/gpuutil=160|COMPLETED|
-8_1|sweep|2027-01-31T08:30:00|1-00:00:00|cpu=1,gres/gpu:a100=1,gres/gpu:v100=2||TIMEOUT|
-8_1.batch|batch|2027-01-31T08:30:00|1-00:00:00|cpu=1|gres/gpumem=0,gres/gpuutil=0,mem=2207116K|CANCELLED|
-8_[2-9]|sweep|Unknown|00:00:00|||PENDING|
-9|gone|None|00:00:00|||CANCELLED by 1000|
-10|cpu|2027-01-31T07:00:00|00:10:00|cpu=64,gres/gpumem=0,node=1||COMPLETED|
-"""
-
-
-def test_the_output_of_sacct(plan):
-    found = plan(SACCT)
-    assert (found["jobs"], found["jobs_without_gpu"], found["jobs_without_time"]) == (2, 1, 2)
-    assert found["pools"] == plan(f"{HEADER}0,3600,2,40,50G,,\n1800,86400,3,,,,\n")["pools"]
-    assert {("GPU time", "sampled"), ("GPU time", "assumed")} <= sources(found).keys()
-    assert sources(found)["columns", "ignored"] == '"State"'
-
-
-BAD_FILES = {
-    'line 3: seconds is "soon". Write a number': CLEAN.replace("93784", "soon"),
-    'line 3: seconds is "-5"': CLEAN.replace("93784", "-5"),
-    'line 3: seconds is "". Fill it in': CLEAN.replace("93784", ""),
-    'line 3: seconds is "1:30". Write seconds, or': CLEAN.replace("93784", "1:30"),
-    'line 3: seconds is "93,784". That may be thousands': CLEAN.replace("93784", '"93,784"'),
-    'line 3: seconds is "93.784". That may be thousands': CLEAN.replace(",", ";").replace("93784", "93.784"),
-    "line 3: its times are too large": CLEAN.replace("93784", "1e12"),
-    'line 2: start is "01/02/2027". Write seconds, or a date': CLEAN.replace("2027-01-31T08:00:00", "01/02/2027"),
-    'line 2: start is "2027-02-31T08:00:00"': CLEAN.replace("01-31", "02-31"),
-    'line 2: start is "2027-01-31 8:00 PM"': CLEAN.replace("T08:00:00", " 8:00 PM"),
-    "line 1: the starts could be seconds or a spreadsheet's day": "start,seconds,gpus\n46418.3,9,1\n46419.5,9,1\n",
-    'line 2: gpus is "0.5". Write a whole number': CLEAN.replace(",2,", ",0.5,"),
-    'line 2: busy_percent is "180.5"': CLEAN.replace("80.5", "180.5"),
-    'line 3: memory is "8192". Write a size with its unit': CLEAN.replace("8G", "8192"),
-    "line 2: it needs more memory than a GPU has": CLEAN.replace("40G", "141G"),
-    "line 3: the row has 3 cells and the header 6": CLEAN[:-12],
-    "line 2: the row has 7 cells and the header 6": CLEAN.replace("80.5", "80,5"),
-    'line 4: gpus is "?[2J"': CLEAN.replace("train", '"a\nb"').replace(",1,", ",\x1b[2J,"),
-    'line 2: end is "5". That is before the start': "start,end,gpus\n10,5,1\n",
-    'line 2: gpu_seconds is "300". That is more': "start,seconds,gpus,gpu_seconds\n0,100,2,300\n",
-    'line 1: two columns are named "GPUs"': "start,seconds,gpus,GPUs\n",
-    "line 1: no column says how long": "start,minutes,gpus\n0,1,1\n",
-    "line 1: no column tells jobs from their steps": SACCT.replace("JobID", "User"),
-    'line 2: AllocTRES is "billing=8+". That is no whole': "JobID|Start|Elapsed|AllocTRES\n1|0|1|billing=8+\n",
-    'line 3: JobID is "7.batch". That step does not follow': SACCT.replace("\n7|", "\n6|"),
-    "run sacct with --parsable2": "JobID   Start   Elapsed\n------- ------- -------\n",
-    "has no header": "",
-    "is neither a ledger nor text": b"\x1f\x8b\x08\x00\x00",
-    "there is no job to replay: 1 had no GPU": "start,seconds,gpus\n0,1,0\n",
-    "cannot use the ledger": b"SQLite format 3\0" + bytes(200),
-}
-
-
-@pytest.mark.parametrize("message", BAD_FILES)
-def test_a_bad_row_is_named(plan, message):
-    result = plan.attempt(BAD_FILES[message])
-    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (1, "", 1) and message in result.stderr
+CLEAN = HEADER + "0,3600,2,80,40G,,\n"
 
 
 @pytest.mark.parametrize(
@@ -265,6 +155,7 @@ def test_a_bad_row_is_named(plan, message):
         ("--slowdown 1,5", '--slowdown is "1,5"'),
         ("--gpu-memory 80", "with its unit"),
         ("--job-memory 90G", "from 1M to the --gpu-memory"),
+        ("--busy 0.3", "with a % sign if it is really below 1"),
         ("--watts 100", "in rising order"),
         ("--html {}", "a file that is not an input"),
         ("{}", "are the same file"),
@@ -300,6 +191,10 @@ def test_the_ledgers_of_running_servers(plan, tmp_path):
     (pool,) = found["pools"]
     assert (pool["makespan"], pool["utilisation"], pool["joules"]) == approx((100, 0.4, 6000 + 100 * 90))
     assert sources(found)["idle power", "measured"].startswith("90 W")
+
+    backup = shutil.copy(ledgers[0], tmp_path / "backup.db")
+    both = json.loads(run([YONDER, "plan", "--json", ledgers[0], backup]).stdout)["plan"]
+    assert (both["jobs_repeated"], both["pools"]) == (1, found["pools"])
 
 
 # ---- What it writes
