@@ -30,13 +30,16 @@ find_path(YONDER_NVML_INCLUDE nvml.h HINTS ${fetched}/include ${YONDER_CUDA}/inc
 if(NOT YONDER_CUDA OR NOT YONDER_NVML_INCLUDE)
     message(FATAL_ERROR "Found no CUDA toolkit with nvcc and nvml.h. Run `make setup`, or set CUDA_HOME.")
 endif()
+# The driver API is that of the newest cuda.h, whatever nvcc's version, so that a server with a new driver offers it all.
+find_path(YONDER_DRIVER_INCLUDE cudaTypedefs.h PATHS ${PROJECT_SOURCE_DIR}/.deps/cudart/include ${YONDER_CUDA}/include
+          NO_DEFAULT_PATH NO_CACHE)
 option(YONDER_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(YONDER_SANITIZE_THREADS "Build with ThreadSanitizer" OFF)
 
 add_compile_definitions(_GNU_SOURCE YONDER_VERSION="${PROJECT_VERSION}")
 add_compile_options(-Wall -Wextra -Wshadow $<$<NOT:$<BOOL:${SKBUILD}>>:-Werror>)
 include_directories(src)
-include_directories(SYSTEM ${YONDER_CUDA}/include ${YONDER_NVML_INCLUDE})
+include_directories(SYSTEM ${YONDER_DRIVER_INCLUDE} ${YONDER_CUDA}/include ${YONDER_NVML_INCLUDE})
 if(YONDER_SANITIZE)
     add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=undefined -fno-omit-frame-pointer)
     add_link_options(-fsanitize=address,undefined)

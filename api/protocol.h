@@ -18,19 +18,32 @@ typedef struct yd_welcome {
     uint64_t pool_base;
     uint64_t pool_size;
     int driver_version;
-    int reserved;
+    int pinned_is_limited; /* if so, pinned memory must be charged with ydChargePinned */
 } yd_welcome;
 
 CUresult ydWelcome(yd_welcome *welcome);
 
 enum { YD_MOST_DEVICES = 64 };
 
+enum { YD_VARIABLES = 11, YD_VARIABLE_SIZE = 16 };
+
+/* The values of the variables that wire/variables.h lists. An empty one is not set. */
+typedef struct yd_variables {
+    char values[YD_VARIABLES][YD_VARIABLE_SIZE];
+} yd_variables;
+
+/* From a warm worker, whose driver has started with other values. The client then asks for a cold one. */
+#define YD_ERROR_WARM CUDA_ERROR_PRIMARY_CONTEXT_ACTIVE
+
 /* Stands for cuInit. */
-CUresult ydStart(int *count, CUuuid *uuids);
+CUresult ydStart(const yd_variables *variables, int *count, CUuuid *uuids);
 /* Gives each of the worker's devices the ordinal that the program knows it by, or a negative one if it is hidden. The
  * worker is one of `workers`, which divide the handles among them. */
 CUresult ydChoose(const int *ordinals, unsigned workers);
 CUresult ydDescribeDevice(CUdevice device, unsigned count, int *values, CUresult *results);
+
+/* From now on the worker sends the messages of its driver's log. */
+CUresult ydForwardLogs(void);
 
 /* ---- Waits */
 
@@ -112,15 +125,24 @@ CUresult ydLaunch(const CUlaunchConfig *config, CUfunction function, const void 
 /* ---- Graphs. In a kernel node, `extra` points to the size of the packed arguments, as 64 bits, and then their bytes.
  * In a host node, `userData` is a token. */
 
+enum yd_node_flags {
+    YD_NODE_NEWEST = 1, /* the program has called the variant of CUDA 13.4, which heeds a kernel node's context */
+};
+
 CUresult ydAddNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *dependencies, const CUgraphEdgeData *edges,
-                   size_t count, const CUgraphNodeParams *params, CUdeviceptr *allocation, CUgraph *bodies);
+                   size_t count, const CUgraphNodeParams *params, unsigned flags, CUdeviceptr *allocation,
+                   CUgraph *bodies);
 /* Sets the node in `exec` or, if that is null, in its graph. */
-CUresult ydSetNode(CUgraphExec exec, CUgraphNode node, const CUgraphNodeParams *params);
+CUresult ydSetNode(CUgraphExec exec, CUgraphNode node, const CUgraphNodeParams *params, unsigned flags);
 CUresult ydDescribeGraph(CUgraph graph, unsigned flags, const char **dot);
 
 /* ---- Memory */
 
 enum yd_mirror_kind { YD_MIRROR_PINNED, YD_MIRROR_MANAGED, YD_MIRROR_PAGEABLE, YD_MIRROR_SHARED };
+
+/* Charges pinned or registered memory to the lease before it is mirrored, and ends that charge. */
+CUresult ydChargePinned(uint64_t address, size_t size);
+CUresult ydRefundPinned(uint64_t address);
 
 CUresult ydMirror(CUcontext context, uint64_t address, size_t size, unsigned kind);
 CUresult ydUnmirror(uint64_t address);

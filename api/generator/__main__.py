@@ -15,7 +15,9 @@ def generate(cuda_include: Path, output: Path) -> None:
     header = Header(API / "protocol.h", [cuda_include])
     spec = read_spec(API / "spec")
     if missing := [e.name for e in spec.entries.values() if not e.reason and e.name not in header.functions]:
-        raise SpecError(f"{cuda_include} does not declare {', '.join(missing)}. Build with the headers of CUDA 13.")
+        raise SpecError(
+            f"{cuda_include} does not declare {', '.join(missing)}. Run `make setup`, which fetches newer ones."
+        )
     files = {
         "opcodes.h": tables.write_opcodes(spec),
         "calls.c": tables.write_tables(header, spec) + thunks.write_error_names(header),

@@ -36,9 +36,12 @@ class Header:
         self.functions: dict[str, list[Parameter]] = {}
         self.typedefs: dict[str, Node] = {}
         self._render = c_generator.CGenerator().visit
+        self._bodies: dict[str, Node] = {}
         first: dict[str, list[Parameter]] = {}
         for node in c_parser.CParser().parse(_preprocess(source, include_folders)).ext:
-            if isinstance(node, c_ast.Typedef):
+            if isinstance(node, c_ast.Decl) and isinstance(node.type, c_ast.Struct) and node.type.decls:
+                self._bodies[node.type.name] = node.type
+            elif isinstance(node, c_ast.Typedef):
                 self.typedefs[node.name] = node.type
             elif isinstance(node, c_ast.Decl) and isinstance(node.type, c_ast.FuncDecl):
                 named = [p for p in node.type.args.params if p.name]
@@ -57,7 +60,9 @@ class Header:
         """The pointer, array, struct, union, enum or basic type behind any typedefs."""
         known = [name for name in self.names(node) if name in self.typedefs]
         last = self.typedefs[known[-1]] if known else node
-        return last.type if isinstance(last, c_ast.TypeDecl) else last
+        found = last.type if isinstance(last, c_ast.TypeDecl) else last
+        # A struct's body may follow its typedef.
+        return self._bodies.get(found.name, found) if isinstance(found, c_ast.Struct) and not found.decls else found
 
     def size(self, node: Node) -> str:
         """A C expression for the size of a type, taking void as a byte."""

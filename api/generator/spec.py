@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 CLASSES = ("local", "cached", "posted", "checked", "waited", "refused")
-FLAGS = ("client", "worker", "early", "blocks", "work", "metered", "exposes")
+# These only decide what is generated. The others become flags of the call's descriptor.
+GENERATOR_FLAGS = {"client", "worker", "early", "emulated", "default_stream", "caller"}
+FLAGS = {*GENERATOR_FLAGS, "blocks", "work", "metered", "exposes"}
 RULE = re.compile(r"(?P<how>\w+)(?:\[(?P<count>.*)\])?")
 
 
@@ -28,7 +30,7 @@ class Entry:
     opcode: int | None = None
     flags: set[str] = field(default_factory=set)
     rules: dict[str, Rule] = field(default_factory=dict)
-    body: str | None = None
+    alias: str | None = None
     reason: str | None = None
 
 
@@ -53,11 +55,13 @@ def _rule(text: str, when: str | None = None) -> Rule:
 
 
 def _call(text: str, family: str) -> Entry:
-    head, _, body = text.partition(" = ")
+    head, _, alias = text.partition(" = ")
     opcode, name, cost, *words = head.split()
     if cost not in CLASSES:
         raise SpecError(f"{cost!r} is not a class")
-    entry = Entry(name, family, cost, None if opcode == "-" else int(opcode), body=body.strip() or None)
+    entry = Entry(name, family, cost, None if opcode == "-" else int(opcode), alias=alias.strip() or None)
+    if alias and not alias.strip().isidentifier():
+        raise SpecError(f"{alias!r} is not the name of a function. C belongs in src/client/api, with the flag client")
     for word in words:
         parameter, is_rule, rule = word.partition(":")
         if is_rule:

@@ -5,7 +5,7 @@ import re
 from pycparser import c_ast
 
 from .header import Header, Node, Parameter
-from .spec import Entry, Rule, Spec, SpecError
+from .spec import GENERATOR_FLAGS, Entry, Rule, Spec, SpecError
 
 HANDLES = {
     "CUcontext": "CONTEXT",
@@ -119,13 +119,15 @@ class Tables:
                 fields += self.members(outer, resolved, path + "." * bool(member.name), rule.when or when, shared)
             elif described := self.member(outer, path, member.type, rule):
                 if condition := rule.when or when:
-                    described += f", .when = {self.function('bool', condition, f'const {outer} *s = self;')}"
+                    described += f", .when = {self.function('bool', condition, f'const {outer} *s = self; (void)s;')}"
                 elif shared:
                     raise SpecError(f"{outer}.{path} is in a union and needs a condition")
                 fields.append(f"{{.offset = offsetof({outer}, {path}), {described}}}")
         return fields
 
     def member(self, outer: str, path: str, node: Node, rule: Rule) -> str | None:
+        if rule.how == "device_byte":
+            return ".type = FIELD_DEVICE_BYTE"
         if kind := ("KIND_DEVICE" if rule.how == "device" else self.handle(node)):
             return f".type = FIELD_HANDLE, .kind = {kind}"
         if is_struct(self.header, node):
@@ -187,7 +189,7 @@ class Tables:
             f"static const struct wire_parameter of_{entry.name}[] = {{{', '.join(described) or '{0}'}}};"
         )
         own = {"own"} if entry.name.startswith("yd") else set()
-        flags = " | ".join(f"CALL_{flag.upper()}" for flag in sorted(entry.flags - {"client", "worker", "early"} | own))
+        flags = " | ".join(f"CALL_{flag.upper()}" for flag in sorted(entry.flags - GENERATOR_FLAGS | own))
         return (
             f'[OP_{entry.name}] = {{"{entry.name}", OP_{entry.name}, COST_{entry.cost.upper()}, {flags or 0}, '
             f"{len(parameters)}, of_{entry.name}}},"

@@ -6,6 +6,9 @@ from .header import PER_THREAD, Header, Parameter
 from .spec import Entry, Spec
 from .tables import argument, on_wire, slot
 
+# What a hand-written client_NAME receives after the function's own parameters, by flag.
+EXTRA_PARAMETERS = {"default_stream": "CUstream default_stream", "caller": "const void *caller"}
+
 
 def _declare(parameters: list[Parameter], first: str = "") -> str:
     return ", ".join(filter(None, [first, *(p.declaration for p in parameters)])) or "void"
@@ -57,10 +60,11 @@ def write_client_header(header: Header, spec: Spec) -> list[str]:
         if entry.reason:
             continue
         name, parameters = entry.name, header.functions[entry.name]
-        head = f"CUresult client_{name}({_declare(parameters)})"
+        extras = [declaration for flag, declaration in EXTRA_PARAMETERS.items() if flag in entry.flags]
+        head = f"CUresult client_{name}({', '.join([_declare(parameters), *extras])})"
         if "client" in entry.flags:
             lines.append(f"{head};")
-        elif name.startswith("cu") and not entry.body:
+        elif name.startswith("cu") and not entry.alias:
             lines.append(f"static inline {head} {{ return remote_{name}({_names(parameters)}); }}")
     return lines
 
@@ -72,7 +76,9 @@ def _export(header: Header, symbol: str, entry: Entry | None) -> str:
         reason = entry.reason if entry else "this version of Yonder does not know it"
         return f'{head} {{ static atomic_flag said; return entry_refuse(&said, "{symbol}", "{reason}"); }}'
     own = "CU_STREAM_PER_THREAD" if PER_THREAD.search(symbol) else "CU_STREAM_LEGACY"
-    body = re.sub(r"\bown\b", own, entry.body) if entry.body else f"client_{entry.name}({_names(parameters)})"
+    values = {"default_stream": own, "caller": "__builtin_return_address(0)"}
+    arguments = [*(p.name for p in parameters), *(values[flag] for flag in EXTRA_PARAMETERS if flag in entry.flags)]
+    body = f"client_{entry.alias or entry.name}({', '.join(arguments)})"
     streams = [f"{p.name} = stream_resolve({p.name}, {own}), " for p in parameters if p.type == "CUstream"]
     call = f"({''.join(streams)}{body})"
     if "early" not in entry.flags:
@@ -80,14 +86,15 @@ def _export(header: Header, symbol: str, entry: Entry | None) -> str:
     return f'{head} {{ return entry_leave("{symbol}", {call}); }}'
 
 
-def _procedures(symbols: list[str], versions: dict[tuple[str, bool], list[int]]) -> list[str]:
+def _procedures(symbols: dict[str, Entry | None], versions: dict[tuple[str, bool], list[int]]) -> list[str]:
     """The table behind cuGetProcAddress, sorted by name and then from the newest variant."""
     variants: dict[tuple[str, bool], list[str]] = {}
     for symbol in sorted(symbols, key=lambda s: PER_THREAD.sub("", s)):
         base = re.sub(r"_v\d$", "", PER_THREAD.sub("", symbol))
         variants.setdefault((base, bool(PER_THREAD.search(symbol))), []).append(symbol)
+    emulated = {symbol for symbol, entry in symbols.items() if entry and "emulated" in entry.flags}
     return [
-        f'{{"{base}", {version}, {int(per_thread)}, (void *){symbol}}},'
+        f'{{"{base}", {version}, {int(per_thread)}, {int(symbol in emulated)}, (void *){symbol}}},'
         for (base, per_thread), found in sorted(variants.items())
         for symbol, version in zip(reversed(found), reversed(versions.get((base, per_thread), [0])), strict=False)
     ]
@@ -96,11 +103,12 @@ def _procedures(symbols: list[str], versions: dict[tuple[str, bool], list[int]])
 def write_client(header: Header, spec: Spec, versions: dict[tuple[str, bool], list[int]]) -> list[str]:
     symbols = exports(header, spec)
     return [
-        '#include "client/exports.h"',
+        *(f'#include "{path}.h"' for path in ("client/entry", "client/state/session", "client/work/stream")),
+        '#include "generated/client.h"',
         '#pragma GCC diagnostic ignored "-Wunused-parameter"',
         *(_export(header, symbol, entry) for symbol, entry in symbols.items()),
         "const struct entry_procedure entry_procedures[] = {",
-        *_procedures(list(symbols), versions),
+        *_procedures(symbols, versions),
         "};",
         "const size_t entry_procedure_count = sizeof entry_procedures / sizeof *entry_procedures;",
     ]

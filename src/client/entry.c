@@ -4,6 +4,7 @@
 #include "client/state/session.h"
 #include "client/state/stats.h"
 #include "generated/client.h"
+#include "wire/oldest_driver.h"
 
 CUresult entry_refuse(atomic_flag *said, const char *name, const char *reason)
 {
@@ -25,6 +26,15 @@ static size_t first_procedure(const char *name)
     return low;
 }
 
+/* A program learns from a missing entry point that the driver is too old for it, and takes another way. The servers are
+ * only asked about functions that a driver may lack. */
+static bool is_offered(const struct entry_procedure *variant)
+{
+    int version = 0;
+    return variant->version <= OLDEST_DRIVER || variant->emulated ||
+           (client_cuDriverGetVersion(&version) == CUDA_SUCCESS && variant->version <= version);
+}
+
 CUresult client_cuGetProcAddress_v2(const char *symbol, void **pfn, int cudaVersion, cuuint64_t flags,
                                     CUdriverProcAddressQueryResult *symbolStatus)
 {
@@ -42,8 +52,13 @@ CUresult client_cuGetProcAddress_v2(const char *symbol, void **pfn, int cudaVers
             (!best || variant->per_thread > best->per_thread))
             best = variant;
     }
+    /* An older variant would not do: it has another signature than the one that was asked for. */
+    if (best && !is_offered(best)) {
+        best = NULL;
+        status = CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
+    }
     if (!best && *symbol)
-        log_debug("the program asks for %s of CUDA %d, which is not known here", symbol, cudaVersion);
+        log_debug("the program asks for %s of CUDA %d, which is not offered here", symbol, cudaVersion);
     *pfn = best ? best->address : NULL;
     if (symbolStatus)
         *symbolStatus = best ? CU_GET_PROC_ADDRESS_SUCCESS : status;

@@ -1,6 +1,7 @@
 /* What the generated exports need, and the calls that find entry points and name errors. */
 #pragma once
 
+#include "client/logs.h"
 #include "client/state/stats.h"
 
 #define ENTRY_EXPORT __attribute__((visibility("default")))
@@ -9,6 +10,7 @@ struct entry_procedure {
     const char *name; /* without a suffix */
     int version;
     bool per_thread;
+    bool emulated; /* it works even if the server's driver is older than `version` */
     void *address;
 };
 
@@ -20,6 +22,8 @@ static inline CUresult entry_leave(const char *name, CUresult result)
 {
     if (stats_observing)
         stats_call(name, result);
+    if (atomic_load_explicit(&logs_pending, memory_order_relaxed))
+        logs_deliver();
     return result;
 }
 

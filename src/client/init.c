@@ -1,6 +1,7 @@
 /* Starts the session: connects to the servers, starts their drivers and reserves their addresses. */
 #include "base/log.h"
 #include "client/api/device.h"
+#include "client/logs.h"
 #include "client/messages.h"
 #include "client/rpc/receiver.h"
 #include "client/rpc/sender.h"
@@ -9,6 +10,7 @@
 #include "client/state/session.h"
 #include "client/state/shortcut.h"
 #include "client/state/stats.h"
+#include "client/support/environment.h"
 #include "client/support/jax.h"
 #include "generated/client.h"
 #include "wire/address.h"
@@ -45,9 +47,9 @@ static CUresult refusal_for(int error)
     return error == -ENODEV || error == -ENOENT ? CUDA_ERROR_NO_DEVICE : SESSION_LOST;
 }
 
-static CUresult connect_remote(struct remote *remote)
+static CUresult connect_remote(struct remote *remote, bool cold)
 {
-    int error = link_connect_to(remote->index, LINK_ROLE_CUDA, &remote->link);
+    int error = link_connect_to(remote->index, cold ? LINK_ROLE_CUDA_COLD : LINK_ROLE_CUDA, &remote->link);
     if (error)
         return refusal_for(error);
     error = link_open_lane(remote->link, LANE_COMMAND, &remote->command);
@@ -64,11 +66,12 @@ static CUresult connect_remote(struct remote *remote)
         return result;
     remote->window = (struct span){welcome.window_base, welcome.window_size};
     remote->pool_zone = (struct span){welcome.pool_base, welcome.pool_size};
+    remote->pinned_is_limited = welcome.pinned_is_limited;
     session.driver_version = MIN(session.driver_version, welcome.driver_version);
     return CUDA_SUCCESS;
 }
 
-static CUresult connect_locked(void)
+static CUresult connect_locked(bool cold)
 {
     static bool hooked;
     if (!hooked)
@@ -81,7 +84,7 @@ static CUresult connect_locked(void)
     CUresult result = count < 0 ? refusal_for(count) : CUDA_SUCCESS;
     for (int index = 0; !result && index < count; index++) {
         remote_init(&remotes[index], index);
-        result = connect_remote(&remotes[index]);
+        result = connect_remote(&remotes[index], cold);
     }
     return result;
 }
@@ -89,7 +92,7 @@ static CUresult connect_locked(void)
 static CUresult open_locked(void)
 {
     if (!open_tried)
-        open_result = connect_locked();
+        open_result = connect_locked(environment_needs_cold_worker());
     open_tried = true;
     return open_result;
 }
@@ -146,11 +149,26 @@ static CUresult start_remote(struct remote *remote)
     return error ? SESSION_LOST : CUDA_SUCCESS;
 }
 
+/* A program that asks for the driver's version is connected before cuInit, and may set a variable in between. */
+static CUresult replace_warm_workers(void)
+{
+    FOR_EACH_REMOTE (remote) {
+        link_destroy(remote->link);
+        remote->link = NULL;
+    }
+    session.remotes = NULL;
+    open_result = connect_locked(true);
+    return open_result ? open_result : device_init();
+}
+
 static CUresult init_locked(void)
 {
+    environment_read();
     CUresult result = open_locked();
     if (!result)
         result = device_init();
+    if (result == YD_ERROR_WARM)
+        result = replace_warm_workers();
     if (!result)
         result = reserve(ADDRESS_PINNED_ZONE);
     if (result)
@@ -162,6 +180,8 @@ static CUresult init_locked(void)
     for (struct remote *remote = session.remotes; remote && !result; remote = remote->next)
         result = start_remote(remote);
     session_ready = !result;
+    if (!result)
+        logs_start();
     return result;
 }
 

@@ -1,5 +1,6 @@
 #include "client/messages.h"
 
+#include "client/logs.h"
 #include "client/memory/exchange.h"
 #include "client/memory/transfer.h"
 #include "client/rpc/receiver.h"
@@ -73,12 +74,26 @@ static bool on_output(struct remote *remote, const struct frame *frame)
     return true;
 }
 
+static bool on_log(struct remote *remote, const struct frame *frame)
+{
+    (void)remote;
+    logs_enqueue((CUlogLevel)frame->subject, (const char *)(frame + 1), frame->size);
+    return true;
+}
+
 void messages_init(void)
 {
     static message_handler *const handlers[] = {
-        [MESSAGE_FAILED] = on_failure,          [MESSAGE_FORGET] = on_forget,     [MESSAGE_EVENT_DONE] = on_event_done,
-        [MESSAGE_STREAM_DONE] = on_stream_done, [MESSAGE_DATA] = on_data,         [MESSAGE_CANCELLED] = on_cancelled,
-        [MESSAGE_MIRROR] = on_mirror,           [MESSAGE_CALLBACK] = on_callback, [MESSAGE_OUTPUT] = on_output,
+        [MESSAGE_FAILED] = on_failure,
+        [MESSAGE_FORGET] = on_forget,
+        [MESSAGE_EVENT_DONE] = on_event_done,
+        [MESSAGE_STREAM_DONE] = on_stream_done,
+        [MESSAGE_DATA] = on_data,
+        [MESSAGE_CANCELLED] = on_cancelled,
+        [MESSAGE_MIRROR] = on_mirror,
+        [MESSAGE_CALLBACK] = on_callback,
+        [MESSAGE_OUTPUT] = on_output,
+        [MESSAGE_LOG] = on_log,
     };
     receiver_set_handlers(handlers, sizeof handlers / sizeof *handlers);
 }

@@ -1,12 +1,15 @@
 /* The undocumented tables that cudart and NVIDIA's libraries get from cuGetExportTable. */
 #include "base/log.h"
 #include "client/entry.h"
+#include "client/private_unknown.h"
+#include "client/state/context.h"
 #include "client/state/device.h"
 #include "client/state/session.h"
 #include "client/work/storage.h"
 #include "client/work/stream.h"
 #include "generated/client.h"
 
+#include <assert.h>
 #include <dlfcn.h>
 #include <nettle/hmac.h>
 #include <nettle/md2.h>
@@ -81,6 +84,24 @@ static CUresult primary_context(CUcontext *out, CUdevice device)
     return CUDA_SUCCESS;
 }
 
+/* CUDA 11 loads its fat binaries through these, and not through cuLibraryLoadData. */
+static CUresult load_module_with_options(CUmodule *module, const void *image, CUjit_option *options, void **values,
+                                         unsigned count)
+{
+    return entry_leave("cuModuleLoadDataEx", client_cuModuleLoadDataEx(module, image, count, options, values));
+}
+
+static CUresult load_module(CUmodule *module, const void *image)
+{
+    return load_module_with_options(module, image, NULL, NULL, 0);
+}
+
+static CUresult load_bare_module(const void *image, CUmodule *module, CUjit_option *options, void **values,
+                                 unsigned count)
+{
+    return load_module_with_options(module, image, options, values, count);
+}
+
 static void long_array(void **out, size_t *count)
 {
     static uint64_t array[1024];
@@ -145,13 +166,6 @@ static int visit_functions(CUcontext context, CUmodule module, int (*visit)(void
     return entry_leave("cuModuleEnumerateFunctions", result) == CUDA_SUCCESS;
 }
 
-/* One function stands in all slots whose meaning is not known, so the log can only say who called it. */
-static CUresult unknown_slot(void)
-{
-    log_debug("code at %p called a private function of the driver that is not known here", __builtin_return_address(0));
-    return CUDA_ERROR_NOT_SUPPORTED;
-}
-
 static const struct {
     uint8_t id[sizeof(CUuuid) + 1];
     size_t slots;
@@ -167,17 +181,62 @@ static const struct {
     [MODULES] = {"\x6e\x16\x3f\xbe\xb9\x58\x44\x4d\x83\x5c\xe1\x82\xaf\xf1\x99\x1e", MOST_SLOTS},
 };
 
+/* The runtime asks for this when it starts, and does without it. */
+#define OPTIONAL_TABLE "\xf8\xcf\xf9\x51\x21\x46\x8b\x4e\xb9\xe2\xfb\x46\x9e\x7c\x0d\xd9"
+
 /* What CUPTI asks for first. Without it, its calls fail and the program goes on. */
 #define PROFILER_TABLE "\x2c\x8e\x0a\xd8\x07\x10\xab\x4e\x90\xdd\x54\x71\x9f\xe5\xf7\x4b"
 
+/* ---- Slots whose meaning is not known. Each gets a function of its own, so that a call can be named. */
+
+enum { STUBS = 256 };
+
+static struct {
+    enum table_name table;
+    int slot;
+} stub_places[STUBS];
+
+static CUresult unknown_slot(int stub, const void *caller)
+{
+    enum table_name table = stub_places[stub].table;
+    /* cuBLASLt calls these on Hopper, and gives the same results when they fail. */
+    if (table != HOPPER)
+        private_note_unknown(layouts[table].id, stub_places[stub].slot, caller,
+                             table == RUNTIME || table == ARRAYS || table == STORAGE || table == HANDSHAKE);
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+/* clang-format off */
+#define SIXTEEN(X, high) \
+    X(high##0) X(high##1) X(high##2) X(high##3) X(high##4) X(high##5) X(high##6) X(high##7) \
+    X(high##8) X(high##9) X(high##a) X(high##b) X(high##c) X(high##d) X(high##e) X(high##f)
+#define EACH_STUB(X) \
+    SIXTEEN(X, 0x0) SIXTEEN(X, 0x1) SIXTEEN(X, 0x2) SIXTEEN(X, 0x3) SIXTEEN(X, 0x4) SIXTEEN(X, 0x5) \
+    SIXTEEN(X, 0x6) SIXTEEN(X, 0x7) SIXTEEN(X, 0x8) SIXTEEN(X, 0x9) SIXTEEN(X, 0xa) SIXTEEN(X, 0xb) \
+    SIXTEEN(X, 0xc) SIXTEEN(X, 0xd) SIXTEEN(X, 0xe) SIXTEEN(X, 0xf)
+#define DEFINE_STUB(n) static CUresult stub_##n(void) { return unknown_slot(n, __builtin_return_address(0)); }
+#define LIST_STUB(n) stub_##n,
+EACH_STUB(DEFINE_STUB)
+static CUresult (*const stubs[STUBS])(void) = {EACH_STUB(LIST_STUB)};
+/* clang-format on */
+
 static void fill_tables(void)
 {
+    int stub = 0;
     for (int table = 0; table < TABLE_COUNT; table++) {
         tables[table][0] = (void *)(layouts[table].slots * sizeof(void *));
-        for (size_t slot = 1; slot < layouts[table].slots; slot++)
-            tables[table][slot] = unknown_slot;
+        for (size_t slot = 1; slot < layouts[table].slots; slot++, stub++) {
+            assert(stub < STUBS);
+            stub_places[stub].table = table;
+            stub_places[stub].slot = (int)slot;
+            tables[table][slot] = stubs[stub];
+        }
     }
+    tables[RUNTIME][1] = load_module;
     tables[RUNTIME][2] = primary_context;
+    tables[RUNTIME][6] = load_module_with_options;
+    tables[RUNTIME][7] = return_zero;
+    tables[RUNTIME][8] = load_bare_module;
     tables[RUNTIME][12] = return_zero;
     tables[ARRAYS][2] = long_array;
     tables[ARRAYS][6] = short_array;
@@ -194,7 +253,7 @@ static void fill_tables(void)
     tables[MODULES][7] = visit_functions;
 }
 
-CUresult client_cuGetExportTable(const void **ppExportTable, const CUuuid *pExportTableId)
+CUresult client_cuGetExportTable(const void **ppExportTable, const CUuuid *pExportTableId, const void *caller)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (!ppExportTable || !pExportTableId)
@@ -206,13 +265,14 @@ CUresult client_cuGetExportTable(const void **ppExportTable, const CUuuid *pExpo
             return CUDA_SUCCESS;
         }
     }
+    *ppExportTable = NULL;
+    if (memcmp(pExportTableId, OPTIONAL_TABLE, sizeof(CUuuid)) == 0)
+        return CUDA_ERROR_INVALID_VALUE;
     static atomic_flag said;
-    if (memcmp(pExportTableId, PROFILER_TABLE, sizeof(CUuuid)) == 0 && !atomic_flag_test_and_set(&said))
+    if (memcmp(pExportTableId, PROFILER_TABLE, sizeof(CUuuid)) != 0)
+        private_note_unknown((const uint8_t *)pExportTableId, -1, caller, !context_next_active(&(uint32_t){0}));
+    else if (!atomic_flag_test_and_set(&said))
         log_warn("profilers that use CUPTI cannot see a remote GPU, so they record no device activity. "
                  "Use \"yonder run --explain\", or profile on the GPU's own node.");
-    uint32_t start;
-    memcpy(&start, pExportTableId, sizeof start);
-    log_debug("the program asks for the private table %08x, which is not known here", __builtin_bswap32(start));
-    *ppExportTable = NULL;
     return CUDA_ERROR_INVALID_VALUE;
 }

@@ -19,7 +19,7 @@ struct wire_items {
 
 /* A part of an item that needs more than copying. A shape is a list of these. */
 struct wire_field {
-    enum { FIELD_END, FIELD_HANDLE, FIELD_POINTER, FIELD_STRUCT } type;
+    enum { FIELD_END, FIELD_HANDLE, FIELD_DEVICE_BYTE, FIELD_POINTER, FIELD_STRUCT } type;
     enum handle_kind kind;
     size_t offset;
     struct wire_items items;
@@ -81,6 +81,13 @@ static inline enum handle_kind wire_new_kind(const struct wire_parameter *parame
 static inline size_t wire_packed_size(const void *packed)
 {
     return packed ? sizeof(uint64_t) + *(const uint64_t *)packed : 0;
+}
+
+static inline size_t wire_pool_attribute_size(CUmemPool_attribute attribute)
+{
+    bool wide = (attribute >= CU_MEMPOOL_ATTR_RELEASE_THRESHOLD && attribute <= CU_MEMPOOL_ATTR_USED_MEM_HIGH) ||
+                attribute == CU_MEMPOOL_ATTR_MAX_POOL_SIZE;
+    return wide ? sizeof(cuuint64_t) : sizeof(int);
 }
 
 static inline uint64_t wire_from_float(float value)

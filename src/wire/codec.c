@@ -45,6 +45,14 @@ static void translate(struct codec *codec, enum handle_kind kind, void *place)
     memcpy(place, &value, size);
 }
 
+/* An ordinal that has no counterpart is large, and stays invalid when it is cut to a byte. */
+static void translate_device_byte(struct codec *codec, uint8_t *place)
+{
+    uint64_t value = *place;
+    codec->handle(codec, KIND_DEVICE, &value);
+    *place = (uint8_t)value;
+}
+
 /* ---- Writing */
 
 static void write_word(struct buffer *out, uint64_t word)
@@ -63,6 +71,8 @@ static void write_fields(struct writer *writer, const struct wire_field *field, 
         uint8_t *copy = writer->out->bytes + copy_at + field->offset;
         if (field->type == FIELD_HANDLE) {
             translate(writer->codec, field->kind, copy);
+        } else if (field->type == FIELD_DEVICE_BYTE) {
+            translate_device_byte(writer->codec, copy);
         } else if (field->type == FIELD_STRUCT) {
             write_fields(writer, field->items.shape, item + field->offset, copy_at + field->offset);
         } else {
@@ -122,6 +132,8 @@ static void visit_fields(struct codec *codec, const struct wire_field *field, co
         uint64_t value = 0;
         if (field->type == FIELD_HANDLE)
             translate(codec, field->kind, memcpy(&value, item + field->offset, handle_size(field->kind)));
+        else if (field->type == FIELD_DEVICE_BYTE)
+            translate_device_byte(codec, &(uint8_t){item[field->offset]});
         else if (field->type == FIELD_STRUCT)
             visit_fields(codec, field->items.shape, item + field->offset, arguments);
     }
@@ -195,6 +207,8 @@ static void read_fields(struct reader *reader, const struct wire_field *field, u
             continue;
         if (field->type == FIELD_HANDLE) {
             translate(codec, field->kind, item + field->offset);
+        } else if (field->type == FIELD_DEVICE_BYTE) {
+            translate_device_byte(codec, item + field->offset);
         } else if (field->type == FIELD_STRUCT) {
             read_fields(reader, field->items.shape, item + field->offset);
         } else {

@@ -41,6 +41,7 @@ enum message_type {
     MESSAGE_MIRROR,      /* changed lines follow */
     MESSAGE_CALLBACK,    /* token, status << 32 | ticket; no answer is wanted for ticket 0 */
     MESSAGE_OUTPUT,      /* 1 or 2: what kernels printed on that standard stream follows */
+    MESSAGE_LOG,         /* level: a message of the driver's log follows */
 };
 
 /* On the side lane, to the worker. It carries what must not queue behind calls. */

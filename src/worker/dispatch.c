@@ -2,7 +2,6 @@
 
 #include "base/pace.h"
 #include "worker/core/commands.h"
-#include "worker/core/context.h"
 #include "worker/core/outbox.h"
 #include "worker/execute.h"
 #include "worker/helper.h"
@@ -62,7 +61,6 @@ void dispatch_serve(struct lane *command)
 {
     commands_init(command);
     outbox_init(command);
-    context_prepare_thread();
     for (bool replied = false;;) {
         struct frame *frame;
         while (!(frame = commands_take()))

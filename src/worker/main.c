@@ -41,7 +41,8 @@ int main(int argc, char **argv)
     }
     /* Polling threads sleep for tens of microseconds. The default timer slack of 50 us would add to every such wait. */
     prctl(PR_SET_TIMERSLACK, 1000);
-    if (device_load(argv[1]) == CUDA_SUCCESS && argc > 2 && strcmp(argv[2], "--warm") == 0)
+    device_load(argv[1]);
+    if (argc > 2 && strcmp(argv[2], "--warm") == 0 && device_start(&(int){0}) == CUDA_SUCCESS)
         context_warm();
 
     static struct link_grant grant;

@@ -7,6 +7,7 @@ import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+from support import runtimes
 from support.differ import require_same, run_on
 from support.harness import ROOT, Server
 from support.routes import Failure, remote_route
@@ -30,7 +31,12 @@ def compile_all():
     """What the GPU tests run, less what needs libraries that this toolkit lacks."""
     libraries = workload_command("libraries", "gpu") if (toolkit() / "include/cublas_v2.h").exists() else []
     with ThreadPoolExecutor(2) as pool:
-        return [*pool.map(program, [*SUITES, *SURVEYS, "random", "steps", "limits", "devices"]), *libraries]
+        return [
+            *pool.map(program, [*SUITES, *SURVEYS, "random", "steps", "limits", "devices"]),
+            *libraries,
+            *runtimes.programs(),
+            program("blocking"),
+        ]
 
 
 def check_everywhere(routes, command, timeout):

@@ -13,3 +13,6 @@ bool doctor_judge_library(const char *who, const char *path);
 
 /* Runs the program as `yonder run` would, and reports each libcuda that one of its processes loaded. */
 bool doctor_trace_program(char **argv);
+
+/* Starts each CUDA runtime of the user's environment. For a process that already uses the client. */
+bool doctor_check_runtimes(void);

@@ -119,5 +119,5 @@ int doctor_examine(void)
                  check_version(library) && CALL(cuDeviceGetCount, &count);
     for (CUdevice device = 0; device < count && sound; device++)
         sound = check_kernel(library, device);
-    return sound ? EXIT_SUCCESS : EXIT_FAILURE;
+    return sound && doctor_check_runtimes() ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -138,6 +138,10 @@ static int take_inventory(struct inventory *inventory)
         return -EINVAL;
     signal(SIGCHLD, SIG_DFL);
     inventory_take(wanted, inventory);
+    if (inventory->too_old) {
+        log_error("%s. Upgrade the driver.", inventory->text);
+        return -ENOTSUP;
+    }
     if (inventory->kind == DEVICE_NONE && wanted == DEVICE_CPU)
         log_warn("the CPU device does not work (%s), so clients will be refused. Install Yonder again.",
                  inventory->text);

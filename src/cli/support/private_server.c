@@ -43,6 +43,10 @@ static int take_inventory(struct inventory *inventory)
     if (stated && option_choice(OPTION_DEVICE, &wanted) < 0)
         return -EINVAL;
     inventory_take(wanted, inventory);
+    if (inventory->too_old) {
+        log_error("%s. Upgrade the driver, name a server with --server, or use --device cpu.", inventory->text);
+        return -ENODEV;
+    }
     if (inventory->kind == DEVICE_NONE && !stated)
         inventory_take(wanted = DEVICE_CPU, inventory);
     if (inventory->kind != DEVICE_NONE)

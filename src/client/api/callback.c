@@ -35,3 +35,9 @@ CUresult client_cuUserObjectCreate(CUuserObject *object_out, void *ptr, CUhostFn
         object_destroy((void *)token);
     return result;
 }
+
+/* The mode only says whether the driver's thread spins or sleeps before the function. Ours polls, and then sleeps. */
+CUresult client_cuLaunchHostFunc_v2(CUstream hStream, CUhostFn fn, void *userData, unsigned int syncMode)
+{
+    return syncMode > CU_HOST_TASK_SPINWAIT ? CUDA_ERROR_INVALID_VALUE : client_cuLaunchHostFunc(hStream, fn, userData);
+}

@@ -1,5 +1,6 @@
 /* Stream capture. state/capture.h follows which streams are capturing. */
 #include "client/state/capture.h"
+#include "base/log.h"
 #include "client/state/context.h"
 #include "client/state/graph.h"
 #include "client/state/thread.h"
@@ -46,6 +47,26 @@ CUresult client_cuStreamBeginCaptureToGraph(CUstream hStream, CUgraph hGraph, co
     if (!result)
         graph_note_change(hGraph);
     return note_begun(hStream, (struct capture){.mode = mode, .graph = hGraph, .plain = plain}, result);
+}
+
+CUresult client_cuStreamBeginRecaptureToGraph(CUstream hStream, CUstreamCaptureMode mode, CUgraph hGraph,
+                                              CUgraphRecaptureCallback callbackFunc, void *userData)
+{
+    static atomic_flag said;
+    if (callbackFunc) {
+        if (!atomic_flag_test_and_set(&said))
+            log_warn("cuStreamBeginRecaptureToGraph is not supported with a callback: the server's driver would have "
+                     "to call the program in the middle of another call.");
+        return CUDA_ERROR_NOT_SUPPORTED;
+    }
+    CUresult result = remote_cuStreamBeginRecaptureToGraph(hStream, mode_in_worker(mode), hGraph, NULL, userData);
+    if (!result)
+        graph_note_change(hGraph);
+    result = note_begun(hStream, (struct capture){.mode = mode, .graph = hGraph}, result);
+    /* Any call may now fail for not matching the graph, so none can be posted. */
+    if (!result)
+        capture_doubt();
+    return result;
 }
 
 CUresult client_cuStreamEndCapture(CUstream hStream, CUgraph *phGraph)
@@ -143,4 +164,28 @@ CUresult client_cuStreamUpdateCaptureDependencies_v2(CUstream hStream, CUgraphNo
     if (stream && stream->capture)
         stream->capture->plain = false;
     return remote_cuStreamUpdateCaptureDependencies_v2(hStream, dependencies, dependencyData, numDependencies, flags);
+}
+
+CUresult client_cuStreamBeginCapture(CUstream hStream)
+{
+    return client_cuStreamBeginCapture_v2(hStream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+}
+
+CUresult client_cuStreamGetCaptureInfo_v2(CUstream hStream, CUstreamCaptureStatus *captureStatus_out,
+                                          cuuint64_t *id_out, CUgraph *graph_out, const CUgraphNode **dependencies_out,
+                                          size_t *numDependencies_out)
+{
+    return client_cuStreamGetCaptureInfo_v3(hStream, captureStatus_out, id_out, graph_out, dependencies_out, NULL,
+                                            numDependencies_out);
+}
+
+CUresult client_cuStreamGetCaptureInfo(CUstream hStream, CUstreamCaptureStatus *captureStatus_out, cuuint64_t *id_out)
+{
+    return client_cuStreamGetCaptureInfo_v3(hStream, captureStatus_out, id_out, NULL, NULL, NULL, NULL);
+}
+
+CUresult client_cuStreamUpdateCaptureDependencies(CUstream hStream, CUgraphNode *dependencies, size_t numDependencies,
+                                                  unsigned int flags)
+{
+    return client_cuStreamUpdateCaptureDependencies_v2(hStream, dependencies, NULL, numDependencies, flags);
 }

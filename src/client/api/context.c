@@ -304,3 +304,19 @@ CUresult client_cuGreenCtxRecordEvent(CUgreenCtx hCtx, CUevent hEvent)
     event_untrack(hEvent);
     return remote_cuGreenCtxRecordEvent(hCtx, hEvent);
 }
+
+CUresult client_cuCtxCreate_v3(CUcontext *pctx, CUexecAffinityParam *paramsArray, int numParams, unsigned int flags,
+                               CUdevice dev)
+{
+    return client_cuCtxCreate_v4(pctx, &(CUctxCreateParams){paramsArray, numParams, NULL}, flags, dev);
+}
+
+CUresult client_cuCtxCreate_v2(CUcontext *pctx, unsigned int flags, CUdevice dev)
+{
+    return client_cuCtxCreate_v4(pctx, NULL, flags, dev);
+}
+
+CUresult client_cuCtxGetDevice(CUdevice *device)
+{
+    return client_cuCtxGetDevice_v2(device, NULL);
+}

@@ -197,3 +197,14 @@ CUresult copy_batch_3d(size_t count, const CUDA_MEMCPY3D_BATCH_OP *copies, size_
             return fail_at(i, failed, result);
     return CUDA_SUCCESS;
 }
+
+CUresult client_cuMemcpyWithAttributesAsync(CUdeviceptr dst, CUdeviceptr src, size_t size, CUmemcpyAttributes *attr,
+                                            CUstream hStream)
+{
+    return copy_batch(&dst, &src, &size, 1, attr, &(size_t){0}, 1, NULL, hStream);
+}
+
+CUresult client_cuMemcpy3DWithAttributesAsync(CUDA_MEMCPY3D_BATCH_OP *op, unsigned long long flags, CUstream hStream)
+{
+    return copy_batch_3d(1, op, NULL, flags, hStream);
+}

@@ -4,7 +4,7 @@
 #include "client/state/device.h"
 #include "client/state/object.h"
 #include "client/state/session.h"
-#include "client/support/file.h"
+#include "client/support/environment.h"
 #include "client/support/visible.h"
 #include "generated/client.h"
 
@@ -27,6 +27,10 @@ static const CUdevice_attribute local_only_attributes[] = {
     CU_DEVICE_ATTRIBUTE_HOST_MEMORY_POOLS_SUPPORTED,
     CU_DEVICE_ATTRIBUTE_HOST_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
     CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED,
+    CU_DEVICE_ATTRIBUTE_LOGICAL_ENDPOINT_SUPPORTED_HANDLE_TYPES,
+    CU_DEVICE_ATTRIBUTE_DMA_BUF_MMAP_SUPPORTED,
+    CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_LOCALIZED_MEMORY_SUPPORTED,
+    CU_DEVICE_ATTRIBUTE_VULKAN_CIG_STREAMS_SUPPORTED,
 };
 
 static CUresult describe(CUdevice ordinal, struct remote *remote)
@@ -56,7 +60,8 @@ static CUresult gather(struct offer *offer)
 {
     FOR_EACH_REMOTE (remote) {
         int first = offer->firsts[offer->workers], count = 0;
-        CUresult result = remote_ydStart_with(OPTIONS(.server = remote), &count, offer->uuids + first);
+        CUresult result =
+            remote_ydStart_with(OPTIONS(.server = remote), &environment_variables, &count, offer->uuids + first);
         if (result || count < 0 || count > YD_MOST_DEVICES)
             return result ? result : CUDA_ERROR_UNKNOWN;
         offer->firsts[++offer->workers] = first + count;
@@ -141,13 +146,4 @@ CUresult client_cuDeviceGetByPCIBusId(CUdevice *dev, const char *pciBusId)
     for (struct remote *remote = session.remotes; remote && result; remote = remote->next)
         result = remote_cuDeviceGetByPCIBusId_with(OPTIONS(.server = remote), dev, pciBusId);
     return result;
-}
-
-CUresult client_cuLogsDumpToFile(CUlogIterator *iterator, const char *pathToFile, unsigned int flags)
-{
-    enum { WHOLE_LOG = 25600 }; /* cuda.h: the size of the driver's own buffer */
-    char text[WHOLE_LOG];
-    size_t size = sizeof text;
-    CUresult result = pathToFile ? client_cuLogsDumpToMemory(iterator, text, &size, flags) : CUDA_ERROR_INVALID_VALUE;
-    return result ? result : file_write(pathToFile, text, strnlen(text, sizeof text));
 }

@@ -113,3 +113,8 @@ CUresult client_cuEventSynchronize(CUevent hEvent)
         progress_event_done(hEvent, sequence);
     return context_report(context, result);
 }
+
+CUresult client_cuEventRecord(CUevent hEvent, CUstream hStream)
+{
+    return client_cuEventRecordWithFlags(hEvent, hStream, 0);
+}

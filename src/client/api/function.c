@@ -84,3 +84,27 @@ CUresult client_cuFuncGetParamInfo(CUfunction func, size_t paramIndex, size_t *p
         *paramSize = function->layout[paramIndex].size;
     return CUDA_SUCCESS;
 }
+
+CUresult client_cuFuncGetParamCount(CUfunction func, size_t *paramCount)
+{
+    const struct function *function = function_find(func);
+    if (!function || !paramCount)
+        return function ? CUDA_ERROR_INVALID_VALUE : CUDA_ERROR_INVALID_HANDLE;
+    *paramCount = function->count;
+    return CUDA_SUCCESS;
+}
+
+CUresult client_cuKernelGetParamCount(CUkernel kernel, size_t *paramCount)
+{
+    return client_cuFuncGetParamCount((CUfunction)kernel, paramCount);
+}
+
+CUresult client_cuKernelGetName(const char **name, CUkernel hfunc)
+{
+    return client_cuFuncGetName(name, (CUfunction)hfunc);
+}
+
+CUresult client_cuKernelGetParamInfo(CUkernel kernel, size_t paramIndex, size_t *paramOffset, size_t *paramSize)
+{
+    return client_cuFuncGetParamInfo((CUfunction)kernel, paramIndex, paramOffset, paramSize);
+}

@@ -1,17 +1,17 @@
-#include "client/api/graph.h"
-
+/* Graphs and their executable forms. */
+#include "client/state/graph.h"
 #include "base/map.h"
 #include "client/memory/coherence.h"
 #include "client/memory/exchange.h"
 #include "client/state/cache.h"
 #include "client/state/context.h"
-#include "client/state/graph.h"
 #include "client/state/progress.h"
 #include "client/state/stats.h"
 #include "client/state/thread.h"
 #include "client/support/file.h"
 #include "client/work/callback.h"
 #include "client/work/stream.h"
+#include "client/work/wait.h"
 #include "generated/client.h"
 
 static CUresult note_created(CUresult result)
@@ -108,7 +108,7 @@ CUresult client_cuGraphDestroyNode(CUgraphNode hNode)
 
 /* ---- Executable graphs */
 
-CUresult graph_instantiate(CUgraphExec *exec, CUgraph graph, CUDA_GRAPH_INSTANTIATE_PARAMS *params, CUstream own)
+static CUresult graph_instantiate(CUgraphExec *exec, CUgraph graph, CUDA_GRAPH_INSTANTIATE_PARAMS *params, CUstream own)
 {
     if (!params)
         return CUDA_ERROR_INVALID_VALUE;
@@ -163,10 +163,45 @@ CUresult client_cuGraphLaunch(CUgraphExec hGraphExec, CUstream hStream)
     exchange_push(MIRROR_ALL);
     CUresult result = remote_cuGraphLaunch_with(OPTIONS(.mode = stream && stream->capture ? MODE_WAIT : MODE_BY_CLASS),
                                                 hGraphExec, hStream);
-    return graph_any_gate() || callback_nodes_exist() ? stream_note_gate(hStream, result) : result;
+    if (graph_any_gate() || callback_nodes_exist())
+        result = stream_note_gate(hStream, result);
+    return wait_if_launches_block(hStream, result);
 }
 
 CUresult client_cuGraphExecDestroy(CUgraphExec hGraphExec)
 {
     return note_destroyed(remote_cuGraphExecDestroy(hGraphExec));
+}
+
+CUresult client_cuGraphGetEdges(CUgraph hGraph, CUgraphNode *from, CUgraphNode *to, size_t *numEdges)
+{
+    return client_cuGraphGetEdges_v2(hGraph, from, to, NULL, numEdges);
+}
+
+CUresult client_cuGraphNodeGetDependencies(CUgraphNode hNode, CUgraphNode *dependencies, size_t *numDependencies)
+{
+    return client_cuGraphNodeGetDependencies_v2(hNode, dependencies, NULL, numDependencies);
+}
+
+CUresult client_cuGraphNodeGetDependentNodes(CUgraphNode hNode, CUgraphNode *dependentNodes, size_t *numDependentNodes)
+{
+    return client_cuGraphNodeGetDependentNodes_v2(hNode, dependentNodes, NULL, numDependentNodes);
+}
+
+CUresult client_cuGraphAddDependencies(CUgraph hGraph, const CUgraphNode *from, const CUgraphNode *to,
+                                       size_t numDependencies)
+{
+    return client_cuGraphAddDependencies_v2(hGraph, from, to, NULL, numDependencies);
+}
+
+CUresult client_cuGraphRemoveDependencies(CUgraph hGraph, const CUgraphNode *from, const CUgraphNode *to,
+                                          size_t numDependencies)
+{
+    return client_cuGraphRemoveDependencies_v2(hGraph, from, to, NULL, numDependencies);
+}
+
+CUresult client_cuGraphInstantiateWithParams(CUgraphExec *phGraphExec, CUgraph hGraph,
+                                             CUDA_GRAPH_INSTANTIATE_PARAMS *instantiateParams, CUstream default_stream)
+{
+    return graph_instantiate(phGraphExec, hGraph, instantiateParams, default_stream);
 }

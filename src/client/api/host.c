@@ -1,6 +1,7 @@
 /* Pinned and registered memory. It is ordinary memory of this process; coherence.c says when the worker learns of it.
  */
 #include "base/pages.h"
+#include "client/memory/ceiling.h"
 #include "client/memory/coherence.h"
 #include "client/memory/pointer_scan.h"
 #include "client/state/context.h"
@@ -127,7 +128,9 @@ CUresult client_cuMemHostAlloc(void **pp, size_t bytesize, unsigned int Flags)
     range.state = shared ? RANGE_SHARED : RANGE_STAGED;
     if (bytesize / ADDRESS_PAGE > (size_t)sysconf(_SC_PHYS_PAGES) || !place(&range))
         return CUDA_ERROR_OUT_OF_MEMORY;
-    result = shared ? open_shared(&range) : open_private(&range);
+    result = ceiling_charge(range.span);
+    if (!result && (result = shared ? open_shared(&range) : open_private(&range)))
+        ceiling_refund(range.span);
     if (result) {
         range_take(range.span.start, 1 << RANGE_PINNED, &range);
         return result;
@@ -159,7 +162,11 @@ CUresult client_cuMemHostRegister_v2(void *p, size_t bytesize, unsigned int Flag
         range.state = RANGE_WANTED;
         range.certain = true;
     }
-    return range_add(&range) ? CUDA_SUCCESS : CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
+    result = ceiling_charge(span);
+    if (result || range_add(&range))
+        return result;
+    ceiling_refund(span);
+    return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
 }
 
 /* As locally, this waits for the device. */

@@ -7,7 +7,8 @@
 #include "client/state/settings.h"
 #include "client/state/thread.h"
 #include "client/work/stream.h"
-#include "generated/submit.h"
+#include "client/work/wait.h"
+#include "generated/client.h"
 
 enum { GRID_X_LIMIT = INT32_MAX, GRID_LIMIT = 65535, KEEP_SIZE = 2 << 20 };
 
@@ -109,7 +110,8 @@ static void note_launched(const CUlaunchConfig *config, struct function *functio
             config->attrs[i].value.deviceUpdatableKernelNode.devNode = (CUgraphDeviceNode)launched->device_node;
 }
 
-CUresult launch_kernel(const CUlaunchConfig *config, CUfunction handle, void **parameters, void **extra, unsigned flags)
+static CUresult submit_kernel(const CUlaunchConfig *config, CUfunction handle, void **parameters, void **extra,
+                              unsigned flags)
 {
     struct function *function = function_find(handle);
     struct object *object = object_find(handle, KIND_FUNCTION);
@@ -135,8 +137,19 @@ CUresult launch_kernel(const CUlaunchConfig *config, CUfunction handle, void **p
     return call_learn(key, MODE_WAIT, result);
 }
 
-CUresult launch_configured(const CUlaunchConfig *config, CUfunction handle, void **parameters, void **extra,
-                           CUstream own)
+static CUresult launch_kernel(const CUlaunchConfig *config, CUfunction handle, void **parameters, void **extra,
+                              unsigned flags)
+{
+    return wait_if_launches_block(config->hStream, submit_kernel(config, handle, parameters, extra, flags));
+}
+
+CUresult client_cuLaunchGridAsync(CUfunction f, int grid_width, int grid_height, CUstream hStream)
+{
+    return wait_if_launches_block(hStream, remote_cuLaunchGridAsync(f, grid_width, grid_height, hStream));
+}
+
+static CUresult launch_configured(const CUlaunchConfig *config, CUfunction handle, void **parameters, void **extra,
+                                  CUstream own)
 {
     if (!config || (config->numAttrs && !config->attrs))
         return CUDA_ERROR_INVALID_VALUE;
@@ -144,4 +157,39 @@ CUresult launch_configured(const CUlaunchConfig *config, CUfunction handle, void
     resolved.hStream = stream_resolve(config->hStream, own);
     resolved.attrs = config->numAttrs ? config->attrs : NULL;
     return launch_kernel(&resolved, handle, parameters, extra, 0);
+}
+
+CUresult client_cuLaunchKernel(CUfunction f, unsigned int gridDimX, unsigned int gridDimY, unsigned int gridDimZ,
+                               unsigned int blockDimX, unsigned int blockDimY, unsigned int blockDimZ,
+                               unsigned int sharedMemBytes, CUstream hStream, void **kernelParams, void **extra)
+{
+    return launch_kernel(&(CUlaunchConfig){gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ,
+                                           sharedMemBytes, hStream, NULL, 0},
+                         f, kernelParams, extra, 0);
+}
+
+CUresult client_cuLaunchCooperativeKernel(CUfunction f, unsigned int gridDimX, unsigned int gridDimY,
+                                          unsigned int gridDimZ, unsigned int blockDimX, unsigned int blockDimY,
+                                          unsigned int blockDimZ, unsigned int sharedMemBytes, CUstream hStream,
+                                          void **kernelParams)
+{
+    return launch_kernel(&(CUlaunchConfig){gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ,
+                                           sharedMemBytes, hStream, NULL, 0},
+                         f, kernelParams, NULL, YD_LAUNCH_COOPERATIVE);
+}
+
+CUresult client_cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction f, void **kernelParams, void **extra,
+                                 CUstream default_stream)
+{
+    return launch_configured(config, f, kernelParams, extra, default_stream);
+}
+
+CUresult client_cuLaunchGrid(CUfunction f, int grid_width, int grid_height, CUstream default_stream)
+{
+    return client_cuLaunchGridAsync(f, grid_width, grid_height, default_stream);
+}
+
+CUresult client_cuLaunch(CUfunction f, CUstream default_stream)
+{
+    return client_cuLaunchGridAsync(f, 1, 1, default_stream);
 }

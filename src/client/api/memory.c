@@ -131,39 +131,24 @@ CUresult client_cuMemRangeGetAttributes(void **data, size_t *dataSizes, CUmem_ra
 
 /* ---- Filling */
 
-static CUresult fill(CUdeviceptr target, size_t pitch, unsigned value, unsigned element, size_t width, size_t height,
-                     CUstream stream, bool now)
+/* What a device number means in the calls that have since been given locations. */
+static CUmemLocation memory_location(CUdevice device)
 {
-    const struct stream *known = stream_find(stream);
-    struct range range = {0};
-    bool small = width <= SIZE_MAX / 8 && height <= INT32_MAX && pitch <= INT32_MAX;
-    bool regular = width && height && small && (target | pitch) % element == 0 &&
-                   (height == 1 || pitch >= width * element) && (!pitch || pitch >= width * element);
-    bool sure =
-        regular && range_fit((struct span){target, (height - 1) * pitch + width * element}, &range) == FIT_INSIDE;
-    /* Without a stream, filling memory that the host can see is synchronous. */
-    bool waits = now && range.state != RANGE_DEVICE_ONLY;
-    if (!sure && known && known->capture)
-        known->capture->plain = false; /* it may add no node */
-    struct call_options options = {.mode = sure ? MODE_POST : MODE_WAIT, .wait_follows = waits};
-    struct detour detour = {0};
-    CUstream actual = stream;
-    CUresult result =
-        range.state == RANGE_DEVICE_ONLY ? detour_begin_for(&detour, &actual, target, range.context) : CUDA_SUCCESS;
-    if (!result)
-        result = remote_ydMemset_with(options, target, pitch, value, element, width, height, actual);
-    result = detour_end(&detour, result);
-    return !result && waits ? wait_for_stream(stream) : result;
+    return device == CU_DEVICE_CPU ? (CUmemLocation){.type = CU_MEM_LOCATION_TYPE_HOST}
+                                   : (CUmemLocation){.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device};
 }
 
-CUresult memset_async(CUdeviceptr target, size_t pitch, unsigned value, unsigned element, size_t width, size_t height,
-                      CUstream stream)
+CUresult client_cuMemAllocHost_v2(void **pp, size_t bytesize)
 {
-    return fill(target, pitch, value, element, width, height, stream, false);
+    return client_cuMemHostAlloc(pp, bytesize, 0);
 }
 
-CUresult memset_now(CUdeviceptr target, size_t pitch, unsigned value, unsigned element, size_t width, size_t height,
-                    CUstream stream)
+CUresult client_cuMemPrefetchAsync(CUdeviceptr devPtr, size_t count, CUdevice dstDevice, CUstream hStream)
 {
-    return fill(target, pitch, value, element, width, height, stream_resolve(NULL, stream), true);
+    return client_cuMemPrefetchAsync_v2(devPtr, count, memory_location(dstDevice), 0, hStream);
+}
+
+CUresult client_cuMemAdvise(CUdeviceptr devPtr, size_t count, CUmem_advise advice, CUdevice device)
+{
+    return client_cuMemAdvise_v2(devPtr, count, advice, memory_location(device));
 }

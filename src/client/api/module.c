@@ -247,3 +247,13 @@ CUresult client_cuLibraryGetManaged(CUdeviceptr *dptr, size_t *bytes, CUlibrary 
     CUresult result = remote_cuLibraryGetManaged(&address, &size, library, name);
     return result ? result : report_variable((struct span){address, size}, library, true, dptr, bytes);
 }
+
+CUresult client_cuModuleLoadData(CUmodule *module, const void *image)
+{
+    return client_cuModuleLoadDataEx(module, image, 0, NULL, NULL);
+}
+
+CUresult client_cuModuleLoadFatBinary(CUmodule *module, const void *fatCubin)
+{
+    return client_cuModuleLoadDataEx(module, fatCubin, 0, NULL, NULL);
+}

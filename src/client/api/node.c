@@ -18,66 +18,22 @@
 
 enum { KEEP_SIZE = 2 << 20, MOST_BODIES = 1 << 16 };
 
-/* ---- From each type's own struct */
-
-static CUgraphNodeParams *convert(CUgraphNodeParams *node, CUgraphNodeType type, const void *params, size_t size)
-{
-    if (!params)
-        return NULL;
-    node->type = type;
-    memcpy(node->reserved1, params, size);
-    return node;
-}
-
-CUgraphNodeParams *node_kernel(CUgraphNodeParams *node, const void *params, size_t size)
-{
-    return convert(node, CU_GRAPH_NODE_TYPE_KERNEL, params, size);
-}
-
-CUgraphNodeParams *node_copy(CUgraphNodeParams *node, const CUDA_MEMCPY3D *params, CUcontext context)
-{
-    if (!params)
-        return NULL;
-    CUDA_MEMCPY_NODE_PARAMS copy = {.copyCtx = context ? context : this_thread.current, .copyParams = *params};
-    return convert(node, CU_GRAPH_NODE_TYPE_MEMCPY, &copy, sizeof copy);
-}
-
-CUgraphNodeParams *node_memset(CUgraphNodeParams *node, const CUDA_MEMSET_NODE_PARAMS *params, CUcontext context)
-{
-    node->memset.ctx = context ? context : this_thread.current;
-    return convert(node, CU_GRAPH_NODE_TYPE_MEMSET, params, sizeof *params);
-}
-
-CUgraphNodeParams *node_host(CUgraphNodeParams *node, const CUDA_HOST_NODE_PARAMS *params)
-{
-    return convert(node, CU_GRAPH_NODE_TYPE_HOST, params, sizeof *params);
-}
-
-CUgraphNodeParams *node_operations(CUgraphNodeParams *node, const CUDA_BATCH_MEM_OP_NODE_PARAMS *params)
-{
-    return convert(node, CU_GRAPH_NODE_TYPE_BATCH_MEM_OP, params, sizeof *params);
-}
-
-CUgraphNodeParams *node_child(CUgraphNodeParams *node, CUgraph graph)
-{
-    return convert(node, CU_GRAPH_NODE_TYPE_GRAPH, &graph, sizeof(CUgraph));
-}
-
-CUgraphNodeParams *node_event(CUgraphNodeParams *node, CUgraphNodeType type, CUevent event)
-{
-    return convert(node, type, &event, sizeof(CUevent));
-}
-
 /* ---- To the wire. Each gives a hash of what decides whether the driver accepts an update, or 0 if it cannot tell. */
 
-static CUresult prepare_kernel(CUDA_KERNEL_NODE_PARAMS_v3 *kernel, uint64_t *key)
+/* Some nodes take a green context in place of a context. It crosses the link as the context that stands for it. */
+static CUresult prepare_context(CUcontext *context)
+{
+    return object_find(*context, KIND_GREEN) ? client_cuCtxFromGreenCtx(context, (CUgreenCtx)*context) : CUDA_SUCCESS;
+}
+
+static CUresult prepare_kernel(CUDA_KERNEL_NODE_PARAMS_v3 *kernel, unsigned flags, uint64_t *key)
 {
     CUfunction handle = kernel->func ? kernel->func : (CUfunction)kernel->kern;
     const struct function *function = function_find(handle);
     if (!function)
         return CUDA_ERROR_INVALID_HANDLE;
     bool is_kernel = handle_kind((uint64_t)handle) == KIND_KERNEL;
-    kernel->ctx = kernel->func ? NULL : kernel->ctx;
+    kernel->ctx = kernel->func && !(flags & YD_NODE_NEWEST) ? NULL : kernel->ctx;
     kernel->func = is_kernel ? NULL : handle;
     kernel->kern = is_kernel ? (CUkernel)handle : NULL;
     struct buffer *packed = &this_thread.packed;
@@ -107,34 +63,57 @@ static uint64_t prepare_memset(const CUDA_MEMSET_NODE_PARAMS_v2 *fill)
     return hash_bytes(0, parts, sizeof parts);
 }
 
-static CUresult prepare_host(CUDA_HOST_NODE_PARAMS_v2 *host)
+static CUresult prepare_host(CUDA_HOST_NODE_PARAMS_v2 *host, uint64_t *key)
 {
     if (!host->fn)
         return CUDA_ERROR_INVALID_VALUE;
-    *host = (CUDA_HOST_NODE_PARAMS_v2){NULL, (void *)callback_for_node(host->fn, host->userData)};
-    return host->userData ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+    host->userData = (void *)callback_for_node(host->fn, host->userData);
+    host->fn = NULL;
+    *key = hash_mix((uint64_t)host->ctx, host->syncMode) | 1;
+    return host->userData ? prepare_context(&host->ctx) : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-static CUresult prepare_by_type(CUgraphNodeParams *params, uint64_t *key)
+static CUresult prepare_copies(CUDA_MEMCPY_BATCH_NODE_PARAMS *batch)
+{
+    CUresult result = prepare_context(&batch->ctx);
+    for (size_t i = 0; !result && batch->dsts && batch->srcs && batch->sizes && i < batch->count; i++) {
+        CUDA_MEMCPY3D copy = {.dstDevice = batch->dsts[i],
+                              .srcDevice = batch->srcs[i],
+                              .WidthInBytes = batch->sizes[i],
+                              .Height = 1,
+                              .Depth = 1};
+        copy.dstMemoryType = copy.srcMemoryType = CU_MEMORYTYPE_UNIFIED;
+        result = copy.WidthInBytes ? copy_for_graph(&copy, &(uint64_t){0}) : CUDA_SUCCESS;
+    }
+    return result;
+}
+
+static CUresult prepare_by_type(CUgraphNodeParams *params, unsigned flags, uint64_t *key)
 {
     switch (params->type) {
     case CU_GRAPH_NODE_TYPE_KERNEL:
-        return prepare_kernel(&params->kernel, key);
+        return prepare_kernel(&params->kernel, flags, key);
     case CU_GRAPH_NODE_TYPE_MEMCPY:
         return copy_for_graph(&params->memcpy.copyParams, key);
     case CU_GRAPH_NODE_TYPE_MEMSET:
         *key = prepare_memset(&params->memset);
         return CUDA_SUCCESS;
     case CU_GRAPH_NODE_TYPE_HOST:
-        *key = 1;
-        return prepare_host(&params->host);
+        return prepare_host(&params->host, key);
+    case CU_GRAPH_NODE_TYPE_MEMCPY_BATCH:
+        return prepare_copies(&params->memcpyBatch);
+    case CU_GRAPH_NODE_TYPE_FABRIC_CPY_BATCH:
+        if (params->fabricCpyBatch.opList)
+            pointer_scan(params->fabricCpyBatch.opList,
+                         params->fabricCpyBatch.numOps * sizeof *params->fabricCpyBatch.opList, MATCH_STRONG);
+        return prepare_context(&params->fabricCpyBatch.ctx);
     case CU_GRAPH_NODE_TYPE_GRAPH:
         *key = graph_shape(params->graph.graph);
         return CUDA_SUCCESS;
     case CU_GRAPH_NODE_TYPE_EVENT_RECORD:
         event_untrack(params->eventRecord.event);
-        *key = (uint64_t)params->eventRecord.event;
-        return CUDA_SUCCESS;
+        *key = hash_mix((uint64_t)params->eventRecord.event, (uint64_t)params->eventRecord.ctx);
+        return prepare_context(&params->eventRecord.ctx);
     case CU_GRAPH_NODE_TYPE_WAIT_EVENT:
         *key = (uint64_t)params->eventWait.event;
         return CUDA_SUCCESS;
@@ -149,31 +128,32 @@ static CUresult prepare_by_type(CUgraphNodeParams *params, uint64_t *key)
         return params->conditional.size > MOST_BODIES ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
     case CU_GRAPH_NODE_TYPE_EXT_SEMAS_SIGNAL:
     case CU_GRAPH_NODE_TYPE_EXT_SEMAS_WAIT:
+    case CU_GRAPH_NODE_TYPE_EXTERNAL_ENGINE:
         return CUDA_ERROR_NOT_SUPPORTED;
     default:
         return CUDA_SUCCESS;
     }
 }
 
-static CUresult prepare(const CUgraphNodeParams *params, CUgraphNodeParams *wire, uint64_t *key)
+static CUresult prepare(const CUgraphNodeParams *params, unsigned flags, CUgraphNodeParams *wire, uint64_t *key)
 {
     if (!params)
         return CUDA_ERROR_INVALID_VALUE;
     *wire = *params;
     *key = 0;
-    CUresult result = prepare_by_type(wire, key);
+    CUresult result = prepare_by_type(wire, flags, key);
     return result || !range_totals.wanted ? result : coherence_prepare();
 }
 
 /* ---- Calls */
 
-CUresult client_cuGraphAddNode_v2(CUgraphNode *phGraphNode, CUgraph hGraph, const CUgraphNode *dependencies,
-                                  const CUgraphEdgeData *dependencyData, size_t numDependencies,
-                                  CUgraphNodeParams *nodeParams)
+static CUresult add(CUgraphNode *phGraphNode, CUgraph hGraph, const CUgraphNode *dependencies,
+                    const CUgraphEdgeData *dependencyData, size_t numDependencies, CUgraphNodeParams *nodeParams,
+                    unsigned flags)
 {
     CUgraphNodeParams wire;
     uint64_t key;
-    CUresult result = prepare(nodeParams, &wire, &key);
+    CUresult result = prepare(nodeParams, flags, &wire, &key);
     if (result)
         return result;
     size_t count = wire.type == CU_GRAPH_NODE_TYPE_CONDITIONAL ? wire.conditional.size : 0;
@@ -182,8 +162,8 @@ CUresult client_cuGraphAddNode_v2(CUgraphNode *phGraphNode, CUgraph hGraph, cons
         return CUDA_ERROR_OUT_OF_MEMORY;
     CUdeviceptr allocation;
     graph_note_change(hGraph);
-    result = remote_ydAddNode(phGraphNode, hGraph, dependencies, dependencyData, numDependencies, &wire, &allocation,
-                              bodies);
+    result = remote_ydAddNode(phGraphNode, hGraph, dependencies, dependencyData, numDependencies, &wire, flags,
+                              &allocation, bodies);
     if (!result && count)
         nodeParams->conditional.phGraph_out =
             object_keep(object_find(*phGraphNode, KIND_NODE), bodies, count * sizeof(CUgraph));
@@ -195,64 +175,99 @@ CUresult client_cuGraphAddNode_v2(CUgraphNode *phGraphNode, CUgraph hGraph, cons
     return result;
 }
 
+CUresult client_cuGraphAddNode_v2(CUgraphNode *phGraphNode, CUgraph hGraph, const CUgraphNode *dependencies,
+                                  const CUgraphEdgeData *dependencyData, size_t numDependencies,
+                                  CUgraphNodeParams *nodeParams)
+{
+    return add(phGraphNode, hGraph, dependencies, dependencyData, numDependencies, nodeParams, 0);
+}
+
+CUresult client_cuGraphAddNode_v3(CUgraphNode *phGraphNode, CUgraph hGraph, const CUgraphNode *dependencies,
+                                  const CUgraphEdgeData *dependencyData, size_t numDependencies,
+                                  CUgraphNodeParams *nodeParams)
+{
+    return add(phGraphNode, hGraph, dependencies, dependencyData, numDependencies, nodeParams, YD_NODE_NEWEST);
+}
+
 CUresult node_add(CUgraphNode *node, CUgraph graph, const CUgraphNode *dependencies, size_t count,
                   CUgraphNodeParams *params)
 {
     return client_cuGraphAddNode_v2(node, graph, dependencies, NULL, count, params);
 }
 
-CUresult client_cuGraphAddMemAllocNode(CUgraphNode *phGraphNode, CUgraph hGraph, const CUgraphNode *dependencies,
-                                       size_t numDependencies, CUDA_MEM_ALLOC_NODE_PARAMS *nodeParams)
-{
-    CUgraphNodeParams *params = convert(NODE, CU_GRAPH_NODE_TYPE_MEM_ALLOC, nodeParams, sizeof *nodeParams);
-    CUresult result = node_add(phGraphNode, hGraph, dependencies, numDependencies, params);
-    if (!result)
-        nodeParams->dptr = params->alloc.dptr;
-    return result;
-}
-
-static CUresult set(CUgraphExec exec, CUgraphNode node, const CUgraphNodeParams *params)
+static CUresult set(CUgraphExec exec, CUgraphNode node, const CUgraphNodeParams *params, unsigned flags)
 {
     CUgraphNodeParams wire;
     uint64_t key;
-    CUresult result = prepare(params, &wire, &key);
+    CUresult result = prepare(params, flags, &wire, &key);
     if (result)
         return result;
-    const uint64_t parts[] = {(uint64_t)exec, (uint64_t)node, (uint64_t)this_thread.current, wire.type, key};
+    const uint64_t parts[] = {(uint64_t)exec, (uint64_t)node, (uint64_t)this_thread.current, wire.type, key, flags};
     key = key ? hash_bytes(0, parts, sizeof parts) : 0;
     enum call_mode mode = key ? call_mode_for(key) : MODE_WAIT;
-    return call_learn(key, mode, remote_ydSetNode_with(OPTIONS(.mode = mode), exec, node, &wire));
+    return call_learn(key, mode, remote_ydSetNode_with(OPTIONS(.mode = mode), exec, node, &wire, flags));
 }
 
 CUresult node_set(CUgraphNode node, const CUgraphNodeParams *params)
 {
     graph_note_edit();
-    return set(NULL, node, params);
+    return set(NULL, node, params, 0);
+}
+
+CUresult client_cuGraphNodeSetParams_v2(CUgraphNode hNode, CUgraphNodeParams *nodeParams)
+{
+    graph_note_edit();
+    return set(NULL, hNode, nodeParams, YD_NODE_NEWEST);
 }
 
 CUresult node_update(CUgraphExec exec, CUgraphNode node, const CUgraphNodeParams *params)
 {
-    return exec ? set(exec, node, params) : CUDA_ERROR_INVALID_VALUE;
+    return exec ? set(exec, node, params, 0) : CUDA_ERROR_INVALID_VALUE;
 }
 
 /* ---- Questions */
+
+/* The arguments have come packed, in `extra`. The program gets a list of pointers into them, which the node keeps. */
+static CUresult list_arguments(CUgraphNode node, CUfunction handle, void ***parameters, void ***extra)
+{
+    const struct function *function = function_find(handle);
+    uint8_t *packed = (uint8_t *)*extra;
+    void **list = function && packed ? calloc(function->count + 1, sizeof *list) : NULL;
+    if (!list)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    for (unsigned i = 0; i < function->count; i++)
+        list[i] = packed + sizeof(uint64_t) + function->layout[i].offset;
+    *extra = NULL;
+    *parameters = object_keep(object_find(node, KIND_NODE), list, (function->count + 1) * sizeof *list);
+    free(list);
+    return *parameters ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
 
 CUresult client_cuGraphKernelNodeGetParams_v2(CUgraphNode hNode, CUDA_KERNEL_NODE_PARAMS *nodeParams)
 {
     CUresult result = remote_cuGraphKernelNodeGetParams_v2(hNode, nodeParams);
     if (result)
         return result;
-    const struct function *function = function_find(nodeParams->func ? nodeParams->func : (CUfunction)nodeParams->kern);
-    uint8_t *packed = (uint8_t *)nodeParams->extra;
-    void **list = function && packed ? calloc(function->count + 1, sizeof *list) : NULL;
-    if (!list)
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    for (unsigned i = 0; i < function->count; i++)
-        list[i] = packed + sizeof(uint64_t) + function->layout[i].offset;
-    nodeParams->extra = NULL;
-    nodeParams->kernelParams = object_keep(object_find(hNode, KIND_NODE), list, (function->count + 1) * sizeof *list);
-    free(list);
-    return nodeParams->kernelParams ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+    return list_arguments(hNode, nodeParams->func ? nodeParams->func : (CUfunction)nodeParams->kern,
+                          &nodeParams->kernelParams, &nodeParams->extra);
+}
+
+CUresult client_cuGraphNodeGetParams(CUgraphNode hNode, CUgraphNodeParams *nodeParams)
+{
+    CUresult result = remote_cuGraphNodeGetParams(hNode, nodeParams);
+    if (result)
+        return result;
+    CUDA_KERNEL_NODE_PARAMS_v3 *kernel = &nodeParams->kernel;
+    if (nodeParams->type == CU_GRAPH_NODE_TYPE_KERNEL)
+        return list_arguments(hNode, kernel->func ? kernel->func : (CUfunction)kernel->kern, &kernel->kernelParams,
+                              &kernel->extra);
+    const struct callback *callback =
+        nodeParams->type == CU_GRAPH_NODE_TYPE_HOST ? callback_find((uint64_t)nodeParams->host.userData) : NULL;
+    if (callback) {
+        nodeParams->host.fn = callback->function;
+        nodeParams->host.userData = callback->data;
+    }
+    return CUDA_SUCCESS;
 }
 
 CUresult client_cuGraphKernelNodeGetParams(CUgraphNode hNode, CUDA_KERNEL_NODE_PARAMS_v1 *nodeParams)

@@ -83,3 +83,17 @@ CUresult client_cuOccupancyMaxActiveClusters(int *numClusters, CUfunction func, 
 {
     return ask_about_clusters(numClusters, func, config, remote_cuOccupancyMaxActiveClusters);
 }
+
+CUresult client_cuOccupancyMaxActiveBlocksPerMultiprocessor(int *numBlocks, CUfunction func, int blockSize,
+                                                            size_t dynamicSMemSize)
+{
+    return client_cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(numBlocks, func, blockSize, dynamicSMemSize, 0);
+}
+
+CUresult client_cuOccupancyMaxPotentialBlockSize(int *minGridSize, int *blockSize, CUfunction func,
+                                                 CUoccupancyB2DSize blockSizeToDynamicSMemSize, size_t dynamicSMemSize,
+                                                 int blockSizeLimit)
+{
+    return client_cuOccupancyMaxPotentialBlockSizeWithFlags(minGridSize, blockSize, func, blockSizeToDynamicSMemSize,
+                                                            dynamicSMemSize, blockSizeLimit, 0);
+}

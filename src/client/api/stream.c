@@ -104,3 +104,8 @@ CUresult client_cuStreamBatchMemOp_v2(CUstream stream, unsigned int count, CUstr
 {
     return stream_note_gate(stream, remote_cuStreamBatchMemOp_v2(stream, count, paramArray, flags));
 }
+
+CUresult client_cuStreamCreate(CUstream *phStream, unsigned int Flags)
+{
+    return client_cuStreamCreateWithPriority(phStream, Flags, 0);
+}

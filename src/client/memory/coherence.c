@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/pace.h"
+#include "client/memory/ceiling.h"
 #include "client/memory/exchange.h"
 #include "client/memory/pointer_scan.h"
 #include "client/memory/transfer.h"
@@ -209,6 +210,8 @@ void coherence_end(const struct range *range)
         (void)remote_ydUnmirror(range->span.start);
     pthread_mutex_unlock(&changing);
     transfer_cancel_within(range->span);
+    if (range_is_host(range))
+        ceiling_refund(range->span);
     if (range->kind == RANGE_MANAGED || range->kind == RANGE_PINNED)
         address_close(range->kind == RANGE_PINNED ? address_pages(range->span) : range->span);
 }

@@ -39,6 +39,7 @@ struct remote {
     struct link *link;
     struct lane *command, *side;
     struct span window, pool_zone; /* the second is empty if the program had those addresses first */
+    bool pinned_is_limited;        /* the lease has a ceiling on pinned memory there */
     struct remote *next;
 
     struct send_queue calls;

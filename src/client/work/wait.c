@@ -23,6 +23,15 @@ static bool is_known_done(const struct progress_goal *goal)
     return known;
 }
 
+static CUresult wait_in_worker(struct stream *stream, CUstream handle, struct progress_goal goal)
+{
+    struct context *context = stream->context;
+    CUresult result = remote_ydWaitStream(handle, goal.settles ? YD_WAIT_SETTLES : 0);
+    if (!result && stream_find(handle) == stream)
+        progress_reach(stream, goal.sequence);
+    return context_report(context, result);
+}
+
 CUresult wait_for_stream(CUstream handle)
 {
     struct stream *stream = stream_find(handle);
@@ -31,11 +40,13 @@ CUresult wait_for_stream(CUstream handle)
     struct progress_goal goal = progress_of_stream(stream);
     if (is_known_done(&goal))
         return context_report(stream->context, CUDA_SUCCESS);
-    struct context *context = stream->context;
-    CUresult result = remote_ydWaitStream(handle, goal.settles ? YD_WAIT_SETTLES : 0);
-    if (!result && stream_find(handle) == stream)
-        progress_reach(stream, goal.sequence);
-    return context_report(context, result);
+    return wait_in_worker(stream, handle, goal);
+}
+
+CUresult wait_for_launch(CUstream handle)
+{
+    struct stream *stream = stream_find(handle);
+    return stream && !stream->capture ? wait_in_worker(stream, handle, progress_of_stream(stream)) : CUDA_SUCCESS;
 }
 
 CUresult wait_query_stream(CUstream handle)

@@ -2,10 +2,20 @@
 #pragma once
 
 #include "client/state/context.h"
+#include "client/support/environment.h"
 
 /* A null stream is the legacy one. */
 CUresult wait_for_stream(CUstream handle);
 CUresult wait_query_stream(CUstream handle);
+
+/* Waits for the stream unless it is capturing. Unlike a wait of the program's, this never invalidates a capture. */
+CUresult wait_for_launch(CUstream handle);
+
+/* Every launch of a kernel or graph returns through this. */
+static inline CUresult wait_if_launches_block(CUstream handle, CUresult result)
+{
+    return result || !environment_blocks_launches ? result : wait_for_launch(handle);
+}
 
 /* A null context is the current one. */
 CUresult wait_for_context(CUcontext handle);

@@ -86,7 +86,7 @@ CUresult host_work_create(CUhostFn function, void *data, struct work **work)
     *work = work_create(sizeof **work, &class, CU_GRAPH_NODE_TYPE_HOST);
     if (!*work)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    (*work)->params.host = (CUDA_HOST_NODE_PARAMS_v2){function, data};
+    (*work)->params.host = (CUDA_HOST_NODE_PARAMS_v2){.fn = function, .userData = data};
     return CUDA_SUCCESS;
 }
 

@@ -3,6 +3,7 @@
 #include "base/layout.h"
 #include "link/link.h"
 #include "server/process/spawn.h"
+#include "wire/oldest_driver.h"
 
 #include <assert.h>
 #include <cuda.h>
@@ -43,7 +44,14 @@ static void probe(const char *driver_path, struct inventory *inventory)
         snprintf(inventory->text, sizeof inventory->text, "%.170s is not installed", driver_path);
         return;
     }
-    int count = 0;
+    int version = 0, count = 0;
+    if (CUDA(cuDriverGetVersion, &version) == CUDA_SUCCESS && version < OLDEST_DRIVER) {
+        inventory->too_old = true;
+        snprintf(inventory->text, sizeof inventory->text,
+                 "NVIDIA's driver here is for CUDA %d.%d, and serving takes one for " OLDEST_DRIVER_TEXT " or later",
+                 version / 1000, version % 1000 / 10);
+        return;
+    }
     CUresult result = CUDA(cuInit, 0);
     if (result == CUDA_SUCCESS)
         result = CUDA(cuDeviceGetCount, &count);

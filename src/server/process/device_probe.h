@@ -8,6 +8,7 @@ enum device { DEVICE_GPU, DEVICE_CPU, DEVICE_NONE };
 struct inventory {
     enum device kind;
     char text[200]; /* names the devices, or says why there are none */
+    bool too_old;   /* there is a driver, but workers cannot use it */
     unsigned count;
     struct device_facts {
         char name[96];

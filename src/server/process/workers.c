@@ -399,7 +399,7 @@ enum verdict workers_assign(struct workers *workers, const struct admission_requ
     if (slot < 0)
         return VERDICT_FULL;
     record.slot = (unsigned)slot;
-    struct worker *worker = find_warm(workers, &launch);
+    struct worker *worker = request->cold ? NULL : find_warm(workers, &launch);
     if (!tell(worker, &record, lease)) {
         worker = start(workers, &launch);
         if (!tell(worker, &record, lease)) {

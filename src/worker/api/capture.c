@@ -14,3 +14,11 @@ CUresult worker_cuStreamEndCapture(struct job *job, CUstream hStream, CUgraph *p
         object_release(shown, true);
     return result;
 }
+
+CUresult worker_cuStreamBeginRecaptureToGraph(struct job *job, CUstream hStream, CUstreamCaptureMode mode,
+                                              CUgraph hGraph, CUgraphRecaptureCallback callbackFunc, void *userData)
+{
+    if (callbackFunc)
+        return CUDA_ERROR_INVALID_VALUE; /* a function of the client's cannot be called here */
+    return driver.cuStreamBeginRecaptureToGraph(hStream, mode, hGraph, NULL, NULL);
+}

@@ -101,12 +101,21 @@ void context_cool(void)
 
 /* ---- Other contexts */
 
+static CUresult create(CUcontext *context, CUctxCreateParams *params, unsigned flags, CUdevice device)
+{
+    if (DRIVER_HAS(cuCtxCreate_v4))
+        return driver.cuCtxCreate_v4(context, params, flags, device);
+    if (params && params->execAffinityParams)
+        return driver.cuCtxCreate_v3(context, params->execAffinityParams, params->numExecAffinityParams, flags, device);
+    return driver.cuCtxCreate_v2(context, flags, device);
+}
+
 CUresult worker_cuCtxCreate_v4(struct job *job, CUcontext *pctx, CUctxCreateParams *ctxCreateParams, unsigned int flags,
                                CUdevice dev)
 {
     if (ctxCreateParams && ctxCreateParams->cigParams)
         return CUDA_ERROR_NOT_SUPPORTED;
-    CUresult result = driver.cuCtxCreate_v4(pctx, ctxCreateParams, flags, dev);
+    CUresult result = create(pctx, ctxCreateParams, flags, dev);
     if (!result) {
         created++;
         driver.cuCtxPopCurrent_v2(&(CUcontext){NULL});

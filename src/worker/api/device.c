@@ -2,28 +2,37 @@
 #include "worker/core/device.h"
 #include "generated/worker.h"
 #include "worker/api/context.h"
+#include "worker/core/context.h"
+#include "worker/core/environment.h"
 #include "worker/core/job.h"
 #include "worker/core/space.h"
+#include "worker/limits/pinned.h"
 
 CUresult worker_ydWelcome(struct job *job, yd_welcome *welcome)
 {
     if (!welcome)
         return CUDA_ERROR_INVALID_VALUE;
     const struct span window = space_window(), pools = space_pool_zone();
-    *welcome = (yd_welcome){window.start, window.size, pools.start, pools.size, 0, 0};
+    *welcome = (yd_welcome){window.start, window.size, pools.start, pools.size, 0, pinned_is_limited()};
     if (driver.cuDriverGetVersion(&welcome->driver_version))
         welcome->driver_version = CUDA_VERSION; /* ydStart gives the reason */
     return CUDA_SUCCESS;
 }
 
-CUresult worker_ydStart(struct job *job, int *count, CUuuid *uuids)
+CUresult worker_ydStart(struct job *job, const yd_variables *variables, int *count, CUuuid *uuids)
 {
-    int present = 0;
-    CUresult result = count && uuids ? device_get_count(&present) : CUDA_ERROR_INVALID_VALUE;
-    for (CUdevice device = 0; !result && device < present; device++)
+    if (!variables || !count || !uuids)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (!environment_matches(variables)) {
+        if (device_is_started())
+            return YD_ERROR_WARM;
+        if (!environment_apply(variables))
+            return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    CUresult result = device_start(count);
+    context_prepare_thread();
+    for (CUdevice device = 0; !result && device < *count; device++)
         result = driver.cuDeviceGetUuid_v2(&uuids[device], device);
-    if (!result)
-        *count = present;
     return result;
 }
 

@@ -38,6 +38,8 @@ CUresult worker_cuEventQuery(struct job *job, CUevent hEvent)
 
 CUresult worker_cuEventElapsedTime_v2(struct job *job, float *pMilliseconds, CUevent hStart, CUevent hEnd)
 {
+    if (!DRIVER_HAS(cuEventElapsedTime_v2))
+        return wait_conclude(driver.cuEventElapsedTime(pMilliseconds, hStart, hEnd));
     return wait_conclude(driver.cuEventElapsedTime_v2(pMilliseconds, hStart, hEnd));
 }
 

@@ -1,5 +1,4 @@
 /* The parts of the client's host memory that the device may access. The worker maps them at the same addresses. */
-#include "account/account.h"
 #include "base/log.h"
 #include "generated/worker.h"
 #include "link/shared_pinned.h"
@@ -7,6 +6,7 @@
 #include "worker/core/context.h"
 #include "worker/core/driver.h"
 #include "worker/core/space.h"
+#include "worker/limits/pinned.h"
 #include "worker/sync/side_lane.h"
 #include "worker/transfer/coherence.h"
 
@@ -76,14 +76,14 @@ static void close_region(const struct region *region)
 }
 
 /* Managed memory is charged to its device. */
-static size_t host_bytes(const struct region *region)
+static struct span charged_span(const struct region *region)
 {
-    return region->kind == YD_MIRROR_MANAGED ? 0 : region->span.size;
+    return (struct span){region->span.start, region->kind == YD_MIRROR_MANAGED ? 0 : region->span.size};
 }
 
 static void destroy_region(struct region *region)
 {
-    account_refund(ACCOUNT_HOST, host_bytes(region));
+    pinned_release(charged_span(region));
     free(region);
 }
 
@@ -97,7 +97,7 @@ CUresult worker_ydMirror(struct job *job, CUcontext context, uint64_t address, s
     if (!region)
         return CUDA_ERROR_OUT_OF_MEMORY;
     *region = (struct region){{address, size}, kind, context, false};
-    if (!account_charge(ACCOUNT_HOST, host_bytes(region))) {
+    if (!pinned_acquire(charged_span(region))) {
         log_info("a client may not have another %zu bytes of its memory on the server: its lease is full.", size);
         free(region);
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -132,5 +132,16 @@ CUresult worker_ydUnmirror(struct job *job, uint64_t address)
 CUresult worker_ydAwaitUpdates(struct job *job, uint64_t count)
 {
     side_lane_await_updates(count);
+    return CUDA_SUCCESS;
+}
+
+CUresult worker_ydChargePinned(struct job *job, uint64_t address, size_t size)
+{
+    return pinned_charge((struct span){address, size});
+}
+
+CUresult worker_ydRefundPinned(struct job *job, uint64_t address)
+{
+    pinned_refund(address);
     return CUDA_SUCCESS;
 }

@@ -1,4 +1,4 @@
-/* The calls that allocate, set and share device memory. An allocation is charged to the lease before the driver sees
+/* The calls that allocate and share device memory. An allocation is charged to the lease before the driver sees
  * it. */
 #include "account/account.h"
 #include "generated/worker.h"
@@ -19,19 +19,11 @@ static uint64_t footprint(double size)
     return round_up(bytes, bytes > SMALL_LIMIT ? LARGE_UNIT : SMALL_UNIT);
 }
 
-/* The job holds the charge, and passes it to the object that the call creates, if any. */
-static CUresult charge_job(struct job *job, CUdevice device, uint64_t bytes)
-{
-    struct charge *charge = quota_charge(device, bytes);
-    job->attachment = charge ? &charge->attachment : NULL;
-    return charge ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
-}
-
 /* Without a context nothing is charged, and the driver gives the error. */
 static CUresult charge_current(struct job *job, double size)
 {
     CUdevice device;
-    return driver.cuCtxGetDevice(&device) ? CUDA_SUCCESS : charge_job(job, device, footprint(size));
+    return driver.cuCtxGetDevice(&device) ? CUDA_SUCCESS : quota_charge_job(job, device, footprint(size));
 }
 
 static CUresult hold(struct job *job, const CUdeviceptr *address, size_t size, CUcontext context, CUresult result)
@@ -74,11 +66,10 @@ struct freeing {
     struct charge *charge;
 };
 
-static bool begin_freeing(struct span span, struct freeing *freeing)
+static void begin_freeing(struct span span, struct freeing *freeing)
 {
     freeing->span = span;
     freeing->charge = quota_take(&freeing->span, &freeing->context);
-    return freeing->charge != NULL;
 }
 
 static CUresult finish_freeing(const struct freeing *freeing, CUresult result)
@@ -101,45 +92,6 @@ CUresult worker_cuMemFreeAsync(struct job *job, CUdeviceptr dptr, CUstream hStre
     struct freeing freeing;
     begin_freeing((struct span){dptr, 1}, &freeing);
     return finish_freeing(&freeing, driver.cuMemFreeAsync(dptr, hStream));
-}
-
-/* ---- Virtual memory. An allocation lasts until its handle is released and all its mappings are gone. */
-
-CUresult worker_cuMemCreate(struct job *job, CUmemGenericAllocationHandle *handle, size_t size,
-                            const CUmemAllocationProp *prop, unsigned long long flags)
-{
-    CUresult result = CUDA_SUCCESS;
-    if (prop && prop->location.type != CU_MEM_LOCATION_TYPE_DEVICE)
-        result = charge_job(job, ACCOUNT_HOST, size);
-    else if (prop && (unsigned)prop->location.id < ACCOUNT_MAX_DEVICES)
-        result = charge_job(job, prop->location.id, size);
-    return result ? result : driver.cuMemCreate(handle, size, prop, flags);
-}
-
-CUresult worker_cuMemMap(struct job *job, CUdeviceptr ptr, size_t size, size_t offset,
-                         CUmemGenericAllocationHandle handle, unsigned long long flags)
-{
-    const struct object *allocation = job->origin.subject;
-    struct charge *charge = allocation ? (struct charge *)allocation->attachment : NULL;
-    /* Imported memory would outlast its exporter's charge, so it is charged here too. */
-    CUmemAllocationProp prop;
-    if (!charge && allocation && !driver.cuMemGetAllocationPropertiesFromHandle(&prop, handle)) {
-        if (charge_job(job, prop.location.type == CU_MEM_LOCATION_TYPE_DEVICE ? prop.location.id : ACCOUNT_HOST, size))
-            return CUDA_ERROR_OUT_OF_MEMORY;
-        charge = (struct charge *)job->attachment;
-    }
-    CUresult result = driver.cuMemMap(ptr, size, offset, handle, flags);
-    if (!result && charge)
-        quota_hold((struct span){ptr, size}, charge, NULL);
-    return result;
-}
-
-CUresult worker_cuMemUnmap(struct job *job, CUdeviceptr ptr, size_t size)
-{
-    CUresult result = driver.cuMemUnmap(ptr, size);
-    for (struct freeing freeing; !result && begin_freeing((struct span){ptr, size}, &freeing);)
-        finish_freeing(&freeing, result);
-    return result;
 }
 
 /* ---- Arrays. The driver does not tell their size, so the charge is that of the elements. */
@@ -239,35 +191,7 @@ CUresult worker_cuDeviceTotalMem_v2(struct job *job, size_t *bytes, CUdevice dev
     return result;
 }
 
-/* ---- Others */
-
-CUresult worker_ydMemset(struct job *job, CUdeviceptr target, size_t pitch, unsigned value, unsigned element,
-                         size_t width, size_t height, CUstream stream)
-{
-    bool line = height == 1 && !pitch;
-    switch (element) {
-    case 1:
-        return line ? driver.cuMemsetD8Async(target, value, width, stream)
-                    : driver.cuMemsetD2D8Async(target, pitch, value, width, height, stream);
-    case 2:
-        return line ? driver.cuMemsetD16Async(target, value, width, stream)
-                    : driver.cuMemsetD2D16Async(target, pitch, value, width, height, stream);
-    case 4:
-        return line ? driver.cuMemsetD32Async(target, value, width, stream)
-                    : driver.cuMemsetD2D32Async(target, pitch, value, width, height, stream);
-    default:
-        return CUDA_ERROR_INVALID_VALUE;
-    }
-}
-
-/* The handle is the one that the memory was mapped with, and each retention needs a release of its own. */
-CUresult worker_cuMemRetainAllocationHandle(struct job *job, CUmemGenericAllocationHandle *handle, void *addr)
-{
-    CUresult result = driver.cuMemRetainAllocationHandle(handle, addr);
-    if (!result)
-        object_retain(KIND_ALLOCATION, *handle);
-    return result;
-}
+/* ---- IPC */
 
 /* The client only ever holds legacy IPC handles in their sealed form. */
 CUresult worker_cuIpcGetMemHandle(struct job *job, CUipcMemHandle *pHandle, CUdeviceptr dptr)

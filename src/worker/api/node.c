@@ -3,6 +3,7 @@
 #include "worker/core/job.h"
 #include "worker/core/parameters.h"
 #include "worker/limits/pool_quota.h"
+#include "worker/limits/quota.h"
 #include "worker/sync/callback.h"
 
 #include <stdlib.h>
@@ -55,14 +56,16 @@ static CUresult unpack(struct job *job, const CUgraphNodeParams *wire, struct no
 }
 
 CUresult worker_ydAddNode(struct job *job, CUgraphNode *node, CUgraph graph, const CUgraphNode *dependencies,
-                          const CUgraphEdgeData *edges, size_t count, const CUgraphNodeParams *params,
+                          const CUgraphEdgeData *edges, size_t count, const CUgraphNodeParams *params, unsigned flags,
                           CUdeviceptr *allocation, CUgraph *bodies)
 {
     struct node unpacked;
     CUresult result = unpack(job, params, &unpacked);
     if (!result && params->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
-        result = pool_quota_note_node(params->alloc.poolProps.location.id, params->alloc.bytesize);
-    if (!result)
+        result = pool_quota_note_node(quota_device_of(&params->alloc.poolProps.location), params->alloc.bytesize);
+    if (!result && flags & YD_NODE_NEWEST && DRIVER_HAS(cuGraphAddNode_v3))
+        result = driver.cuGraphAddNode_v3(node, graph, dependencies, edges, count, &unpacked.params);
+    else if (!result)
         result = driver.cuGraphAddNode_v2(node, graph, dependencies, edges, count, &unpacked.params);
     if (result)
         return result;
@@ -75,12 +78,15 @@ CUresult worker_ydAddNode(struct job *job, CUgraphNode *node, CUgraph graph, con
     return CUDA_SUCCESS;
 }
 
-CUresult worker_ydSetNode(struct job *job, CUgraphExec exec, CUgraphNode node, const CUgraphNodeParams *params)
+CUresult worker_ydSetNode(struct job *job, CUgraphExec exec, CUgraphNode node, const CUgraphNodeParams *params,
+                          unsigned flags)
 {
     struct node unpacked;
     CUresult result = unpack(job, params, &unpacked);
     if (result)
         return result;
+    if (!exec && flags & YD_NODE_NEWEST && DRIVER_HAS(cuGraphNodeSetParams_v2))
+        return driver.cuGraphNodeSetParams_v2(node, &unpacked.params);
     return exec ? driver.cuGraphExecNodeSetParams(exec, node, &unpacked.params)
                 : driver.cuGraphNodeSetParams(node, &unpacked.params);
 }
@@ -101,21 +107,45 @@ static void pack(const struct layout *layout, const CUDA_KERNEL_NODE_PARAMS *ker
         memcpy(packed, bytes, MIN(size, layout->size));
 }
 
-CUresult worker_cuGraphKernelNodeGetParams_v2(struct job *job, CUgraphNode hNode, CUDA_KERNEL_NODE_PARAMS *nodeParams)
+/* Replaces the kernel's list of arguments with their packed bytes, as they cross the link. */
+static CUresult pack_kernel(struct job *job, CUDA_KERNEL_NODE_PARAMS *kernel)
 {
-    CUresult result = driver.cuGraphKernelNodeGetParams_v2(hNode, nodeParams);
-    if (result)
-        return result;
+    struct object *function = kernel->func ? object_for(KIND_FUNCTION, (uint64_t)kernel->func, &job->origin)
+                                           : object_for(KIND_KERNEL, (uint64_t)kernel->kern, &job->origin);
     struct layout *layout;
-    result = parameters_layout(nodeParams->func ? object_for(KIND_FUNCTION, (uint64_t)nodeParams->func, &job->origin)
-                                                : object_for(KIND_KERNEL, (uint64_t)nodeParams->kern, &job->origin),
-                               &layout);
+    CUresult result = parameters_layout(function, &layout);
     uint64_t *packed = job->scratch = result ? NULL : calloc(sizeof *packed + layout->size, 1);
     if (!packed)
         return result ? result : CUDA_ERROR_OUT_OF_MEMORY;
     *packed = layout->size;
-    pack(layout, nodeParams, (uint8_t *)(packed + 1));
-    nodeParams->kernelParams = NULL;
-    nodeParams->extra = (void **)packed;
+    pack(layout, kernel, (uint8_t *)(packed + 1));
+    kernel->kernelParams = NULL;
+    kernel->extra = (void **)packed;
     return CUDA_SUCCESS;
+}
+
+CUresult worker_cuGraphKernelNodeGetParams_v2(struct job *job, CUgraphNode hNode, CUDA_KERNEL_NODE_PARAMS *nodeParams)
+{
+    CUresult result = driver.cuGraphKernelNodeGetParams_v2(hNode, nodeParams);
+    return result ? result : pack_kernel(job, nodeParams);
+}
+
+CUresult worker_cuGraphNodeGetParams(struct job *job, CUgraphNode hNode, CUgraphNodeParams *nodeParams)
+{
+    CUresult result = driver.cuGraphNodeGetParams(hNode, nodeParams);
+    if (result || nodeParams->type != CU_GRAPH_NODE_TYPE_KERNEL)
+        return result;
+    /* The two versions of the kernel's struct have the same members. */
+    CUDA_KERNEL_NODE_PARAMS kernel;
+    memcpy(&kernel, &nodeParams->kernel, sizeof kernel);
+    result = pack_kernel(job, &kernel);
+    memcpy(&nodeParams->kernel, &kernel, sizeof kernel);
+    return result;
+}
+
+/* The graph is the node's owner, so it must not be entered as something that the node owns. */
+CUresult worker_cuGraphNodeGetContainingGraph(struct job *job, CUgraphNode hNode, CUgraph *phGraph)
+{
+    job->origin.subject = NULL;
+    return driver.cuGraphNodeGetContainingGraph(hNode, phGraph);
 }

@@ -1,13 +1,15 @@
 /* Stream-ordered pools. */
 #include "generated/worker.h"
+#include "worker/core/device.h"
 #include "worker/core/job.h"
 #include "worker/limits/pool_quota.h"
+#include "worker/limits/quota.h"
 
 CUresult worker_cuMemPoolCreate(struct job *job, CUmemoryPool *pool, const CUmemPoolProps *poolProps)
 {
     CUresult result = driver.cuMemPoolCreate(pool, poolProps);
     if (!result)
-        pool_quota_add(*pool, &poolProps->location);
+        pool_quota_add(*pool, quota_device_of(&poolProps->location));
     return result;
 }
 
@@ -35,5 +37,17 @@ CUresult worker_cuMemAllocAsync(struct job *job, CUdeviceptr *dptr, size_t bytes
         return result;
     result = driver.cuMemAllocAsync(dptr, bytesize, hStream);
     pool_quota_update();
+    return result;
+}
+
+CUresult worker_cuMemPoolGetAttribute(struct job *job, CUmemoryPool pool, CUmemPool_attribute attr, void *value)
+{
+    CUresult result = driver.cuMemPoolGetAttribute(pool, attr, value);
+    if (result || attr != CU_MEMPOOL_ATTR_LOCATION_ID)
+        return result;
+    CUmemLocationType type;
+    result = driver.cuMemPoolGetAttribute(pool, CU_MEMPOOL_ATTR_LOCATION_TYPE, &type);
+    if (!result && (type == CU_MEM_LOCATION_TYPE_DEVICE || type == CU_MEM_LOCATION_TYPE_DEVICE_LOCALITY_DOMAIN))
+        *(CUdevice *)value = device_to_client(*(CUdevice *)value);
     return result;
 }

@@ -5,24 +5,33 @@
 
 #include <sys/param.h>
 
-static CUresult load_result;
+static bool loaded, started;
+static CUresult start_result;
 static int present, chosen;
 static int client_ordinals[DEVICE_LIMIT];
 
-CUresult device_load(const char *path)
+void device_load(const char *path)
 {
-    load_result = driver_load(path);
-    if (!load_result)
-        load_result = driver.cuDeviceGetCount(&present);
-    present = MIN(present, DEVICE_LIMIT);
-    space_steer_pools();
-    return load_result;
+    loaded = driver_load(path);
 }
 
-CUresult device_get_count(int *count)
+bool device_is_started(void)
 {
+    return started;
+}
+
+CUresult device_start(int *count)
+{
+    if (!started) {
+        started = true;
+        start_result = loaded ? driver.cuInit(0) : CUDA_ERROR_NO_DEVICE;
+        if (!start_result)
+            start_result = driver.cuDeviceGetCount(&present);
+        present = MIN(present, DEVICE_LIMIT);
+        space_steer_pools();
+    }
     *count = present;
-    return load_result;
+    return start_result;
 }
 
 bool device_choose(const int *ordinals)

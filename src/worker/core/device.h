@@ -5,11 +5,13 @@
 
 enum { DEVICE_LIMIT = YD_MOST_DEVICES };
 
-/* Loads the driver. A failure is also what the client's cuInit returns. */
-CUresult device_load(const char *path);
+/* Loads the driver. If that fails, device_start does. */
+void device_load(const char *path);
 
-/* Returns what device_load did. */
-CUresult device_get_count(int *count);
+/* Calls cuInit the first time, and returns its result every time. A warm worker does this before it has a client. Any
+ * other waits for the client's cuInit, because the driver reads its variables then. */
+CUresult device_start(int *count);
+bool device_is_started(void);
 
 /* Sets the client's ordinal for each of DEVICE_LIMIT devices; a negative one hides the device. Works only once. */
 bool device_choose(const int *ordinals);

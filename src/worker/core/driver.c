@@ -6,19 +6,19 @@
 
 struct driver driver;
 
-static CUresult absent(void)
+CUresult driver_absent(void)
 {
     return CUDA_ERROR_NOT_SUPPORTED;
 }
 
-CUresult driver_load(const char *path)
+bool driver_load(const char *path)
 {
     void *library = dlopen(path, RTLD_NOW);
     if (!library)
         log_error("cannot load the driver: %s.", dlerror());
     for (const struct driver_symbol *symbol = driver_symbols; symbol->name; symbol++) {
         void *function = library ? dlsym(library, symbol->name) : NULL;
-        *(void **)((char *)&driver + symbol->offset) = function ? function : (void *)absent;
+        *(void **)((char *)&driver + symbol->offset) = function ? function : (void *)driver_absent;
     }
-    return library ? driver.cuInit(0) : CUDA_ERROR_NO_DEVICE;
+    return library != NULL;
 }

@@ -12,5 +12,10 @@ struct driver_symbol {
 extern struct driver driver;
 extern const struct driver_symbol driver_symbols[];
 
-/* Loads the library and returns what cuInit does. */
-CUresult driver_load(const char *path);
+/* Loads the library, but does not call cuInit. Logs a failure. */
+bool driver_load(const char *path);
+
+/* Whether the driver has the function. A handler must ask before it relies on one that is newer than
+ * OLDEST_DRIVER, unless the client has called for that very function. */
+#define DRIVER_HAS(name) ((void *)driver.name != (void *)driver_absent)
+CUresult driver_absent(void);

@@ -118,10 +118,10 @@ bool pool_quota_reclaim(void)
 
 /* ---- Pools */
 
-void pool_quota_add(CUmemoryPool pool, const CUmemLocation *location)
+void pool_quota_add(CUmemoryPool pool, unsigned device)
 {
     enter();
-    obtain_locked(pool, location->type == CU_MEM_LOCATION_TYPE_DEVICE ? location->id : ACCOUNT_HOST);
+    obtain_locked(pool, device);
     leave();
 }
 

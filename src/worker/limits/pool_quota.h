@@ -21,7 +21,7 @@ bool pool_quota_has_graphs(void);
 bool pool_quota_check_graphs(void);
 
 /* Starts to follow a pool that has just been created. */
-void pool_quota_add(CUmemoryPool pool, const CUmemLocation *location);
+void pool_quota_add(CUmemoryPool pool, unsigned device);
 
 /* Calls cuMemPoolDestroy, under the lock that keeps other threads from asking about the pool meanwhile. Allocations
  * that outlive the pool stay charged. */

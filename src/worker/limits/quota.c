@@ -42,6 +42,20 @@ struct charge *quota_charge(unsigned device, uint64_t bytes)
     return NULL;
 }
 
+CUresult quota_charge_job(struct job *job, unsigned device, uint64_t bytes)
+{
+    struct charge *charge = quota_charge(device, bytes);
+    job->attachment = charge ? &charge->attachment : NULL;
+    return charge ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+unsigned quota_device_of(const CUmemLocation *location)
+{
+    if (location->type == CU_MEM_LOCATION_TYPE_DEVICE_LOCALITY_DOMAIN)
+        return location->localized.deviceId;
+    return location->type == CU_MEM_LOCATION_TYPE_DEVICE ? (unsigned)location->id : ACCOUNT_HOST;
+}
+
 static void drop_locked(struct holding *holding)
 {
     spans_remove(&holdings, &holding->span);
@@ -79,6 +93,14 @@ struct charge *quota_take(struct span *span, CUcontext *context)
     pthread_mutex_unlock(&lock);
     free(holding);
     return charge;
+}
+
+void quota_release_range(struct span span)
+{
+    pthread_mutex_lock(&lock);
+    for (struct holding *holding; (holding = spans_find(&holdings, span.start, span.size));)
+        drop_locked(holding);
+    pthread_mutex_unlock(&lock);
 }
 
 void quota_end_context(CUcontext context, bool green)

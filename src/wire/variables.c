@@ -1,0 +1,15 @@
+#include "wire/variables.h"
+
+const struct variable variables_passed[YD_VARIABLES] = {
+    {"CUDA_MODULE_LOADING", "LAZY"},
+    {"CUDA_MODULE_DATA_LOADING", NULL},
+    {"CUDA_FORCE_PTX_JIT", "0"},
+    {"CUDA_FORCE_JIT", "0"},
+    {"CUDA_DISABLE_PTX_JIT", "0"},
+    {"CUDA_DISABLE_JIT", "0"},
+    {"CUDA_MANAGED_FORCE_DEVICE_ALLOC", "0"},
+    {"CUDA_DEVICE_MAX_CONNECTIONS", "8"},
+    {"CUDA_DEVICE_MAX_COPY_CONNECTIONS", NULL},
+    {"CUDA_SCALE_LAUNCH_QUEUES", NULL},
+    {"CUDA_GRAPHS_USE_NODE_PRIORITY", NULL},
+};

@@ -1,0 +1,50 @@
+/* Virtual memory. An allocation stays charged until its handle is released and all its mappings are gone. */
+#include "account/account.h"
+#include "generated/worker.h"
+#include "worker/limits/quota.h"
+
+#include <limits.h>
+
+CUresult worker_cuMemCreate(struct job *job, CUmemGenericAllocationHandle *handle, size_t size,
+                            const CUmemAllocationProp *prop, unsigned long long flags)
+{
+    /* The driver refuses a device that does not exist. */
+    unsigned device = prop ? quota_device_of(&prop->location) : UINT_MAX;
+    CUresult result = device <= ACCOUNT_HOST ? quota_charge_job(job, device, size) : CUDA_SUCCESS;
+    return result ? result : driver.cuMemCreate(handle, size, prop, flags);
+}
+
+CUresult worker_cuMemUnmap(struct job *job, CUdeviceptr ptr, size_t size)
+{
+    CUresult result = driver.cuMemUnmap(ptr, size);
+    if (!result)
+        quota_release_range((struct span){ptr, size});
+    return result;
+}
+
+CUresult worker_cuMemMap(struct job *job, CUdeviceptr ptr, size_t size, size_t offset,
+                         CUmemGenericAllocationHandle handle, unsigned long long flags)
+{
+    const struct object *allocation = job->origin.subject;
+    struct charge *charge = allocation ? (struct charge *)allocation->attachment : NULL;
+    /* Imported memory would outlast its exporter's charge, so it is charged here too. */
+    CUmemAllocationProp prop;
+    if (!charge && allocation && !driver.cuMemGetAllocationPropertiesFromHandle(&prop, handle)) {
+        if (quota_charge_job(job, quota_device_of(&prop.location), size))
+            return CUDA_ERROR_OUT_OF_MEMORY;
+        charge = (struct charge *)job->attachment;
+    }
+    CUresult result = driver.cuMemMap(ptr, size, offset, handle, flags);
+    if (!result && charge)
+        quota_hold((struct span){ptr, size}, charge, NULL);
+    return result;
+}
+
+/* The handle is the one that the memory was mapped with, and each retention needs a release of its own. */
+CUresult worker_cuMemRetainAllocationHandle(struct job *job, CUmemGenericAllocationHandle *handle, void *addr)
+{
+    CUresult result = driver.cuMemRetainAllocationHandle(handle, addr);
+    if (!result)
+        object_retain(KIND_ALLOCATION, *handle);
+    return result;
+}
