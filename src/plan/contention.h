@@ -4,5 +4,6 @@
 #include "plan/model.h"
 
 /* Each job goes back and forth between its own node and the device, which divides its time equally among those that
- * want it. Alone, job i would want it for the part `busy[i]` of its time. Sets `speeds[i]`, which would then be 1. */
+ * want it. Alone, job i would want it for the part `busy[i]` of its time. Sets `speeds[i]` to the job's speed as a
+ * part of its speed alone. `switching` is as in struct model. */
 void contention_solve(const double *busy, unsigned count, double switching, double *speeds);

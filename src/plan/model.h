@@ -5,7 +5,7 @@
 
 #include <stdint.h>
 
-/* A job is taken to reserve at least this part of a device's memory. */
+/* The most jobs on one device. A job is taken to reserve enough memory that no more fit. */
 enum { MODEL_MOST_SHARERS = 32 };
 
 struct model {
@@ -15,10 +15,11 @@ struct model {
     double overhead;  /* the part of its time that a job takes longer through Yonder */
     double switching; /* the part of a device's time that is lost while several jobs want it */
 
-    /* A device that no process has open, one that is open, and one that runs a kernel. */
+    /* The power of a device that no process has open, of one that is open, and of one that runs a kernel. */
     double idle_watts, awake_watts, busy_watts;
     double warm_seconds; /* for which a server's devices stay open after its last lease */
 
+    /* For jobs whose records lack these. */
     double job_busy;
     uint64_t job_memory;
 };

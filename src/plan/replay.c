@@ -9,13 +9,14 @@
 struct claim_on_device {
     struct running *running;
     struct site_device *device;
-    double speed; /* that this device allows */
+    double speed; /* that this device allows the job, as a part of its speed alone */
 };
 
 struct running {
-    struct job job;      /* as it runs here */
-    size_t index, place; /* in the trace, and in the heap */
-    double speed;
+    struct job job;          /* with the overhead of remoting, or with its GPUs to itself in the baseline */
+    size_t index, place;     /* in the trace, and in the heap */
+    double speed;            /* the least of its claims', since its devices work in step */
+    unsigned slowest_claims; /* how many have that speed */
     struct claim_on_device claims[];
 };
 
@@ -38,41 +39,55 @@ struct replay {
 
 /* ---- The heap of endings */
 
-static void put(struct replay *r, size_t place, struct ending ending)
+static void heap_put(struct replay *r, size_t place, struct ending ending)
 {
     r->heap[place] = ending;
     ending.running->place = place;
 }
 
-static void settle(struct replay *r, size_t place, struct ending ending)
+/* Puts the ending into the heap, moving up or down from `place`, whose entry it replaces. */
+static void heap_sift(struct replay *r, size_t place, struct ending ending)
 {
     for (; place > 0 && ending.time < r->heap[(place - 1) / 2].time; place = (place - 1) / 2)
-        put(r, place, r->heap[(place - 1) / 2]);
+        heap_put(r, place, r->heap[(place - 1) / 2]);
     for (size_t child; (child = 2 * place + 1) < r->running; place = child) {
         child += child + 1 < r->running && r->heap[child + 1].time < r->heap[child].time;
         if (ending.time <= r->heap[child].time)
             break;
-        put(r, place, r->heap[child]);
+        heap_put(r, place, r->heap[child]);
     }
-    put(r, place, ending);
+    heap_put(r, place, ending);
 }
 
 /* ---- Events */
 
-/* A job's devices work in step, so the slowest sets its pace. */
-static void pace(struct replay *r, struct running *running)
+/* Moves the job's end if its slowest device has changed. Its other claims are looked at only when the last of the
+ * slowest gets faster, or else starting a job would take the square of its GPUs. */
+static void set_speed(struct replay *r, struct claim_on_device *claim, double allowed)
 {
-    double speed = 1;
-    for (unsigned i = 0; i < running->job.gpus; i++)
-        speed = running->claims[i].speed < speed ? running->claims[i].speed : speed;
+    struct running *running = claim->running;
+    double speed = running->speed;
+    running->slowest_claims += (allowed == speed) - (claim->speed == speed);
+    claim->speed = allowed;
+    if (allowed < speed) {
+        speed = allowed;
+        running->slowest_claims = 1;
+    } else if (!running->slowest_claims) {
+        speed = allowed;
+        for (const struct claim_on_device *each = running->claims; each < running->claims + running->job.gpus; each++) {
+            running->slowest_claims = each->speed < speed ? 1 : running->slowest_claims + (each->speed == speed);
+            speed = fmin(speed, each->speed);
+        }
+    }
     if (speed == running->speed)
         return;
     double left = (r->heap[running->place].time - r->now) * running->speed;
     running->speed = speed;
-    settle(r, running->place, (struct ending){r->now + left / speed, running});
+    heap_sift(r, running->place, (struct ending){r->now + left / speed, running});
 }
 
-static void share_out(struct replay *r, struct site_device *device)
+/* Divides the device's time anew, after a job has come or gone. */
+static void divide_time(struct replay *r, struct site_device *device)
 {
     struct occupancy *all = &device->all;
     double busy[MODEL_MOST_SHARERS], speeds[MODEL_MOST_SHARERS];
@@ -83,13 +98,13 @@ static void share_out(struct replay *r, struct site_device *device)
     for (unsigned i = 0; i < all->leases; i++) {
         all->load += 1 - speeds[i] * (1 - busy[i]);
         all->utilisation += speeds[i] * busy[i];
-        device->claims[i]->speed = speeds[i];
-        pace(r, device->claims[i]->running);
+        set_speed(r, device->claims[i], fmin(speeds[i], 1));
     }
     site_review(&r->site, device);
 }
 
-/* Every device counts as awake throughout, less the spans in which its server slept. One ends here. */
+/* A server sleeps from `warm_seconds` after its last lease until its next. sum_up counts every device as awake for the
+ * whole replay, so each sleep is taken off when it ends, which is now. */
 static void count_sleep(struct replay *r, const struct site_server *server)
 {
     r->awake_seconds -= server->device_count * fmax(r->now - server->vacant_since - r->model.warm_seconds, 0);
@@ -142,16 +157,16 @@ static bool start(struct replay *r, const struct job *job, size_t index)
     struct running *running = malloc(sizeof *running + job->gpus * sizeof *running->claims);
     if (!running)
         return false;
-    *running = (struct running){.job = *job, .index = index, .speed = 1};
+    *running = (struct running){.job = *job, .index = index, .speed = 1, .slowest_claims = job->gpus};
     r->running++;
-    settle(r, r->running - 1, (struct ending){r->now + job->seconds, running});
+    heap_sift(r, r->running - 1, (struct ending){r->now + job->seconds, running});
     r->waits[index] = (float)(r->now - job->start);
     for (unsigned i = 0; i < job->gpus; i++) {
         running->claims[i] = (struct claim_on_device){running, r->chosen[i], 1};
         occupy(r, &running->claims[i]);
     }
     for (unsigned i = 0; i < job->gpus; i++)
-        share_out(r, r->chosen[i]);
+        divide_time(r, r->chosen[i]);
     return true;
 }
 
@@ -162,10 +177,10 @@ static void end_earliest(struct replay *r)
     r->now = r->heap[0].time;
     r->slowdowns[running->index] = (float)((r->now - recorded->start) / recorded->seconds);
     if (--r->running > 0)
-        settle(r, 0, r->heap[r->running]);
+        heap_sift(r, 0, r->heap[r->running]);
     for (unsigned i = 0; i < running->job.gpus; i++) {
         vacate(r, &running->claims[i]);
-        share_out(r, running->claims[i].device);
+        divide_time(r, running->claims[i].device);
     }
     free(running);
 }
@@ -214,12 +229,12 @@ static float select_value(float *values, ptrdiff_t count, ptrdiff_t rank)
     return values[rank];
 }
 
-static struct spread spread_of(float *values, size_t count)
+static struct distribution distribution_of(float *values, size_t count)
 {
     double sum = 0;
     for (size_t i = 0; i < count; i++)
         sum += values[i];
-    return (struct spread){sum / (double)count, select_value(values, count, (count * 95 + 99) / 100 - 1)};
+    return (struct distribution){sum / (double)count, select_value(values, count, (count * 95 + 99) / 100 - 1)};
 }
 
 static void sum_up(struct replay *r, struct outcome *outcome)
@@ -232,8 +247,8 @@ static void sum_up(struct replay *r, struct outcome *outcome)
     outcome->utilisation = r->trace->gpu_seconds / gpu_seconds;
     outcome->joules = r->trace->joules + r->model.awake_watts * r->awake_seconds +
                       r->model.idle_watts * (gpu_seconds - r->awake_seconds);
-    outcome->wait = spread_of(r->waits, trace_count(r->trace));
-    outcome->slowdown = spread_of(r->slowdowns, trace_count(r->trace));
+    outcome->wait = distribution_of(r->waits, trace_count(r->trace));
+    outcome->slowdown = distribution_of(r->slowdowns, trace_count(r->trace));
 }
 
 bool replay(const struct trace *trace, const struct model *model, struct outcome *outcome)

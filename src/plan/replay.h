@@ -3,19 +3,19 @@
 
 #include "plan/trace.h"
 
-struct spread {
+struct distribution {
     double mean, p95;
 };
 
 struct outcome {
     unsigned gpus;
-    bool dedicated; /* each GPU is in a node, and a job has its own */
+    bool dedicated; /* the baseline: every node has a GPU, and jobs share none */
 
     double makespan, utilisation, joules;
-    struct spread wait;
-    struct spread slowdown; /* from a job's start in the record to its end here, over its time alone */
+    struct distribution wait;
+    struct distribution slowdown; /* from a job's start in the record to its end here, over its time alone */
 };
 
-/* Takes the first two fields, and fills in the rest. There must be GPUs enough for the widest job. Returns false if
- * memory is short. */
+/* Reads the outcome's `gpus` and `dedicated`, and fills in the rest. There must be GPUs enough for the widest job.
+ * Returns false if memory is short. */
 bool replay(const struct trace *trace, const struct model *model, struct outcome *outcome);

@@ -5,6 +5,10 @@
 #include <math.h>
 #include <stdlib.h>
 
+/* `yonder run` asks server after server until it finds room. A replay does so for this many, and then lets the index
+ * find the next that have room, so that a job's cost does not grow with the pool. */
+enum { MOST_ASKED_IN_TURN = 256, SATURATED_SAMPLE = 64 };
+
 struct site_offer {
     struct offer offer;
     const struct site_server *server;
@@ -19,6 +23,7 @@ bool site_init(struct site *site, const struct model *model, unsigned gpus)
         .server_count = servers,
         .devices = calloc(gpus, sizeof *site->devices),
         .ranked_devices = calloc(gpus, sizeof *site->ranked_devices),
+        .reviewed = calloc(gpus, sizeof *site->reviewed),
         .servers = calloc(servers, sizeof *site->servers),
         .order = calloc(servers, sizeof *site->order),
         .takes = calloc(servers, sizeof *site->takes),
@@ -26,7 +31,7 @@ bool site_init(struct site *site, const struct model *model, unsigned gpus)
         .ranked = calloc(servers, sizeof *site->ranked),
     };
     if (!site->devices || !site->ranked_devices || !site->servers || !site->order || !site->takes || !site->offers ||
-        !site->ranked)
+        !site->ranked || !site->reviewed || !room_index_init(&site->index, servers, model->gpu_memory))
         return false;
     for (unsigned i = 0; i < servers; i++) {
         site->order[i] = i;
@@ -44,29 +49,23 @@ void site_fini(struct site *site)
 {
     free(site->devices);
     free(site->ranked_devices);
+    free(site->reviewed);
     free(site->servers);
+    room_index_fini(&site->index);
     free(site->order);
     free(site->takes);
     free(site->offers);
     free(site->ranked);
 }
 
-static bool has_room(const struct site *site, const struct site_device *device, const struct lease_request *request)
+static bool has_room(const struct site *site, const struct occupancy *device, const struct lease_request *request)
 {
-    return fit_has_room(site->model->gpu_memory, &device->all, request, request->memory);
+    return fit_has_room(site->model->gpu_memory, device, request, request->memory);
 }
 
 static struct crowding crowding_of(const struct site_device *device)
 {
     return (struct crowding){device->all.leases, device->all.load, device->all.utilisation};
-}
-
-static void count_room(struct site *site, struct site_server *server, struct site_device *device)
-{
-    int change = has_room(site, device, &site->watched) - device->has_room;
-    device->has_room += change;
-    server->room += change;
-    site->room += change;
 }
 
 static bool precedes(const struct site_device *a, const struct site_device *b)
@@ -77,7 +76,11 @@ static bool precedes(const struct site_device *a, const struct site_device *b)
 void site_review(struct site *site, struct site_device *device)
 {
     struct site_server *server = site_server_of(site, device);
-    count_room(site, server, device);
+    struct occupancy *reviewed = &site->reviewed[device - site->devices];
+    site->room_for_waiting += has_room(site, &device->all, &site->waiting) - has_room(site, reviewed, &site->waiting);
+    *reviewed = device->all;
+    size_t number = server - site->servers;
+    room_index_set(&site->index, number, site->reviewed + number * site->model->server_gpus, server->device_count);
     device->cost = (site->model->policy == POLICY_PACK ? policy_pack_cost : policy_spread_cost)(crowding_of(device));
     struct site_device **at = server->ranked;
     while (*at != device)
@@ -89,9 +92,9 @@ void site_review(struct site *site, struct site_device *device)
     *at = device;
 }
 
-static bool is_watched(const struct site *site)
+static bool is_waiting(const struct site *site)
 {
-    const struct lease_request *a = &site->request, *b = &site->watched;
+    const struct lease_request *a = &site->request, *b = &site->waiting;
     return a->memory == b->memory && a->share == b->share && a->exclusive == b->exclusive;
 }
 
@@ -101,55 +104,92 @@ static unsigned pick_devices(const struct site *site, const struct site_server *
 {
     unsigned count = 0;
     for (unsigned i = 0; i < server->device_count && count < most; i++)
-        if (has_room(site, server->ranked[i], &site->request))
+        if (has_room(site, &server->ranked[i]->all, &site->request))
             out[count++] = server->ranked[i];
     return count;
 }
 
-/* As in `yonder run`, the order is random unless the policy packs. It is the same in every replay. */
-static const struct site_server *draw_server(struct site *site, unsigned drawn)
+/* The sequence is the same in every replay, so a plan can be repeated. */
+static unsigned random_below(struct site *site, unsigned bound)
+{
+    return (unsigned)((hash_mix(0, site->random++) >> 32) * bound >> 32);
+}
+
+/* As in `yonder run`, the order is random unless the policy packs. */
+static unsigned draw_server(struct site *site, unsigned drawn)
 {
     if (site->model->policy == POLICY_PACK)
-        return &site->servers[drawn];
-    unsigned pick = drawn + (unsigned)((hash_mix(0, site->random++) >> 32) * (site->server_count - drawn) >> 32);
+        return drawn;
+    unsigned pick = drawn + random_below(site, site->server_count - drawn);
     unsigned server = site->order[pick];
     site->order[pick] = site->order[drawn];
     site->order[drawn] = server;
-    return &site->servers[server];
+    return server;
 }
 
-/* Returns whether the server has anything to offer. Each knows the job from one earlier run. */
-static bool make_offer(const struct site *site, const struct site_server *server, const struct job *job,
-                       struct site_offer *out)
+/* Adds the server's offer, if it has room and was not asked before. It is taken to know the job from one earlier run.
+ */
+static void ask(struct site *site, unsigned number, const struct job *job)
 {
-    struct offer *offer = &out->offer;
+    struct site_server *server = &site->servers[number];
     struct site_device *devices[ACCOUNT_MAX_DEVICES];
-    offer->available = pick_devices(site, server, job->gpus, devices);
-    if (!offer->available)
-        return false;
-    out->server = server;
+    unsigned available = server->last_choice == site->choice ? 0 : pick_devices(site, server, job->gpus, devices);
+    server->last_choice = site->choice;
+    if (!available)
+        return;
+    site->offers[site->offer_count].server = server;
+    struct offer *offer = site->ranked[site->offer_count] = &site->offers[site->offer_count].offer;
+    site->offer_count++;
+    site->offered_devices += offer->available = available;
     offer->eligible = true;
-    offer->crowding = crowding_of(devices[offer->available - 1]);
+    offer->crowding = crowding_of(devices[available - 1]);
     offer->idle_watts = site->model->awake_watts;
     offer->history = (struct history){
         .runs = 1, .seconds = job->seconds, .gpu_seconds = job->busy * job->seconds, .metered_runs = 1};
-    return true;
 }
 
-static size_t gather_offers(struct site *site, const struct job *job, const struct wish *wish)
+static bool is_satisfied(const struct site *site, const struct wish *wish)
 {
-    bool watched = is_watched(site);
-    size_t count = 0;
-    for (unsigned drawn = 0; drawn < site->server_count && !policy_is_satisfied(wish, site->ranked, count);) {
+    return site->offered_devices >= wish->gpus && policy_is_satisfied(wish, site->ranked, site->offer_count);
+}
+
+/* Asks the servers that have room, from a random one round, until that many devices are on offer. */
+static void ask_around(struct site *site, const struct job *job, unsigned devices)
+{
+    const struct room_query query = {.request = &site->request};
+    unsigned start = random_below(site, site->server_count);
+    for (int lap = 0; lap < 2; lap++)
+        for (unsigned at = lap ? 0 : start, end = lap ? start : site->server_count;
+             site->offered_devices < devices && (at = room_index_next(&site->index, at, query)) < end; at++)
+            ask(site, at, job);
+}
+
+/* Leaves enough offers to choose from or, if the job does not fit, those of all servers. */
+static void gather_offers(struct site *site, const struct job *job, const struct wish *wish)
+{
+    struct room_query query = {.request = &site->request};
+    unsigned drawn = 0;
+    site->choice++;
+    site->offer_count = site->offered_devices = 0;
+    while (drawn < site->server_count && drawn < MOST_ASKED_IN_TURN && !is_satisfied(site, wish)) {
         for (size_t more = policy_sample_size(drawn); more > 0 && drawn < site->server_count; more--) {
-            const struct site_server *server = draw_server(site, drawn++);
-            if ((!watched || server->room) && make_offer(site, server, job, &site->offers[count])) {
-                site->ranked[count] = &site->offers[count].offer;
-                count++;
-            }
+            unsigned server = draw_server(site, drawn++);
+            if (room_index_admits(&site->index, server, query))
+                ask(site, server, job);
         }
     }
-    return count;
+    if (drawn == site->server_count || is_satisfied(site, wish))
+        return;
+    if (wish->policy != POLICY_PACK) {
+        ask_around(site, job, job->gpus);
+        return;
+    }
+    for (query.unsaturated = true; (drawn = room_index_next(&site->index, drawn, query)) < site->server_count;) {
+        ask(site, drawn++, job);
+        if (is_satisfied(site, wish))
+            return;
+    }
+    ask_around(site, job, site->offered_devices + job->gpus + SATURATED_SAMPLE);
 }
 
 bool site_choose(struct site *site, const struct job *job, struct site_device **chosen)
@@ -157,18 +197,17 @@ bool site_choose(struct site *site, const struct job *job, struct site_device **
     site->request.memory = job->memory;
     site->request.share = job->share;
     site->request.exclusive = job->exclusive;
-    if (is_watched(site) && site->room < job->gpus)
+    if (is_waiting(site) && site->room_for_waiting < job->gpus)
         return false;
     const struct wish wish = {.policy = site->model->policy, .gpus = job->gpus};
-    size_t count = gather_offers(site, job, &wish);
-    policy_rank(&wish, site->ranked, count);
-    if (!policy_plan(&wish, site->ranked, count, false, site->takes)) {
-        site->watched = site->request;
-        for (unsigned i = 0; i < site->device_count; i++)
-            count_room(site, site_server_of(site, &site->devices[i]), &site->devices[i]);
+    gather_offers(site, job, &wish);
+    policy_rank(&wish, site->ranked, site->offer_count);
+    if (!policy_plan(&wish, site->ranked, site->offer_count, false, site->takes)) {
+        site->waiting = site->request;
+        site->room_for_waiting = site->offered_devices;
         return false;
     }
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < site->offer_count; i++)
         chosen += pick_devices(site, ((const struct site_offer *)site->ranked[i])->server, site->takes[i], chosen);
     return true;
 }

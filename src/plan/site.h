@@ -1,43 +1,48 @@
-/* The servers of a replay, and the choice among them, which the code of `yonder run` and `yonder serve` makes. */
+/* The simulated servers of a replay. It places jobs on them with the code of `yonder run` and `yonder serve`. */
 #pragma once
 
+#include "plan/room_index.h"
 #include "plan/trace.h"
-#include "server/lease/fit.h"
 
 struct claim_on_device;
 
 struct site_device {
-    struct occupancy all;
-    double cost;
-    bool has_room; /* for the watched request */
+    struct occupancy all; /* the replay changes this, and then calls site_review */
+    double cost;          /* by the policy: a server gives its cheapest devices first */
     struct claim_on_device *claims[MODEL_MOST_SHARERS];
 };
 
 struct site_server {
-    struct site_device **ranked; /* in the order in which it gives them */
+    struct site_device **ranked; /* by cost */
     unsigned device_count, leases;
-    unsigned room; /* the devices that have it */
     double vacant_since;
+    uint64_t last_choice; /* the number of the latest choice for which it was asked */
 };
 
 struct site {
     const struct model *model;
     unsigned device_count, server_count;
     struct site_device *devices, **ranked_devices;
+    struct occupancy *reviewed; /* each device's, as site_review last saw it */
     struct site_server *servers;
+    struct room_index index;
 
-    /* The request that last had to wait. Room for it is kept count of, so that a full pool is not asked again. */
-    struct lease_request watched;
-    unsigned room;
+    /* The request that last had to wait, and how many devices have room for it now. With that count, a job that still
+     * does not fit costs no search when another ends. */
+    struct lease_request waiting;
+    unsigned room_for_waiting;
 
     /* For one choice at a time. */
+    uint64_t choice, random;
     struct lease_request request;
-    uint64_t random;
     unsigned *order, *takes;
     struct site_offer *offers;
     struct offer **ranked;
+    size_t offer_count;
+    unsigned offered_devices;
 };
 
+/* Returns false if memory is short. Call site_fini even then. */
 bool site_init(struct site *site, const struct model *model, unsigned gpus);
 void site_fini(struct site *site);
 

@@ -15,7 +15,7 @@ struct summary {
     const struct sweep *sweep;
     char subject[200], verdict[300];
     struct input {
-        const char *name, *source; /* measured, sampled, given, derived or assumed */
+        const char *name, *source; /* the source is measured, sampled, given, derived, assumed or ignored */
         char value[240];
     } inputs[SUMMARY_MOST_INPUTS];
     size_t input_count;

@@ -9,7 +9,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* Which sizes are tried does not depend on the number of cores. */
+/* The search tries RUNGS sizes, and then PROBES a round. These are fixed, and not the number of cores, so that a plan
+ * is the same on every machine. */
 enum { FEW_SIZES = 16, RUNGS = 5, PROBES = 2, MOST_THREADS = 16 };
 
 /* Replays that run side by side. */
@@ -63,7 +64,8 @@ static void add_size(struct sweep *sweep, struct batch *batch, unsigned gpus)
     batch->outcomes[batch->count++] = &sweep->pools[sweep->count++];
 }
 
-/* Every size if there are few. Else a ladder, from the pool that would be busy all the time. */
+/* Every size if there are few. Otherwise sizes in equal ratios, from the pool that the work would keep busy all the
+ * time up to a GPU for every node. */
 static void add_first_sizes(struct sweep *sweep, struct batch *batch)
 {
     const struct trace *trace = batch->trace;
@@ -108,7 +110,7 @@ int sweep_run(struct sweep *sweep, const struct trace *trace, const struct model
 
 const struct outcome *sweep_choice(const struct sweep *sweep)
 {
-    /* Slowdowns are kept in single precision. */
+    /* The margin allows for the slowdowns' single precision. */
     for (size_t i = 0; i < sweep->count; i++)
         if (sweep->pools[i].slowdown.p95 <= sweep->bound * (1 + 1e-6))
             return &sweep->pools[i];

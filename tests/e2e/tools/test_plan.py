@@ -86,10 +86,13 @@ def test_sharing_agrees_with_a_simulation_of_the_jobs_phases(plan):
     assert (pool["makespan"], pool["mean_slowdown"]) == approx((1000, expected), rel=0.02)
 
 
-def test_the_queue_agrees_with_a_plain_one(plan):
+@pytest.mark.parametrize(("size", "server_gpus"), [(70, 4), (700, 1), (700, 2)])
+def test_the_queue_agrees_with_a_plain_one(plan, size, server_gpus):
+    """The larger pools have more servers than are asked in turn."""
     rng = random.Random(2)
-    jobs = sorted((rng.uniform(0, 9000), rng.uniform(10, 300), rng.choice([1, 1, 3, 9])) for _ in range(1000))
-    free, waits, last = [0.0] * 70, [], 0
+    span = 9000 if size == 70 else 500
+    jobs = sorted((rng.uniform(0, span), rng.uniform(10, 300), rng.choice([1, 1, 3, 9])) for _ in range(1000))
+    free, waits, last = [0.0] * size, [], 0
     for start, seconds, gpus in jobs:
         last = max(start, last, *(heapq.heappop(free) for _ in range(gpus)))
         waits.append(last - start)
@@ -97,7 +100,8 @@ def test_the_queue_agrees_with_a_plain_one(plan):
             heapq.heappush(free, last + seconds)
     text = HEADER + "".join(f"{a},{b},{c},50,{rng.randrange(41, 80)}G,,\n" for a, b, c in jobs)
     for policy in "spread", "pack", "local-first", "time", "energy":
-        found = plan(text, *IDEAL, "--sizes", "70", "--nodes", "70", "--policy", policy)
+        flags = f"--sizes {size} --nodes {size} --server-gpus {server_gpus} --policy {policy}"
+        found = plan(text, *IDEAL, *flags.split())
         for pool in found["baseline"], *found["pools"]:
             assert (pool["mean_wait"], pool["p95_wait"]) == approx((sum(waits) / 1000, sorted(waits)[949]))
             assert pool["makespan"] == approx(max(free) - jobs[0][0]) and pool["mean_wait"] > 1
@@ -109,6 +113,15 @@ def test_the_policy_places_the_jobs(plan, server_gpus):
         return plan.pool([f"0,100,1,{busy}"] * 2, 2, "--policy", policy, "--server-gpus", server_gpus)["makespan"]
 
     assert [makespan(50, "spread"), makespan(50, "pack"), makespan(95, "pack")] == approx([100, 125, 100])
+
+
+def test_packing_finds_the_idle_servers_of_a_large_pool(plan):
+    assert plan.pool(["0,100,1,95"] * 600, 600, "--policy", "pack", "--server-gpus", "1")["makespan"] == approx(100)
+
+
+def test_wide_jobs_that_overlap(plan):
+    """Both run at half speed until the shorter ends, and the narrow job slows one GPU, and so all, a while longer."""
+    assert plan.pool(["0,100,8192,100", "0,50,8192,100", "100,20,1,100"], 8192)["makespan"] == approx(170)
 
 
 def test_energy_and_utilisation(plan):
