@@ -1,10 +1,15 @@
 // Flow past a cylinder by the lattice Boltzmann method (D2Q9, BGK). An ordinary CUDA program: it knows nothing of
-// Yonder. It checks the device's first steps against the host's, then the physics of the end, and draws the vorticity.
+// Yonder. It checks the device's first steps against the host's and the whole run's mass, and draws the vorticity.
 // Usage: flow PICTURE.bmp [STEPS]
+#include <cfloat>
+#include <climits>
 #include <cmath>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
+#include <numeric>
+#include <sys/stat.h>
 #include <utility>
 #include <vector>
 
@@ -71,9 +76,19 @@ __host__ __device__ static void advance_cell(const float *before, float *after, 
         after[d * CELLS + y * WIDTH + x] = arrived[d] + (held ? 1 : RELAXATION) * (cell.equilibrium(d) - arrived[d]);
 }
 
-__global__ void advance(const float *before, float *after)
+// Mass enters and leaves only through the first and last columns, which are held. `gained` has a sum for each row of
+// each: what it has sent inwards over all steps, less what it has got back.
+__global__ void advance(const float *before, float *after, double *gained)
 {
-    advance_cell(before, after, blockIdx.x * blockDim.x + threadIdx.x, blockIdx.y * blockDim.y + threadIdx.y);
+    int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
+    advance_cell(before, after, x, y);
+    if (x != 0 && x != WIDTH - 1)
+        return;
+    int inwards = x == 0 ? 1 : -1;
+    double net = 0;
+    for (int d = 1 + inwards; d < DIRECTIONS; d += 3)
+        net += (double)before[d * CELLS + y * WIDTH + x] - before[(8 - d) * CELLS + y * WIDTH + x + inwards];
+    gained[(x != 0) * HEIGHT + y] += net;
 }
 
 // A sideways push behind the cylinder starts the vortices early.
@@ -96,20 +111,30 @@ static Lattice on_host(Lattice lattice, int steps)
     return lattice;
 }
 
-static Lattice on_device(Lattice lattice, int steps)
+struct Run {
+    Lattice lattice;
+    double gained; // the mass that came in, less what went out
+};
+
+static Run on_device(Lattice lattice, int steps)
 {
     size_t size = lattice.size() * sizeof(float);
     float *before, *after;
+    double sums[2 * HEIGHT], *gained;
+    OK(cudaMalloc(&gained, sizeof sums));
+    OK(cudaMemset(gained, 0, sizeof sums));
     OK(cudaMalloc(&before, size));
     OK(cudaMalloc(&after, size));
     OK(cudaMemcpy(before, lattice.data(), size, cudaMemcpyHostToDevice));
     for (; steps > 0; steps--, std::swap(before, after))
-        advance<<<dim3(WIDTH / 64, HEIGHT / 4), dim3(64, 4)>>>(before, after);
+        advance<<<dim3(WIDTH / 64, HEIGHT / 4), dim3(64, 4)>>>(before, after, gained);
     OK(cudaGetLastError());
     OK(cudaMemcpy(lattice.data(), before, size, cudaMemcpyDeviceToHost));
+    OK(cudaMemcpy(sums, gained, sizeof sums, cudaMemcpyDeviceToHost));
+    OK(cudaFree(gained));
     OK(cudaFree(before));
     OK(cudaFree(after));
-    return lattice;
+    return {lattice, std::accumulate(sums, sums + 2 * HEIGHT, 0.0)};
 }
 
 static Cell cell_at(const Lattice &lattice, int x, int y)
@@ -125,11 +150,14 @@ static bool agree(const Lattice &a, const Lattice &b)
     return true;
 }
 
-static float flux(const Lattice &lattice, int x)
+// Of the fluid between the held columns.
+static double mass(const Lattice &lattice)
 {
-    float sum = 0;
-    for (int y = 0; y < HEIGHT; y++)
-        sum += cell_at(lattice, x, y).density * cell_at(lattice, x, y).u;
+    double sum = 0;
+    for (int i = 0; i < DIRECTIONS * CELLS; i++) {
+        int x = i % WIDTH, y = i % CELLS / WIDTH;
+        sum += x == 0 || x == WIDTH - 1 || solid(x, y) ? 0 : lattice[i];
+    }
     return sum;
 }
 
@@ -145,14 +173,36 @@ static uint32_t colour(const Lattice &lattice, int x, int y)
     return curl > 0 ? main << 16 | green << 8 | other : other << 16 | green << 8 | main;
 }
 
+// The last columns show only the outlet.
+constexpr uint32_t PICTURE_WIDTH = (WIDTH - 8) * ZOOM, PICTURE_HEIGHT = HEIGHT * ZOOM;
+
+// A BMP's two headers, after its signature: one plane of 32 bits a pixel, the bottom row first.
+static std::vector<uint32_t> picture_headers()
+{
+    constexpr uint32_t size = 54, bytes = 4 * PICTURE_WIDTH * PICTURE_HEIGHT;
+    return {size + bytes, 0, size, 40, PICTURE_WIDTH, PICTURE_HEIGHT, 32 << 16 | 1, 0, bytes, 0, 0, 0, 0};
+}
+
+// Whether the file holds something other than an earlier picture of this program's.
+static bool holds_other_data(const char *path)
+{
+    struct stat about;
+    if (stat(path, &about) != 0 || !S_ISREG(about.st_mode) || about.st_size == 0)
+        return false;
+    char start[54] = "";
+    FILE *file = fopen(path, "rb");
+    bool is_picture = file && fread(start, sizeof start, 1, file) == 1 && memcmp(start, "BM", 2) == 0 &&
+                      memcmp(start + 2, picture_headers().data(), sizeof start - 2) == 0;
+    if (file)
+        fclose(file);
+    return !is_picture;
+}
+
 static bool draw(const Lattice &lattice, const char *path)
 {
-    // The last columns show only the outlet.
-    constexpr uint32_t width = (WIDTH - 8) * ZOOM, height = HEIGHT * ZOOM, header = 54, bytes = 4 * width * height;
-    // A BMP's two headers, after its signature: one plane of 32 bits a pixel, the bottom row first.
-    std::vector<uint32_t> words = {header + bytes, 0, header, 40, width, height, 32 << 16 | 1, 0, bytes, 0, 0, 0, 0};
-    for (uint32_t i = 0; i < width * height; i++)
-        words.push_back(colour(lattice, i % width / ZOOM, i / width / ZOOM));
+    std::vector<uint32_t> words = picture_headers();
+    for (uint32_t i = 0; i < PICTURE_WIDTH * PICTURE_HEIGHT; i++)
+        words.push_back(colour(lattice, i % PICTURE_WIDTH / ZOOM, i / PICTURE_WIDTH / ZOOM));
     FILE *file = fopen(path, "wb");
     bool written = file && fputs("BM", file) >= 0 && fwrite(words.data(), 4, words.size(), file) == words.size();
     return file && fclose(file) == 0 && written;
@@ -160,31 +210,38 @@ static bool draw(const Lattice &lattice, const char *path)
 
 int main(int argc, char **argv)
 {
-    int steps = argc > 2 ? atoi(argv[2]) : 3000;
-    if (argc < 2 || argc > 3 || steps < 1) {
+    char *rest = nullptr;
+    long steps = argc > 2 ? strtol(argv[2], &rest, 10) : 3000;
+    if (argc < 2 || argc > 3 || (rest && *rest) || steps < 1 || steps > INT_MAX) {
         fprintf(stderr, "Usage: flow PICTURE.bmp [STEPS], with at least one step\n");
+        return 2;
+    }
+    if (holds_other_data(argv[1])) {
+        fprintf(stderr, "flow: %s exists and is not a picture from flow, so it is not overwritten\n", argv[1]);
         return 2;
     }
     cudaDeviceProp device;
     OK(cudaGetDeviceProperties(&device, 0));
-    printf("flow: %d steps of a %d x %d lattice on %s\n", steps, WIDTH, HEIGHT, device.name);
+    printf("flow: %ld steps of a %d x %d lattice on %s\n", steps, WIDTH, HEIGHT, device.name);
     fflush(stdout);
 
     Lattice start = initial_lattice();
-    if (!agree(on_device(start, CHECKED_STEPS), on_host(start, CHECKED_STEPS))) {
+    if (!agree(on_device(start, CHECKED_STEPS).lattice, on_host(start, CHECKED_STEPS))) {
         fprintf(stderr, "flow: the device's first %d steps differ from the host's\n", CHECKED_STEPS);
         return 1;
     }
     printf("flow: the first %d steps match the host's\n", CHECKED_STEPS);
 
-    Lattice end = on_device(start, steps);
-    float kept = flux(end, WIDTH * 3 / 4) / flux(end, WIDTH / 12);
-    printf("flow: the flux behind the cylinder is %.3f of that before it\n", kept);
-    if (!(fabsf(kept - 1) < 0.1f)) {
+    // The fluid is compressible, so the fluxes through two sections differ while sound runs between them. What holds at
+    // every step is that the mass changes by what crosses the edges, but for the rounding of each cell's collision.
+    Run end = on_device(start, steps);
+    double change = mass(end.lattice) - mass(start), rounding = FLT_EPSILON * mass(start) * steps;
+    printf("flow: the mass changed by %.3f, and %.3f came in over the edges\n", change, end.gained);
+    if (!(fabs(change - end.gained) <= rounding)) {
         fprintf(stderr, "flow: mass was not conserved\n");
         return 1;
     }
-    if (!draw(end, argv[1])) {
+    if (!draw(end.lattice, argv[1])) {
         perror(argv[1]);
         return 1;
     }
