@@ -49,6 +49,11 @@ static size_t inflate_chunk(struct lines *lines, char *text)
         }
         if (!stream->avail_in && !lines->in_member)
             break;
+        if (!lines->in_member && *stream->next_in == 0) { /* tapes and block devices pad a file with zeros */
+            stream->next_in++;
+            stream->avail_in--;
+            continue;
+        }
         int result = inflate(stream, Z_NO_FLUSH);
         lines->in_member = result != Z_STREAM_END;
         if (result == Z_STREAM_END)
@@ -107,6 +112,21 @@ void lines_close(struct lines *lines)
     free(lines);
 }
 
+static void refuse_other_formats(const struct lines *lines)
+{
+    static const char *const formats[][2] = {
+        {"BZh", "bzip2"},  {"\3757zXZ", "xz"}, {"\x28\xb5\x2f\xfd", "zstd"},
+        {"PK\3\4", "zip"}, {"BAM\1", "BAM"},   {"CRAM", "CRAM"},
+        {"@HD\t", "SAM"},  {"@SQ\t", "SAM"},
+    };
+    for (size_t i = 0; i < sizeof formats / sizeof *formats; i++) {
+        size_t length = strlen(formats[i][0]);
+        if ((size_t)(lines->end - lines->next) >= length && memcmp(lines->next, formats[i][0], length) == 0)
+            fail("%s, line 1: this is a %s file. Convert it to FASTQ or FASTA, plain or gzipped.", lines->path,
+                 formats[i][1]);
+    }
+}
+
 static void refill(struct lines *lines)
 {
     struct chunk *chunk = queue_take(&lines->full);
@@ -118,6 +138,8 @@ static void refill(struct lines *lines)
     size_t open = lines->end - lines->next;
     lines->next = memcpy(chunk->bytes + MAX_LINE_BYTES - open, lines->next, open);
     lines->end = lines->next + open + chunk->size;
+    if (!lines->current)
+        refuse_other_formats(lines);
     if (lines->current)
         queue_put(&lines->empty, lines->current);
     else if (chunk->size >= 3 && memcmp(lines->next, "\xef\xbb\xbf", 3) == 0) /* an editor's byte order mark */

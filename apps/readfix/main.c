@@ -1,4 +1,5 @@
 /* readfix corrects substitution errors in short reads against their own k-mer spectrum. See docs/readfix.md. */
+#include "files.h"
 #include "passes.h"
 #include "progress.h"
 #include "team.h"
@@ -21,7 +22,7 @@ static void print_share(const char *label, uint64_t reads, const struct outcome 
 }
 
 static void print_summary(const struct options *options, const struct spectrum *spectrum, const struct outcome *o,
-                          unsigned k, const double times[4])
+                          const struct job *job, const double times[4])
 {
     (void)fprintf(stderr, "%-16s %12" PRIu64 "\n", "reads", o->reads);
     if (!o->reads)
@@ -32,8 +33,11 @@ static void print_summary(const struct options *options, const struct spectrum *
     print_share("  weak", o->weak, o, 0);
     print_share("  set aside", o->aside, o, 0);
     print_share("  shorter than k", o->too_short, o, 0);
-    (void)fprintf(stderr, "k-mers           k = %u; about %.0f distinct, %.0f solid (seen %u times or more)\n", k,
-                  spectrum->distinct, spectrum->solid, spectrum->threshold);
+    (void)fprintf(stderr, "k-mers           k = %u; about %.0f distinct, %.0f solid (seen %u times or more)\n",
+                  job_k(job), spectrum->distinct, spectrum->solid, spectrum->threshold);
+    for (unsigned i = 0; i < options->file_count; i++)
+        if (job_survey(job)->quality_shifts[i])
+            (void)fprintf(stderr, "qualities        Phred+64 in %s\n", options->inputs[i]);
     (void)fprintf(stderr, "filter           %" PRIu64 " MiB, %.0f%% full, on %d rank%s\n", options->filter_bytes >> 20,
                   100 * spectrum->needed_bytes / (double)options->filter_bytes, team.size, team.size > 1 ? "s" : "");
     (void)fprintf(stderr, "seconds          %.2f starting, %.2f counting, %.2f correcting\n", times[1] - times[0],
@@ -47,7 +51,7 @@ int main(int argc, char **argv)
     struct options options = options_parse(argc, argv);
     struct writer *writer = NULL;
     if (team.rank == 0) {
-        options_check_files(&options);
+        files_check(&options);
         writer = writer_open(&options);
         progress_enable(options.progress && !options.quiet);
     }
@@ -67,7 +71,7 @@ int main(int argc, char **argv)
         if (!outcome.reads)
             (void)fprintf(stderr, "readfix: warning: %s holds no reads.\n", options.inputs[0]);
         if (!options.quiet)
-            print_summary(&options, &spectrum, &outcome, job_k(job), times);
+            print_summary(&options, &spectrum, &outcome, job, times);
     }
     job_destroy(job);
     team_fini();

@@ -4,15 +4,11 @@
 #include "team.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <getopt.h>
-#include <libgen.h>
-#include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 enum { EXIT_USAGE = 2, MIN_FILTER_BYTES = 1 << 20, DEFAULT_FILTER_BYTES = 1 << 30 };
@@ -22,11 +18,12 @@ static const char help[] =
     "Usage: readfix [OPTION...] -o FIXED READS\n"
     "       readfix [OPTION...] -o FIXED1 -o FIXED2 READS1 READS2\n"
     "Corrects substitution errors in short reads on GPUs. Under mpirun, the ranks share the filter and the work.\n"
-    "Reads are FASTA or FASTQ, plain or gzipped. Two files hold mates.\n\n"
+    "Reads are FASTA or FASTQ, plain or gzipped. Mates are in two files, or follow each other in one.\n\n"
     "  -o, --output FILE    once for each input; gzipped if it ends in .gz; - is standard output\n"
     "  -k, --kmer K         k-mer length, 11 to 31 (default: from the reads' length)\n"
     "  -t, --threshold N    the count that makes a k-mer solid, 1 to 255 (default: from the histogram)\n"
     "  -f, --filter SIZE    GPU memory for counting, over all ranks, such as 256M or 40G (default: 1G)\n"
+    "      --phred 33|64    the offset of the qualities (default: from their range)\n"
     "      --no-trim        keep the ends that stay weak\n"
     "      --aside FILE     once for each input; weak reads and their mates go here, not to the output\n"
     "      --progress       show the bar even if standard error is no terminal, as under mpirun\n"
@@ -87,19 +84,14 @@ static void add_file(const char **files, unsigned *count, const char *path, cons
 
 struct options options_parse(int argc, char **argv)
 {
-    enum { NO_TRIM = 256, ASIDE, PROGRESS, VERSION };
+    enum { NO_TRIM = 256, ASIDE, PHRED, PROGRESS, VERSION };
     static const struct option flags[] = {
-        {"output", required_argument, NULL, 'o'},
-        {"kmer", required_argument, NULL, 'k'},
-        {"threshold", required_argument, NULL, 't'},
-        {"filter", required_argument, NULL, 'f'},
-        {"no-trim", no_argument, NULL, NO_TRIM},
-        {"aside", required_argument, NULL, ASIDE},
-        {"progress", no_argument, NULL, PROGRESS},
-        {"quiet", no_argument, NULL, 'q'},
-        {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, VERSION},
-        {0},
+        {"output", required_argument, NULL, 'o'},    {"kmer", required_argument, NULL, 'k'},
+        {"threshold", required_argument, NULL, 't'}, {"filter", required_argument, NULL, 'f'},
+        {"no-trim", no_argument, NULL, NO_TRIM},     {"aside", required_argument, NULL, ASIDE},
+        {"phred", required_argument, NULL, PHRED},   {"progress", no_argument, NULL, PROGRESS},
+        {"quiet", no_argument, NULL, 'q'},           {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, VERSION},     {0},
     };
     struct options o = {.filter_bytes = DEFAULT_FILTER_BYTES, .trim = true, .progress = isatty(STDERR_FILENO)};
     unsigned outputs = 0, asides = 0;
@@ -122,6 +114,11 @@ struct options options_parse(int argc, char **argv)
             break;
         case ASIDE:
             add_file(o.asides, &asides, optarg, "--aside file");
+            break;
+        case PHRED:
+            if (strcmp(optarg, "33") != 0 && strcmp(optarg, "64") != 0)
+                misuse("--phred takes 33 or 64, not \"%s\"", optarg);
+            o.phred = *optarg == '3' ? 33 : 64;
             break;
         case PROGRESS:
             o.progress = true;
@@ -148,39 +145,4 @@ struct options options_parse(int argc, char **argv)
     if (outputs != o.file_count || (asides && asides != o.file_count))
         misuse("give %s once for each input", outputs != o.file_count ? "-o FILE" : "--aside FILE");
     return o;
-}
-
-/* A file that does not exist yet is known by its folder and its name. */
-static bool is_same_file(const char *first, const char *second)
-{
-    struct stat a, b;
-    if (stat(first, &a) == 0 && stat(second, &b) == 0)
-        return a.st_dev == b.st_dev && a.st_ino == b.st_ino && !S_ISCHR(a.st_mode);
-    char copies[4][PATH_MAX];
-    for (int i = 0; i < 4; i++)
-        (void)snprintf(copies[i], PATH_MAX, "%s", i % 2 ? second : first);
-    return strcmp(basename(copies[0]), basename(copies[1])) == 0 && stat(dirname(copies[2]), &a) == 0 &&
-           stat(dirname(copies[3]), &b) == 0 && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
-}
-
-void options_check_files(const struct options *options)
-{
-    const char *paths[3 * MAX_FILES];
-    unsigned count = 0;
-    for (unsigned i = 0; i < options->file_count; i++) {
-        const char *input = options->inputs[i];
-        struct stat status = {0};
-        if (strcmp(input, "-") != 0 && stat(input, &status) != 0)
-            fail("cannot read %s: %s", input, strerror(errno));
-        if (!S_ISREG(status.st_mode))
-            fail("%s is not a regular file. The reads are read twice, so they cannot come from a pipe.", input);
-        paths[count++] = input;
-        paths[count++] = options->outputs[i];
-        if (options->asides[i])
-            paths[count++] = options->asides[i];
-    }
-    for (unsigned i = 0; i < count; i++)
-        for (unsigned j = 0; j < i; j++)
-            if (is_same_file(paths[i], paths[j]))
-                fail("%s and %s are the same file. Give each input and output its own.", paths[j], paths[i]);
 }

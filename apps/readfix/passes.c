@@ -2,7 +2,6 @@
 
 #include "progress.h"
 #include "queue.h"
-#include "reader.h"
 #include "team.h"
 
 #include <math.h>
@@ -18,6 +17,7 @@ struct job {
     unsigned batch_count;
     struct queue empty, parsed, corrected;
     struct writer *writer;
+    struct survey survey;
     int *bounds;           /* scratch, by rank */
     uint64_t reads, bytes; /* that this pass has parsed */
 };
@@ -70,6 +70,7 @@ struct job *job_create(const struct options *options)
         CUDA(cudaStreamCreate(&batch->stream));
         batch->names = allocate(BATCH_NAME_BYTES, 1);
         batch->name_starts = allocate(BATCH_READS + 1, sizeof *batch->name_starts);
+        batch->notes = allocate(BATCH_READS, sizeof *batch->notes);
         queue_put(&job->empty, batch);
     }
     job->filter.k = options->k;
@@ -85,6 +86,7 @@ void job_destroy(struct job *job)
         CUDA(cudaFreeHost(batch->host));
         free(batch->names);
         free(batch->name_starts);
+        free(batch->notes);
     }
     CUDA(cudaFree(job->filter.counters));
     CUDA(cudaFree(job->filter.solid));
@@ -97,10 +99,15 @@ unsigned job_k(const struct job *job)
     return job->filter.k;
 }
 
+const struct survey *job_survey(const struct job *job)
+{
+    return &job->survey;
+}
+
 static void *parse(void *argument)
 {
     struct job *job = argument;
-    struct reader *reader = reader_open(job->options);
+    struct reader *reader = reader_open(job->options, &job->survey);
     struct batch *batch;
     job->reads = job->bytes = 0;
     while (reader_fill(reader, batch = queue_take(&job->empty))) {

@@ -4,6 +4,7 @@
  * each in its own stream, so that parsing, MPI, transfers, kernels and writing all overlap. */
 #pragma once
 
+#include "reader.h"
 #include "spectrum.h"
 #include "writer.h"
 
@@ -20,3 +21,4 @@ void job_correct(struct job *job, struct writer *writer);
 
 /* Known once the k-mers are counted. */
 unsigned job_k(const struct job *job);
+const struct survey *job_survey(const struct job *job); /* on rank 0 */

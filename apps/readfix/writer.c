@@ -1,5 +1,6 @@
 #include "writer.h"
 
+#include "files.h"
 #include "partial.h"
 #include "team.h"
 
@@ -29,9 +30,8 @@ struct writer {
 
 static struct sink open_sink(const char *path)
 {
-    const char *dot = strrchr(path, '.');
     char *text = allocate(TEXT_BYTES, 1);
-    return (struct sink){path, partial_open(path), dot && strcasecmp(dot, ".gz") == 0, false, text, text};
+    return (struct sink){path, partial_open(path), files_wants_gzip(path), false, text, text};
 }
 
 struct writer *writer_open(const struct options *options)
@@ -92,8 +92,12 @@ static void append(struct sink *sink, const struct batch *batch, uint32_t read, 
     uint32_t start = batch->host->starts[read] + kept.start;
     char *end = mempcpy(sink->end, name, batch->name_starts[read + 1] - batch->name_starts[read]);
     end = mempcpy(end, batch->host->bases + start, kept.length);
-    if (*name == '@')
-        end = mempcpy(mempcpy(end, "\n+\n", 3), batch->host->qualities + start, kept.length);
+    if (*name == '@') {
+        char *qualities = mempcpy(end, "\n+\n", 3);
+        end = mempcpy(qualities, batch->host->qualities + start, kept.length);
+        for (uint8_t shift = batch->notes[read].quality_shift; shift && qualities < end; qualities++)
+            *qualities = (char)(*qualities + shift);
+    }
     *end++ = '\n';
     sink->end = end;
 }
@@ -103,7 +107,7 @@ static uint16_t length_of(const struct batch *batch, uint32_t read)
     return batch->host->starts[read + 1] - batch->host->starts[read] - 1;
 }
 
-/* Trimming would take most of it. */
+/* Whether less than half of the read is solid, so that trimming would take most of it. */
 static bool is_weak(const struct batch *batch, uint32_t read)
 {
     return 2 * batch->host->verdicts[read].length < length_of(batch, read);
@@ -129,14 +133,15 @@ static void put_read(struct writer *writer, struct sink *sink, const struct batc
 void writer_put(struct writer *writer, const struct batch *batch, unsigned k)
 {
     const struct options *options = writer->options;
-    unsigned mates = options->file_count;
-    for (uint32_t read = 0; read < batch->count; read += mates) {
+    for (uint32_t read = 0, mates; read < batch->count; read += mates) {
+        mates = 1 + batch->notes[read].mate_follows;
         bool aside = options->asides[0] && (is_weak(batch, read) || is_weak(batch, read + mates - 1));
         for (unsigned i = 0; i < mates; i++)
-            put_read(writer, &writer->sinks[aside][i], batch, read + i, options->trim && !aside, k);
+            put_read(writer, &writer->sinks[aside][batch->notes[read + i].file], batch, read + i,
+                     options->trim && !aside, k);
         writer->outcome.aside += aside ? mates : 0;
     }
-    for (unsigned i = 0; i < 2 * mates; i++)
+    for (unsigned i = 0; i < 2 * options->file_count; i++)
         flush(writer, &writer->sinks[i % 2][i / 2]);
 }
 

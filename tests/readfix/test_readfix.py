@@ -1,5 +1,6 @@
 """readfix through `yonder run` on the CPU device, on reads from a generated genome."""
 
+import bz2
 import gzip
 import random
 import re
@@ -194,6 +195,48 @@ def test_mates_stay_in_step(readfix):
         assert [read.name for read in parse(Path(f"a{mate}").read_text())] == [given[7].name]
 
 
+@pytest.mark.parametrize(
+    ("pattern", "singles"), [("pair{}/{}", 0), ("pair{}/{}", 3), ("pair{} {}:N:0", 1), ("SRR1.{}.{}", 0)]
+)
+def test_interleaved_mates_are_set_aside_together(readfix, pattern, singles):
+    reads = [replace(read, name=pattern.format(i // 2, i % 2 + 1)) for i, read in enumerate(BACKGROUND)]
+    for weak in 4, 11:
+        reads[weak] = replace(reads[weak], bases=random_bases(weak, 100))
+    given = [Read(f"single{i}", PIECE) for i in range(singles)] + reads
+    kept = parse(readfix.fix(fastq(given), "--aside", "aside"))
+    aside = [reads[i].name for i in (4, 5, 10, 11)]
+    assert [read.name for read in parse(Path("aside").read_text())] == aside
+    assert [read.name for read in kept] == [read.name for read in given if read.name not in aside]
+
+
+def test_numbered_reads_are_no_mates(readfix):
+    reads = [replace(read, name=f"SRR1.{i + 1}") for i, read in enumerate(BACKGROUND)]
+    reads[1] = replace(reads[1], bases=random_bases(6, 100))
+    readfix.fix(fastq(reads), "--aside", "aside")
+    assert parse(Path("aside").read_text()) == [reads[1]]
+
+
+def in_phred_64(reads):
+    return [replace(read, qualities="".join(chr(ord(each) + 31) for each in read.qualities)) for read in reads]
+
+
+def test_phred_64_gives_the_same_corrections_and_is_kept(readfix):
+    """One vote mends the last read's error only if its quality is known to be low."""
+    reads = [*BACKGROUND, Read("low", PIECE[:98] + change(PIECE[98], 0) + "N", "5" * 100)]
+    expected = parse(readfix.fix(fastq(reads), "--no-trim"))
+    assert expected[-1].bases == PIECE and "Phred" not in readfix.summary
+    assert parse(readfix.fix(fastq(in_phred_64(reads)), "--no-trim", ranks=2)) == in_phred_64(expected)
+    assert "Phred+64 in in" in readfix.summary
+    assert parse(readfix.fix(fastq(in_phred_64(reads)), "--no-trim", "--phred", "33"))[-1].bases == reads[-1].bases
+
+
+def test_qualities_that_fit_both_offsets_are_refused(readfix):
+    Path("in").write_text("@a\nACGT\n+\nBBPP\n")
+    readfix.refuses('run from "B" to "P", which fits Phred+33 and Phred+64', "-o", "out", "in")
+    Path("in").write_text("@a\nACGT\n+\n5hhh\n")
+    readfix.refuses('has the quality "5", so it is not in Phred+64', "--phred", "64", "-o", "out", "in")
+
+
 def wrap(text):
     return "\n".join(textwrap.wrap(text, 37))
 
@@ -206,6 +249,8 @@ def test_files_as_people_save_them_give_the_clean_files_result(readfix):
         "no last newline": clean[:-1],
         "blanks": "\n" + "\n".join(fastq([read]).replace("\n", " \t\n") for read in BACKGROUND) + "\n\n",
         "wrapped": "".join(f"@{r.name}\n{wrap(r.bases)}\n+{r.name}\n{wrap(r.qualities)}\n" for r in BACKGROUND),
+        "wrapped qualities": "".join(f"@{r.name}\n{r.bases}\n+\n{wrap(r.qualities)}\n" for r in BACKGROUND),
+        "padded gzip": gzip.compress(clean.encode()) + bytes(300_000),
         "gzip members": gzip.compress(clean[:1000].encode()) + gzip.compress(clean[1000:].encode()),
     }
     assert [name for name, content in variants.items() if readfix.fix(content) != expected] == []
@@ -225,6 +270,7 @@ def test_outputs(readfix):
     assert readfix.run("-q", "-o", "link.gz", "--aside", "none.gz", "in").stderr == ""
     assert gzip.decompress(Path("out").read_bytes()).decode() == expected
     assert Path("none.gz").stat().st_size and gzip.decompress(Path("none.gz").read_bytes()) == b""
+    assert readfix.run("-o", "none.gz", "in").returncode == 0
     assert readfix.fix("") == "" and "warning: in holds no reads" in readfix.summary
 
 
@@ -238,6 +284,9 @@ BAD_FILES = {
     "line 4: 5 qualities for 4 bases": b"@a\nACGT\n+\n55555\n",
     "line 4: 3 qualities for 4 bases": b"@a\nACGT\n+\n555\n" + GOOD,
     "line 4: 2 qualities for 4 bases": b"@a\nACGT\n+\n55\n" + GOOD,
+    "line 4: 1 qualities for 9 bases": b"@a\nACGTACGTA\n+\n5\n@b\nAC\n+\n555\n",
+    "line 1: this is a bzip2 file": bz2.compress(GOOD),
+    "line 1: this is a BAM file": gzip.compress(b"BAM\1" + bytes(9)),
     'line 3: "5" in column 1 is not a base': b"@a\nACGT\n5555\n" + GOOD,
     'line 4: " " in column 2 is not a quality': b"@a\nACGT\n+\n5 55\n",
     "line 2: the byte 0x00 in column 3 is not a base": b">a\nAC\0T\n",
@@ -256,7 +305,7 @@ BAD_FILES = {
 @pytest.mark.parametrize("message", BAD_FILES)
 def test_a_bad_record_is_named_and_leaves_the_old_output(readfix, message):
     Path("in").write_bytes(BAD_FILES[message])
-    Path("out").write_text("an earlier result")
+    Path("out").write_text(">an earlier result\nACGT\n")
     readfix.refuses(f"readfix: in, {message}", "-o", "out", "in")
 
 
@@ -277,6 +326,24 @@ def test_files_that_cannot_serve_are_named(readfix):
     readfix.refuses("cannot come from a pipe", "-o", "out", "/dev/stdin")
     readfix.refuses("cannot write absent/out: No such file", "-o", "absent/out", "in")
     readfix.refuses("cannot write /dev/full: No space left", "-o", "/dev/full", "--aside", "aside", "in")
+
+
+def test_only_earlier_outputs_are_overwritten(readfix):
+    Path("in").write_bytes(GOOD.replace(b"@a", b"@a/2"))
+    others = {
+        "ledger": b"SQLite format 3\0",
+        "zeros": bytes(100),
+        "notes.gz": gzip.compress(b"notes\n"),
+        "genome": b">chromosome\n" + b"ACGT\n" * 9,
+        "bibliography": b"@article{a,\n  year = 2011,\n}\n",
+    }
+    for name, content in others.items():
+        Path(name).write_bytes(content)
+        readfix.refuses(f"{name} exists and is not an output of readfix", "-o", name, "in")
+    readfix.refuses("ledger exists and is not an output", "-o", "out", "--aside", "ledger", "in")
+    Path("mates").write_bytes(GOOD.replace(b"@a", b"@a/1"))
+    readfix.refuses("mates holds the mates of in", "-o", "mates", "in")
+    readfix.refuses("plain or as .gz, and not .bz2", "-o", "x.bz2", "in")
 
 
 def test_a_filter_of_the_wrong_size_is_refused(readfix):
@@ -305,6 +372,7 @@ def test_a_signal_leaves_no_output(readfix):
         ("-k 32 -o out in", '--kmer takes a number from 11 to 31, not "32"'),
         ("-f 512 -o out in", 'such as 256M or 40G, not "512"'),
         ("-f 1,5G -o out in", 'not "1,5G"'),
+        ("--phred 32 -o out in", "--phred takes 33 or 64"),
         ("--fast -o out in", "--fast is not an option"),
         ("in -o", "-o needs a value"),
     ],
