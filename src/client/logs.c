@@ -74,11 +74,15 @@ void logs_deliver(void)
     delivering = false;
 }
 
+/* Only the first time costs a round trip, so a program may register a callback around each of its calls. */
 static CUresult ask_workers(void)
 {
+    static atomic_bool asked;
     CUresult result = CUDA_SUCCESS;
-    for (struct remote *remote = session.remotes; remote && !result; remote = remote->next)
+    for (struct remote *remote = session.remotes; remote && !asked && !result; remote = remote->next)
         result = remote_ydForwardLogs_with(OPTIONS(.server = remote));
+    if (!result)
+        asked = true;
     return result;
 }
 

@@ -13,7 +13,7 @@ CALLS = [sys.executable, ROOT / "tests/e2e/cuda/driver_calls.py"]
 
 
 @pytest.mark.crowding
-@pytest.mark.parametrize("version", [runtimes.VERSIONS[0], "12.9.79", runtimes.VERSIONS[-1]])
+@pytest.mark.parametrize("version", runtimes.ON_A_GPU)
 def test_runtimes(server, version):
     for route in (local_route("gpu"), remote_route(server)):
         runtimes.check(route, version)

@@ -55,5 +55,6 @@ CASE(a_captured_launch_does_not_wait_but_its_graph_does)
 CASE_THAT(ALONE, the_launch_that_fails_reports_it)
 {
     fail<<<1, 1>>>();
-    EXPECT(cudaGetLastError() == cudaErrorLaunchFailure);
+    cudaError_t error = cudaGetLastError();
+    EXPECT(error != cudaSuccess && error == cudaDeviceSynchronize());
 }

@@ -1,7 +1,7 @@
 /* The source of older_driver.py's stand-in. It forwards the functions that FORWARDED lists to the CPU device.
  *
  * Like NVIDIA's driver it reads its variables in cuInit. So that tests can see them, the device's name lists them. It
- * also logs the failures of cuMemAlloc. */
+ * also logs the failures of two functions. */
 #include <cuda.h>
 #include <dlfcn.h>
 #include <stdio.h>
@@ -78,11 +78,21 @@ CUresult cuLogsRegisterCallback(CUlogsCallback callback, void *data, CUlogsCallb
 }
 #endif
 
-CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size)
+static CUresult logged(CUresult result, char *message)
 {
-    CUresult result = ((__typeof__(&cuMemAlloc_v2))dlsym(device, "cuMemAlloc_v2"))(address, size);
-    char message[] = "the allocation failed";
     if (result && logger)
         logger(NULL, CU_LOG_LEVEL_ERROR, message, strlen(message));
     return result;
+}
+
+CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t *offset, size_t *size)
+{
+    __typeof__(&cuFuncGetParamInfo) real = dlsym(device, "cuFuncGetParamInfo");
+    return logged(real(function, index, offset, size), "no such parameter");
+}
+
+CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size)
+{
+    __typeof__(&cuMemAlloc_v2) real = dlsym(device, "cuMemAlloc_v2");
+    return logged(real(address, size), "the allocation failed");
 }

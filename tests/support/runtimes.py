@@ -7,6 +7,7 @@ from support.toolchain import compile_program
 
 # Read from the script, so that a release which was not fetched fails its test and is not left out.
 VERSIONS = re.search(r"^versions=\((.*?)\)", (ROOT / "scripts/fetch-cudart").read_text(), re.M | re.S)[1].split()
+ON_A_GPU = [VERSIONS[0], "12.9.79", VERSIONS[-1]]
 
 
 def library(version):

@@ -109,9 +109,9 @@ CUresult graph_free_work_create(CUdeviceptr address, struct work **work)
 
 CUresult graph_memory_capture_alloc(CUstream stream, size_t size, CUdeviceptr *address)
 {
-    CUDA_MEM_ALLOC_NODE_PARAMS_v2 params = {
-        .poolProps = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED, .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = 0}},
-        .bytesize = size};
+    CUDA_MEM_ALLOC_NODE_PARAMS_v2 params = {.poolProps = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                                          .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = 0}},
+                                            .bytesize = size};
     struct work *work;
     TRY(graph_alloc_work_create(&params, &work));
     TRY(stream_submit(stream, work));

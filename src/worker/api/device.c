@@ -56,7 +56,9 @@ CUresult worker_ydDescribeDevice(struct job *job, CUdevice device, unsigned coun
 {
     if (!values || !results)
         return CUDA_ERROR_INVALID_VALUE;
+    driver_probing = true;
     for (unsigned i = 0; i < count; i++)
         results[i] = i ? driver.cuDeviceGetAttribute(&values[i], i, device) : CUDA_ERROR_INVALID_VALUE;
+    driver_probing = false;
     return CUDA_SUCCESS;
 }

@@ -5,7 +5,8 @@
 /* The driver calls this within the call that has failed, so the message reaches the client before that call's reply. */
 static void forward(void *unused, CUlogLevel level, char *message, size_t length)
 {
-    outbox_put(MESSAGE_LOG, level, 0, message, length);
+    if (!driver_probing)
+        outbox_put(MESSAGE_LOG, level, 0, message, length);
 }
 
 CUresult worker_ydForwardLogs(struct job *job)

@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 
 struct driver driver;
+_Thread_local bool driver_probing;
 
 CUresult driver_absent(void)
 {

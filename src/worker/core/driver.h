@@ -19,3 +19,7 @@ bool driver_load(const char *path);
  * OLDEST_DRIVER, unless the client has called for that very function. */
 #define DRIVER_HAS(name) ((void *)driver.name != (void *)driver_absent)
 CUresult driver_absent(void);
+
+/* Set around calls that the worker expects to fail, such as a search for the end of a list. What the driver logs about
+ * those is not the program's business. */
+extern _Thread_local bool driver_probing;

@@ -28,7 +28,9 @@ static CUresult list_parameters(const struct object *function, struct buffer *li
 static CUresult describe(struct object *function)
 {
     struct buffer list = {0};
+    driver_probing = true;
     CUresult result = list_parameters(function, &list);
+    driver_probing = false;
     unsigned count = list.size / sizeof(yd_parameter);
     struct layout *layout = result ? NULL : malloc(sizeof *layout + list.size + (count + 1) * sizeof(void *));
     if (layout) {

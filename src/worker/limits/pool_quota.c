@@ -150,9 +150,11 @@ static struct reserve *reserve_of_locked(CUmemoryPool pool)
 {
     struct reserve *reserve = find_locked(pool, 0);
     CUmemoryPool own;
+    driver_probing = true;
     for (CUdevice device = 0; !reserve && !driver.cuDeviceGetDefaultMemPool(&own, device); device++)
         if (own == pool)
             reserve = obtain_locked(pool, device);
+    driver_probing = false;
     return reserve ? reserve : obtain_locked(pool, ACCOUNT_HOST);
 }
 

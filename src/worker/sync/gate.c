@@ -17,7 +17,9 @@ void gate_open(uint32_t gate)
 static CUresult find_words(CUcontext context, CUdeviceptr *address)
 {
     CUcontext before = context_enter(context);
+    driver_probing = true;
     CUresult result = driver.cuMemHostGetDevicePointer_v2(address, words, 0);
+    driver_probing = false;
     if (result == CUDA_ERROR_INVALID_VALUE) {
         result = driver.cuMemHostRegister_v2(words, sizeof words,
                                              CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);

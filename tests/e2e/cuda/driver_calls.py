@@ -17,6 +17,13 @@ def start():
     assert cuda.cuInit(0) == cuda.cuDevicePrimaryCtxRetain(byref(context), 0) == cuda.cuCtxSetCurrent(context) == 0
 
 
+def parameter_count():
+    module, function, count = c_void_p(), c_void_p(), c_size_t()
+    assert cuda.cuModuleLoadData(byref(module), PTX) == cuda.cuModuleGetFunction(byref(function), module, b"two") == 0
+    assert cuda.cuFuncGetParamCount(function, byref(count)) == 0
+    return count.value
+
+
 def variables(*late):
     """`late` are set after the program has asked for the driver's version, and before cuInit."""
     assert cuda.cuDriverGetVersion(byref(ctypes.c_int())) == 0
@@ -65,6 +72,8 @@ def log():
 
     assert cuda.cuLogsRegisterCallback(callback, c_void_p(7), byref(handle)) == 0
     start()
+    # The worker counts parameters by asking until the driver fails, which the program must not hear of.
+    assert parameter_count() == 2 and not heard
     assert cuda.cuMemAlloc_v2(byref(c_void_p()), c_size_t(0)) != 0
     first = list(heard)
     assert cuda.cuLogsUnregisterCallback(handle) == 0 and cuda.cuLogsUnregisterCallback(handle) != 0
@@ -108,9 +117,7 @@ def pinned(mebibytes):
 def newer_functions():
     """Those of CUDA 13.1 and later that need no such driver."""
     start()
-    stream, memory, module, function, count = c_void_p(), c_void_p(), c_void_p(), c_void_p(), c_size_t()
-    assert cuda.cuModuleLoadData(byref(module), PTX) == cuda.cuModuleGetFunction(byref(function), module, b"two") == 0
-    assert cuda.cuFuncGetParamCount(function, byref(count)) == 0
+    stream, memory = c_void_p(), c_void_p()
     assert cuda.cuStreamCreate(byref(stream), 0) == cuda.cuMemAlloc_v2(byref(memory), c_size_t(6)) == 0
     in_stream_order, back, calls = (ctypes.c_int * 8)(1), ctypes.create_string_buffer(6), []
     for ends in ((memory, b"hello"), (back, memory)):
@@ -126,7 +133,7 @@ def newer_functions():
     assert cuda.cuGraphNodeSetParams_v2(node, host_node) == 0
     assert cuda.cuGraphInstantiateWithFlags(byref(executable), graph, ctypes.c_uint64(0)) == 0
     assert cuda.cuGraphLaunch(executable, stream) == cuda.cuStreamSynchronize(stream) == 0
-    return [count.value, back.value.decode(), calls]
+    return [parameter_count(), back.value.decode(), calls]
 
 
 print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))

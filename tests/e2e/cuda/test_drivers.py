@@ -1,5 +1,6 @@
 """Servers whose drivers are older than the program, the driver's variables and log, and its private tables."""
 
+import contextlib
 import json
 import re
 import subprocess
@@ -115,17 +116,25 @@ def test_the_driver_starts_with_the_programs_variables_and_no_others(key):
         assert ask(route, "variables") == usual
 
 
+def warm_workers(server):
+    found = []
+    for pid in server.workers():
+        with contextlib.suppress(OSError):
+            found += [pid] * (b"--warm" in Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")[2:3])
+    return found
+
+
 @pytest.mark.parametrize(("setting", "stays_warm"), [("LAZY", True), ("EAGER", False)])
 @pytest.mark.parametrize("late", [False, True])
 def test_a_warm_worker_serves_only_programs_that_want_its_settings(key, setting, stays_warm, late):
     with older_driver.server(key, 13000, "--warm", "1") as server:
-        assert wait_until(server.workers)
-        (warm,) = server.workers()
+        assert wait_until(lambda: warm_workers(server))
+        (warm,) = warm_workers(server)
         arguments, env = ([f"CUDA_MODULE_LOADING={setting}"], {}) if late else ([], {"CUDA_MODULE_LOADING": setting})
         seen = ask(remote_route(server), "variables", *arguments, env=env)
         assert seen.get("CUDA_MODULE_LOADING") == (None if stays_warm else setting)
         if not stays_warm and not late:
-            assert warm in server.workers()
+            assert warm in warm_workers(server)
 
 
 # ---- The log

@@ -115,7 +115,7 @@ def own_versions():
 @pytest.mark.parametrize("path", RECORDINGS[:-1], ids=lambda path: path.parent.name)
 def test_an_older_client_is_refused_with_the_versions_that_its_message_names(path, tmp_path):
     with Replay(path, tmp_path) as replay:
-        for name in ("desk", "admission", "lane", "lifeline" if version == 1 else "acknowledgements"):
+        for name in replay.recording.keys() - {"address"}:
             with dial(replay.server.address) as connection:
                 connection.sendall(bytes.fromhex(replay.recording[name]["opening"]))
                 assert HELLO.unpack(read_to_end(connection)) == (b"YONDER", *own_versions(), VERDICT_VERSION)

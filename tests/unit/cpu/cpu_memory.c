@@ -184,13 +184,16 @@ TEST(advice_on_managed_memory_is_remembered_by_the_page)
     CUdeviceptr managed;
     int answer;
     OK(cuMemAllocManaged(&managed, 2 * MIB, CU_MEM_ATTACH_GLOBAL));
-    OK(cuMemAdvise(managed, MIB, CU_MEM_ADVISE_SET_PREFERRED_LOCATION, (CUmemLocation){.type = CU_MEM_LOCATION_TYPE_HOST, .id = 0}));
+    OK(cuMemAdvise(managed, MIB, CU_MEM_ADVISE_SET_PREFERRED_LOCATION,
+                   (CUmemLocation){.type = CU_MEM_LOCATION_TYPE_HOST, .id = 0}));
     OK(cuMemRangeGetAttribute(&answer, sizeof answer, CU_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION, managed, MIB));
     assert_int_equal(answer, CU_DEVICE_CPU);
     OK(cuMemRangeGetAttribute(&answer, sizeof answer, CU_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION, managed, MIB + 1));
     assert_int_equal(answer, CU_DEVICE_INVALID);
-    FAILS(INVALID_DEVICE, cuMemPrefetchAsync(managed, 1, (CUmemLocation){.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = 1}, 0, NULL));
-    FAILS(INVALID_VALUE, cuMemPrefetchAsync(allocate(1), 1, (CUmemLocation){.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = 0}, 0, NULL));
+    FAILS(INVALID_DEVICE,
+          cuMemPrefetchAsync(managed, 1, (CUmemLocation){.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = 1}, 0, NULL));
+    FAILS(INVALID_VALUE,
+          cuMemPrefetchAsync(allocate(1), 1, (CUmemLocation){.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = 0}, 0, NULL));
 }
 
 TEST(a_pool_reuses_a_block_only_in_stream_order)
