@@ -17,7 +17,7 @@ bool buffer_grow(struct buffer *buffer, size_t more);
 /* Empties the buffer, and gives its memory back if it has more than `keep` bytes. */
 void buffer_reset(struct buffer *buffer, size_t keep);
 
-/* Adds `size` bytes that the caller fills. Returns null if it cannot. */
+/* Adds `size` bytes at the end and returns them for the caller to fill. Returns null if memory is short. */
 static inline void *buffer_extend(struct buffer *buffer, size_t size)
 {
     if ((size > buffer->capacity - buffer->size || !buffer->bytes) && !buffer_grow(buffer, size))
@@ -44,7 +44,7 @@ static inline size_t round_down(size_t size, size_t unit)
     return size & ~(unit - 1);
 }
 
-/* Pads with zeros. */
+/* Pads with zeros until the size is a multiple of `unit`. */
 static inline void buffer_align(struct buffer *buffer, size_t unit)
 {
     size_t gap = round_up(buffer->size, unit) - buffer->size;

@@ -8,7 +8,7 @@ static inline int64_t deadline_in(int64_t microseconds)
     return pace_now_us() + microseconds;
 }
 
-/* Never negative. */
+/* The microseconds until the deadline, or 0 once it has passed. */
 static inline int64_t deadline_left(int64_t deadline)
 {
     int64_t left = deadline - pace_now_us();

@@ -1,10 +1,18 @@
 #include "base/filesystem.h"
 
+#include <dirent.h>
+#include <fcntl.h>
 #include <libgen.h>
 #include <limits.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
 #include <sys/vfs.h>
+#include <unistd.h>
+
+/* A worker could nest folders until the recursion that removes them overflows the stack. */
+enum { DEEPEST = 16 };
 
 bool filesystem_is_shared(const char *path)
 {
@@ -19,4 +27,34 @@ bool filesystem_is_shared(const char *path)
         if ((uint32_t)about.f_type == shared[i])
             return true;
     return false;
+}
+
+void filesystem_make_parents(char *path)
+{
+    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        mkdir(path, 0700);
+        *slash = '/';
+    }
+}
+
+static void remove_at(int parent, const char *name, int depth) // NOLINT(misc-no-recursion)
+{
+    if (unlinkat(parent, name, 0) == 0 || depth == DEEPEST)
+        return;
+    int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    DIR *folder = fd < 0 ? NULL : fdopendir(fd);
+    for (const struct dirent *entry; folder && (entry = readdir(folder));)
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+            remove_at(fd, entry->d_name, depth + 1);
+    if (folder)
+        closedir(folder);
+    else if (fd >= 0)
+        close(fd);
+    unlinkat(parent, name, AT_REMOVEDIR);
+}
+
+void filesystem_remove_tree(const char *path)
+{
+    remove_at(AT_FDCWD, path, 0);
 }

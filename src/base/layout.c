@@ -9,7 +9,8 @@
 
 void layout_path(const char *part, char path[PATH_MAX])
 {
-    /* The kernel marks a replaced program's name at its end, which is cut off here. */
+    /* After an upgrade the kernel appends " (deleted)" to this path. That is harmless, since only the folders above the
+     * program's own are kept. */
     ssize_t length = readlink("/proc/self/exe", path, PATH_MAX - 1);
     path[length > 0 ? length : 0] = '\0';
     for (int level = 0; level < 2 && strrchr(path, '/'); level++)

@@ -48,7 +48,8 @@ void log_line(enum log_level level, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(line + length, sizeof line - length - 1, format, arguments);
     va_end(arguments);
-    /* Names from peers and files end up here: they must not steer a terminal or forge a line. */
+    /* Messages quote names from the network and from files. Control characters in them could steer a terminal or forge
+     * a line, so they are replaced. */
     for (; line[length]; length++)
         if ((unsigned char)line[length] < ' ' || line[length] == 0x7f)
             line[length] = '?';

@@ -50,7 +50,8 @@ void map_remove(struct map *map, uint64_t key)
     if (!map_get(map, key))
         return;
     size_t mask = map->capacity - 1, hole = probe(map, key) - map->slots;
-    /* Later keys of the run move into the hole unless that would put them before their home. */
+    /* A search stops at the first empty slot, so later keys of the cluster move up into the hole, unless that would put
+     * one before the slot that it hashes to. */
     for (size_t at = (hole + 1) & mask; map->slots[at].key; at = (at + 1) & mask) {
         if (((at - home(map, map->slots[at].key)) & mask) >= ((at - hole) & mask)) {
             map->slots[hole] = map->slots[at];

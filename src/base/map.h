@@ -1,4 +1,5 @@
-/* A hash map from nonzero 64-bit keys to nonzero 64-bit values. The caller locks. */
+/* A hash map from nonzero 64-bit keys to nonzero 64-bit values. It has no lock: callers that share one must hold their
+ * own. */
 #pragma once
 
 #include <stdbool.h>
@@ -24,5 +25,5 @@ static inline uint64_t hash_mix(uint64_t hash, uint64_t value)
     return (uint64_t)product ^ (uint64_t)(product >> 64) ^ (hash << 23 | hash >> 41);
 }
 
-/* Never 0, so it can be a key. */
+/* The result is never 0, so it can be a key of a map. */
 uint64_t hash_bytes(uint64_t hash, const void *bytes, size_t size);

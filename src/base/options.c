@@ -279,6 +279,11 @@ int option_size(enum option_id id, uint64_t *out)
     return option_parse_size(option_text(id), out) ? 0 : option_refuse(id, "a size such as 512M or 8G");
 }
 
+int option_copy_path(enum option_id id, char *path, size_t capacity)
+{
+    return (size_t)snprintf(path, capacity, "%s", option_text(id)) < capacity ? 0 : option_refuse(id, "a shorter path");
+}
+
 int option_choice(enum option_id id, unsigned *out)
 {
     int position = find_word(option_table[id].value, option_text(id));

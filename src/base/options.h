@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 enum option_id {
@@ -105,7 +106,7 @@ struct option_file {
 /* `file` must stay alive while it is in use. Null for none. */
 void option_use_file(const struct option_file *file);
 
-/* Hands the value, unless it is the default, to the processes that this one will start. */
+/* Sets the option's variable if a flag or the file gave the value, so that child processes get it too. */
 void option_export(enum option_id id);
 
 /* The flag's value, else the variable's unless it is empty, else the file's, else the default, else null. */
@@ -127,6 +128,8 @@ int option_number(enum option_id id, unsigned least, unsigned most, unsigned *ou
 int option_real(enum option_id id, const char *unit, double least, double most, double *out);
 /* "512M", "8 GiB", "1.5gb": every unit is a power of 1024. */
 int option_size(enum option_id id, uint64_t *out);
+/* Copies the value, which must fit. */
+int option_copy_path(enum option_id id, char *path, size_t capacity);
 /* The value's position among those that the row lists as "a|b|c". */
 int option_choice(enum option_id id, unsigned *out);
 

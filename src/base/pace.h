@@ -12,8 +12,9 @@ int64_t pace_worked_us(void);
 
 void pace_sleep(int64_t microseconds);
 
-/* One turn of a busy wait that began at `since_us`. Returns false, at once, when it has lasted `budget_us`: the caller
- * should sleep from then on. With few processors the budget is cut, because the one we wait for needs ours. */
+/* One turn of a busy wait that began at `since_us`. Returns false, at once, when the wait has lasted `budget_us`: the
+ * caller should sleep from then on. With few processors the budget is cut, because spinning would keep the thread that
+ * is waited for from running. */
 bool pace_spin(int64_t since_us, int64_t budget_us);
 
 /* How long to sleep between polls, so that the delay stays a small part of the time already waited. */
@@ -24,5 +25,6 @@ void pace_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t timeou
 
 int pace_processors(void);
 
-/* Starts a detached thread with every signal blocked: signals are the program's business. */
+/* Starts a detached thread with every signal blocked, so that a signal meant for the program that hosts the client is
+ * never delivered to a thread of ours. */
 int pace_start_thread(const char *name, void *(*body)(void *), void *argument);

@@ -11,7 +11,8 @@
 #define MADV_POPULATE_WRITE 23
 #endif
 
-/* Faults the pages in, as pinning would. Before Linux 5.14 it can only see that they are mapped. */
+/* Whether the range is mapped with the access that pinning needs. It faults the pages in, as pinning would. Before
+ * Linux 5.14 it can only check that they are mapped. */
 static inline bool pages_can_be_pinned(uint64_t address, size_t size, bool read_only)
 {
     size_t lead = address % 4096;

@@ -1,4 +1,5 @@
-/* A sorted set of address ranges that do not overlap. Members embed a span as their first field. The caller locks. */
+/* A sorted set of address ranges that do not overlap. Members embed a span as their first field. It has no lock:
+ * callers that share one must hold their own. */
 #pragma once
 
 #include "base/buffer.h"

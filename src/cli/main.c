@@ -7,6 +7,7 @@
 #include "cli/support/config.h"
 #include "cli/support/nesting.h"
 #include "link/core/protocol.h"
+#include "server/process/device_probe.h"
 #include "server/process/spawn.h"
 #include "server/usage/energy.h"
 
@@ -17,7 +18,8 @@
 #include <string.h>
 #include <unistd.h>
 
-/* One or more, or with the last any number. A program ends the options. */
+/* Values of `operand_count` besides a fixed number: one or more files, a program with its arguments, or the same but
+ * optional. Whatever follows a program's name is the program's. */
 enum { OPERANDS_FILES = -1, OPERANDS_PROGRAM = -2, OPERANDS_PERHAPS_PROGRAM = -3 };
 
 static const struct command {
@@ -143,7 +145,8 @@ static int dispatch(const struct command *command, char **words)
     return EXIT_FAILURE;
 }
 
-/* No socket or file of ours may take a standard stream's number. A program that we run finds them closed again. */
+/* Fills closed standard streams with /dev/null, so that no socket or file of ours gets their numbers and is then
+ * printed to. These close on exec, so a program that is run finds the streams closed, as it would have. */
 static void hold_closed_streams(void)
 {
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
@@ -168,12 +171,12 @@ int main(int argc, char **argv)
         printf("yonder " YONDER_VERSION " (protocol %d.%d)\n", PROTOCOL_LINK_VERSION, PROTOCOL_CALL_VERSION);
         return EXIT_SUCCESS;
     }
-    if (strcmp(name, PROBE_COMMAND) == 0 && argc == 3)
+    if (strcmp(name, DEVICE_PROBE_COMMAND) == 0 && argc == 3)
         return inventory_probe_main(argv[2]);
     if (strcmp(name, SENSOR_COMMAND) == 0)
         return sensor_main(argv + 2);
-    if (strcmp(name, METER_COMMAND) == 0)
-        return meter_serve();
+    if (strcmp(name, LINK_PROBE_COMMAND) == 0)
+        return link_probe_serve();
     if (strcmp(name, DOCTOR_COMMAND) == 0)
         return doctor_examine();
     if (strcmp(name, BENCH_COMMAND) == 0 && argc == 3)

@@ -1,4 +1,5 @@
-/* A session with one server's desk: JSON questions and answers. Nothing here logs; a failure leaves `problem`. */
+/* The client's end of a control session with one server: JSON questions and answers, one a line. A failure leaves a
+ * sentence in `admission.problem`, and is not logged. */
 #pragma once
 
 #include "base/buffer.h"
@@ -6,47 +7,49 @@
 
 #include <jansson.h>
 
-enum { PEER_PATIENCE_US = 10000000 };
+enum { CONTROL_PATIENCE_US = 10000000 };
 
-struct peer {
+struct control_client {
     struct server_entry server;
     struct admission admission; /* its connection is null while there is no session */
     bool refused;               /* the server has refused the key or the version, so it is no use to connect again */
     struct buffer unread;
     size_t scanned;
-    struct peer_keeper *keeper; /* null unless the session holds a lease */
+    struct reconnector *reconnector; /* null unless the session holds a lease */
 };
 
-bool peer_connect(struct peer *peer, const struct admission_settings *settings);
-void peer_disconnect(struct peer *peer);
+bool control_client_connect(struct control_client *client, const struct admission_settings *settings);
+void control_client_disconnect(struct control_client *client);
 
-/* The session holds the lease with this token. From now on a thread replaces a connection that breaks, until peer_ask
- * or peer_rest puts it to rest. While it runs, only those and peer_disconnect may be called. These three may log. */
-void peer_keep(struct peer *peer, const struct admission_settings *settings, const char *token);
-/* The thread must rest across a fork. */
-void peer_rest(struct peer *peer);
-void peer_wake(struct peer *peer);
+/* Notes that the session holds the lease with this token, and starts a thread that replaces the connection whenever it
+ * breaks. While that thread runs it owns the client: only control_client_ask, control_client_pause and
+ * control_client_disconnect may be called, each of which stops it first. The thread may log. */
+void control_client_keep_lease(struct control_client *client, const struct admission_settings *settings, int grace_s,
+                               const char *token);
+/* Stop and start that thread. It must not run during a fork, since it may hold OpenSSL's locks. */
+void control_client_pause(struct control_client *client);
+void control_client_unpause(struct control_client *client);
 
-bool peer_send(struct peer *peer, const json_t *question);
+bool control_client_send(struct control_client *client, const json_t *question);
 
 /* Never blocks. Returns null if no whole message has come, or if the session is lost: then it is disconnected. */
-json_t *peer_poll(struct peer *peer);
+json_t *control_client_poll(struct control_client *client);
 
 /* Sends the question, which it takes over, and waits for the next message. Returns null if the session is lost. */
-json_t *peer_ask(struct peer *peer, json_t *question);
+json_t *control_client_ask(struct control_client *client, json_t *question);
 
-static inline bool peer_is_connected(const struct peer *peer)
+static inline bool control_client_is_connected(const struct control_client *client)
 {
-    return peer->admission.connection != NULL;
+    return client->admission.connection != NULL;
 }
 
-static inline const char *peer_name(const struct peer *peer)
+static inline const char *control_client_name(const struct control_client *client)
 {
-    return peer->server.name.text;
+    return client->server.name.text;
 }
 
 /* Whether the server is on this machine. */
-bool peer_is_local(const struct peer *peer);
+bool control_client_is_local(const struct control_client *client);
 
 /* The shortest round trip that the kernel has seen on the session, in seconds. */
-double peer_latency(const struct peer *peer);
+double control_client_latency(const struct control_client *client);

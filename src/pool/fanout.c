@@ -13,43 +13,46 @@
 #include <strings.h>
 #include <unistd.h>
 
-enum { SURVEY_WAVE = 128, MOST_ADDRESSES = 1024 };
+enum { BATCH_SIZE = 128, MOST_ADDRESSES = 1024 };
 
-/* Guards every member's `finished` and `abandoned`. */
+/* Guards every candidate's `finished` and `abandoned`. It is shared by all fanouts, because a candidate's thread may
+ * outlive the one that started it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t progress = PTHREAD_COND_INITIALIZER;
 
-int pool_open(struct pool *pool)
+int fanout_open(struct fanout *fanout, const struct pool_config *config)
 {
-    *pool = (struct pool){0};
-    int status = servers_read(&pool->list);
-    if (status == -ENOENT)
-        log_error("no server is set. Give --server, or set YONDER_SERVERS or \"server\" in the configuration.");
-    if (status == 0 && (status = admission_read_settings(&pool->settings)) < 0)
-        pool_close(pool);
-    return status;
+    *fanout = (struct fanout){.settings = config->settings, .list = config->servers, .grace_s = config->grace_s};
+    fanout->list.entries = calloc(fanout->list.count + 1, sizeof *fanout->list.entries);
+    if (!fanout->list.entries) {
+        log_error("there is no memory left for the list of servers. Free some and try again.");
+        fanout_close(fanout);
+        return -ENOMEM;
+    }
+    memcpy(fanout->list.entries, config->servers.entries, fanout->list.count * sizeof *fanout->list.entries);
+    return 0;
 }
 
-static void destroy(struct member *member)
+static void destroy(struct candidate *candidate)
 {
-    peer_disconnect(&member->peer);
-    json_decref(member->answer);
-    json_decref(member->question);
-    free(member);
+    control_client_disconnect(&candidate->client);
+    json_decref(candidate->answer);
+    json_decref(candidate->question);
+    free(candidate);
 }
 
-void pool_close(struct pool *pool)
+void fanout_close(struct fanout *fanout)
 {
     pthread_mutex_lock(&lock);
-    for (size_t i = 0; i < pool->member_count; i++) {
-        pool->members[i]->abandoned = true;
-        if (pool->members[i]->finished)
-            destroy(pool->members[i]);
+    for (size_t i = 0; i < fanout->candidate_count; i++) {
+        fanout->candidates[i]->abandoned = true;
+        if (fanout->candidates[i]->finished)
+            destroy(fanout->candidates[i]);
     }
     pthread_mutex_unlock(&lock);
-    free(pool->members);
-    free(pool->list.entries);
-    explicit_bzero(pool, sizeof *pool);
+    free(fanout->candidates);
+    free(fanout->list.entries);
+    explicit_bzero(fanout, sizeof *fanout);
 }
 
 static void swap(struct server_entry *a, struct server_entry *b)
@@ -59,13 +62,13 @@ static void swap(struct server_entry *a, struct server_entry *b)
     *b = kept;
 }
 
-static void shuffle(struct pool *pool)
+static void shuffle(struct fanout *fanout)
 {
     unsigned short seed[3] = {0};
     if (getentropy(seed, sizeof seed) < 0)
         return;
-    for (size_t i = pool->drawn; i + 1 < pool->list.count; i++)
-        swap(&pool->list.entries[i], &pool->list.entries[i + (size_t)nrand48(seed) % (pool->list.count - i)]);
+    for (size_t i = fanout->asked; i + 1 < fanout->list.count; i++)
+        swap(&fanout->list.entries[i], &fanout->list.entries[i + (size_t)nrand48(seed) % (fanout->list.count - i)]);
 }
 
 static bool is_own(const struct ifaddrs *interfaces, int family, const uint8_t *address)
@@ -81,7 +84,7 @@ static bool is_own(const struct ifaddrs *interfaces, int family, const uint8_t *
     return family == AF_INET && address[0] == IN_LOOPBACKNET;
 }
 
-/* Looks no name up and makes no system call: there may be thousands. */
+/* It runs for each of thousands of entries, so it compares text and addresses only, and never asks the resolver. */
 static bool names_this_machine(const char *host, const char *own, const struct ifaddrs *interfaces)
 {
     uint8_t address[sizeof(struct in6_addr)];
@@ -92,16 +95,16 @@ static bool names_this_machine(const char *host, const char *own, const struct i
     return strcasecmp(host, "localhost") == 0 || (strcspn(host, ".") == length && strncasecmp(host, own, length) == 0);
 }
 
-static void favour_local(struct pool *pool)
+static void favour_local(struct fanout *fanout)
 {
     char own[256] = "";
     gethostname(own, sizeof own - 1);
     struct ifaddrs *interfaces;
     if (getifaddrs(&interfaces) < 0)
         interfaces = NULL;
-    for (size_t i = pool->drawn, front = i; i < pool->list.count; i++)
-        if (names_this_machine(pool->list.entries[i].name.host, own, interfaces))
-            swap(&pool->list.entries[front++], &pool->list.entries[i]);
+    for (size_t i = fanout->asked, front = i; i < fanout->list.count; i++)
+        if (names_this_machine(fanout->list.entries[i].name.host, own, interfaces))
+            swap(&fanout->list.entries[front++], &fanout->list.entries[i]);
     if (interfaces)
         freeifaddrs(interfaces);
 }
@@ -115,33 +118,34 @@ static uint64_t affinity(const char *job, const struct server_entry *server)
     return digest[0];
 }
 
-/* A job's past runs are known only to the servers that had them, which a random sample of a large pool would miss. By
- * rendezvous hashing its homes stay the same for every client, and as servers come and go. */
-static void favour_homes(struct pool *pool)
+/* Only the servers that ran a job have its history, and a random sample of a large pool would miss them. So each job
+ * has a few preferred servers, which are asked first. Rendezvous hashing makes them the same for every client, and
+ * keeps most of them as servers come and go. */
+static void favour_preferred(struct fanout *fanout)
 {
-    struct server_entry *entries = pool->list.entries + pool->drawn;
-    size_t count = pool->list.count - pool->drawn;
-    uint64_t best[POOL_HOMES];
-    for (size_t i = 0; i < count && count > POOL_HOMES; i++) {
-        uint64_t score = affinity(pool->job, &entries[i]);
-        size_t weakest = i < POOL_HOMES ? i : 0;
-        for (size_t j = 1; j < POOL_HOMES && i >= POOL_HOMES; j++)
+    struct server_entry *entries = fanout->list.entries + fanout->asked;
+    size_t count = fanout->list.count - fanout->asked;
+    uint64_t best[FANOUT_PREFERRED];
+    for (size_t i = 0; i < count && count > FANOUT_PREFERRED; i++) {
+        uint64_t score = affinity(fanout->job, &entries[i]);
+        size_t weakest = i < FANOUT_PREFERRED ? i : 0;
+        for (size_t j = 1; j < FANOUT_PREFERRED && i >= FANOUT_PREFERRED; j++)
             weakest = best[j] < best[weakest] ? j : weakest;
-        if (i < POOL_HOMES || score > best[weakest]) {
+        if (i < FANOUT_PREFERRED || score > best[weakest]) {
             best[weakest] = score;
             swap(&entries[weakest], &entries[i]);
         }
     }
 }
 
-void pool_arrange(struct pool *pool)
+void fanout_arrange(struct fanout *fanout)
 {
-    if (pool->shuffles)
-        shuffle(pool);
-    if (pool->job)
-        favour_homes(pool);
-    if (pool->favours_local)
-        favour_local(pool);
+    if (fanout->shuffles)
+        shuffle(fanout);
+    if (fanout->job)
+        favour_preferred(fanout);
+    if (fanout->favours_local)
+        favour_local(fanout);
 }
 
 static int by_name(const void *left, const void *right)
@@ -149,7 +153,8 @@ static int by_name(const void *left, const void *right)
     return strverscmp(((const struct server_entry *)left)->name.text, ((const struct server_entry *)right)->name.text);
 }
 
-/* A name with one address of each family is one server, so only one family counts. */
+/* Lists the name's IPv4 addresses, or if it has fewer than two, its IPv6 addresses. Families are not mixed, because a
+ * host with one address of each is one server. */
 static size_t list_addresses(const struct net_name *name, struct server_entry *entries)
 {
     struct addrinfo *addresses;
@@ -174,130 +179,130 @@ static size_t list_addresses(const struct net_name *name, struct server_entry *e
 }
 
 /* Replaces the next entry by its addresses, sorted so that all clients see one order, if it has several. */
-static bool expand_next(struct pool *pool)
+static bool expand_next(struct fanout *fanout, struct server_entry found[MOST_ADDRESSES])
 {
-    static struct server_entry found[MOST_ADDRESSES];
-    struct server_list *list = &pool->list;
-    size_t count = list->takes_all ? 0 : list_addresses(&list->entries[pool->drawn].name, found);
+    struct server_list *list = &fanout->list;
+    size_t count = list->takes_all ? 0 : list_addresses(&list->entries[fanout->asked].name, found);
     struct server_entry *entries = count > 1 ? reallocarray(list->entries, list->count + count, sizeof *entries) : NULL;
     if (!entries)
         return false;
     list->entries = entries;
-    entries += pool->drawn;
+    entries += fanout->asked;
     qsort(found, count, sizeof *found, by_name);
-    memmove(entries + count, entries + 1, (list->count - pool->drawn - 1) * sizeof *entries);
+    memmove(entries + count, entries + 1, (list->count - fanout->asked - 1) * sizeof *entries);
     memcpy(entries, found, count * sizeof *entries);
     list->count += count - 1;
-    pool_arrange(pool);
+    fanout_arrange(fanout);
     return true;
 }
 
 static void *ask(void *context)
 {
-    struct member *member = context;
-    if (peer_connect(&member->peer, &member->settings))
-        member->answer = peer_ask(&member->peer, json_incref(member->question));
-    explicit_bzero(&member->settings, sizeof member->settings);
+    struct candidate *candidate = context;
+    if (control_client_connect(&candidate->client, &candidate->settings))
+        candidate->answer = control_client_ask(&candidate->client, json_incref(candidate->question));
+    explicit_bzero(&candidate->settings, sizeof candidate->settings);
     pthread_mutex_lock(&lock);
-    member->finished = true;
-    if (member->abandoned)
-        destroy(member);
-    pthread_cond_signal(&progress);
+    candidate->finished = true;
+    if (candidate->abandoned)
+        destroy(candidate);
+    pthread_cond_broadcast(&progress);
     pthread_mutex_unlock(&lock);
     return NULL;
 }
 
-static struct member *enrol(struct pool *pool, const struct server_entry *server, const json_t *question)
+static struct candidate *add_candidate(struct fanout *fanout, const struct server_entry *server, const json_t *question)
 {
-    struct member **members = reallocarray(pool->members, pool->member_count + 1, sizeof *members);
-    if (members)
-        pool->members = members;
-    struct member *member = members ? calloc(1, sizeof *member) : NULL;
-    if (!member) {
+    struct candidate **candidates = reallocarray(fanout->candidates, fanout->candidate_count + 1, sizeof *candidates);
+    if (candidates)
+        fanout->candidates = candidates;
+    struct candidate *candidate = candidates ? calloc(1, sizeof *candidate) : NULL;
+    if (!candidate) {
         log_warn("skipping %s: there is no memory left to ask it.", server->name.text);
         return NULL;
     }
-    member->peer.server = *server;
-    member->settings = pool->settings;
-    member->question = json_deep_copy(question);
+    candidate->client.server = *server;
+    candidate->settings = fanout->settings;
+    candidate->question = json_deep_copy(question);
     json_t *numbers = json_array();
     for (unsigned i = 0; i < server->devices.count; i++)
         json_array_append_new(numbers, json_integer(server->devices.numbers[i]));
-    json_object_set_new(member->question, "devices", numbers);
-    return members[pool->member_count++] = member;
+    json_object_set_new(candidate->question, "devices", numbers);
+    return candidates[fanout->candidate_count++] = candidate;
 }
 
-void pool_ask(struct pool *pool, size_t count, const json_t *question)
+void fanout_ask(struct fanout *fanout, size_t count, const json_t *question)
 {
-    for (; count > 0 && pool->drawn < pool->list.count; count--) {
-        while (expand_next(pool))
+    struct server_entry *addresses = malloc(MOST_ADDRESSES * sizeof *addresses);
+    for (; count > 0 && fanout->asked < fanout->list.count; count--) {
+        while (addresses && expand_next(fanout, addresses))
             continue;
-        struct member *member = enrol(pool, &pool->list.entries[pool->drawn++], question);
-        if (member && (pool->list.count == 1 || pace_start_thread("yonder-ask", ask, member) != 0))
-            ask(member);
+        struct candidate *candidate = add_candidate(fanout, &fanout->list.entries[fanout->asked++], question);
+        if (candidate && (fanout->list.count == 1 || pace_start_thread("yonder-ask", ask, candidate) != 0))
+            ask(candidate);
     }
+    free(addresses);
 }
 
-void pool_collect(struct pool *pool, int64_t patience_us)
+void fanout_collect(struct fanout *fanout, int64_t patience_us)
 {
     int64_t deadline = deadline_in(patience_us);
     pthread_mutex_lock(&lock);
     for (;;) {
         bool all = true;
-        for (size_t i = 0; i < pool->member_count; i++)
-            all = (pool->members[i]->answered = pool->members[i]->finished) && all;
+        for (size_t i = 0; i < fanout->candidate_count; i++)
+            all = (fanout->candidates[i]->answered = fanout->candidates[i]->finished) && all;
         if (all || (patience_us >= 0 && deadline_left(deadline) == 0))
             break;
-        pace_wait(&progress, &lock, patience_us < 0 ? PEER_PATIENCE_US : deadline_left(deadline));
+        pace_wait(&progress, &lock, patience_us < 0 ? CONTROL_PATIENCE_US : deadline_left(deadline));
     }
     pthread_mutex_unlock(&lock);
 }
 
-bool pool_is_first(const struct pool *pool, size_t index)
+bool fanout_is_first(const struct fanout *fanout, size_t index)
 {
-    const json_t *id = json_object_get(pool->members[index]->answer, "id");
-    for (size_t i = 0; id && i < pool->member_count; i++)
-        if (pool->members[i]->seen && json_equal(id, json_object_get(pool->members[i]->answer, "id")))
+    const json_t *id = json_object_get(fanout->candidates[index]->answer, "id");
+    for (size_t i = 0; id && i < fanout->candidate_count; i++)
+        if (fanout->candidates[i]->seen && json_equal(id, json_object_get(fanout->candidates[i]->answer, "id")))
             return false;
     return true;
 }
 
-static json_t *report(const struct member *member)
+static json_t *report(const struct candidate *candidate)
 {
-    const char *server = peer_name(&member->peer);
-    const char *refusal = json_string_value(json_object_get(member->answer, "error"));
-    char sentence[sizeof member->peer.admission.problem];
+    const char *server = control_client_name(&candidate->client);
+    const char *refusal = json_string_value(json_object_get(candidate->answer, "error"));
+    char sentence[sizeof candidate->client.admission.problem];
     snprintf(sentence, sizeof sentence, "%s %.300s.", server, refusal ? refusal : "");
-    /* A path in the sentence need not be UTF-8. */
+    /* JSON strings must be UTF-8, and a path in the sentence need not be. */
     char clean[sizeof sentence];
-    text_clean(clean, sizeof clean, member->answer ? sentence : member->peer.admission.problem);
-    json_t *result = member->answer && !refusal ? json_copy(member->answer) : json_pack("{s:s}", "error", clean);
+    text_clean(clean, sizeof clean, candidate->answer ? sentence : candidate->client.admission.problem);
+    json_t *result = candidate->answer && !refusal ? json_copy(candidate->answer) : json_pack("{s:s}", "error", clean);
     text_clean(clean, sizeof clean, server);
     json_object_set_new(result, "server", json_string(clean));
     json_object_del(result, "id");
     return result;
 }
 
-json_t *pool_survey(json_t *question)
+json_t *fanout_ask_all(const struct pool_config *config, const json_t *question)
 {
-    struct pool pool;
-    json_t *results = pool_open(&pool) == 0 ? json_array() : NULL;
-    for (size_t i = 0; results && pool.drawn < pool.list.count;) {
-        pool_ask(&pool, SURVEY_WAVE, question);
-        pool_collect(&pool, -1);
-        for (; i < pool.member_count; i++) {
-            if (pool_is_first(&pool, i))
-                json_array_append_new(results, report(pool.members[i]));
-            pool.members[i]->seen = true;
-            peer_disconnect(&pool.members[i]->peer);
+    struct fanout fanout;
+    json_t *results = fanout_open(&fanout, config) == 0 ? json_array() : NULL;
+    for (size_t i = 0; results && fanout.asked < fanout.list.count;) {
+        fanout_ask(&fanout, BATCH_SIZE, question);
+        fanout_collect(&fanout, -1);
+        for (; i < fanout.candidate_count; i++) {
+            if (fanout_is_first(&fanout, i))
+                json_array_append_new(results, report(fanout.candidates[i]));
+            fanout.candidates[i]->seen = true;
+            control_client_disconnect(&fanout.candidates[i]->client);
         }
     }
-    pool_close(&pool);
-    json_decref(question);
+    fanout_close(&fanout);
     return results;
 }
 
-size_t pool_warn_of_failures(const json_t *servers)
+size_t fanout_warn_of_failures(const json_t *servers)
 {
     size_t failures = 0;
     for (size_t i = 0; i < json_array_size(servers); i++) {

@@ -3,83 +3,82 @@
 #include "base/log.h"
 #include "base/pace.h"
 #include "base/text.h"
-#include "cli/support/watchdog.h"
 
-#include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
-enum { MOST_QUEUES = 16, VACATING_US = 5000000, VACATING_POLL_US = 5000, HEIR_POLL_US = 200000, REJOIN_MS = 100 };
+enum { MOST_QUEUES = 16, VACATING_US = 5000000, VACATING_POLL_US = 5000, REJOIN_MS = 100 };
 
-static json_t *ask_for(const struct search *search, const struct member *member, unsigned gpus, bool wait)
+static json_t *ask_for(const struct search *search, const struct candidate *candidate, unsigned gpus, bool wait)
 {
     json_t *question = request_to_json(search->request, "lease");
     json_object_update_new(question, json_pack("{s:i, s:b, s:f, s:O}", "gpus", search->wish.gpus ? gpus : 0, "wait",
-                                               wait, "latency", member->offer.latency, "devices",
-                                               json_object_get(member->question, "devices")));
+                                               wait, "latency", candidate->offer.latency, "devices",
+                                               json_object_get(candidate->question, "devices")));
     return question;
 }
 
-/* Returns whether the answer, which it takes over, grants a lease. A refusal takes the member out of the running. */
-static bool accept_answer(struct member *member, json_t *answer, bool waited, struct hold *hold)
+/* Returns whether the answer, which it takes over, grants a lease. After a refusal the candidate's offer is set to
+ * nothing, so that the next plan leaves it out. */
+static bool accept_answer(struct candidate *candidate, json_t *answer, bool waited, struct held_lease *lease)
 {
     const char *token = json_string_value(json_object_get(answer, "token"));
     json_t *refusal = json_object_get(answer, "error");
     if (token) {
-        hold->member = member;
-        hold->watchdog_fd = -1;
-        snprintf(hold->token, sizeof hold->token, "%s", token);
+        lease->candidate = candidate;
+        snprintf(lease->token, sizeof lease->token, "%s", token);
         log_info("holding lease %lld on %s.", json_integer_value(json_object_get(answer, "lease")),
-                 peer_name(&member->peer));
+                 control_client_name(&candidate->client));
     } else {
-        json_object_set_new(member->answer, "reason", refusal ? json_incref(refusal) : json_string("has gone"));
-        member->offer.available = 0;
+        json_object_set_new(candidate->answer, "reason", refusal ? json_incref(refusal) : json_string("has gone"));
+        candidate->offer.available = 0;
         if (waited || !refusal)
-            member->offer.possible = 0;
+            candidate->offer.possible = 0;
     }
     json_decref(answer);
     return token != NULL;
 }
 
-static bool is_reachable(struct search *search, struct member *member)
+static bool is_reachable(struct search *search, struct candidate *candidate)
 {
-    return peer_is_connected(&member->peer) || peer_connect(&member->peer, &search->pool.settings);
+    return control_client_is_connected(&candidate->client) ||
+           control_client_connect(&candidate->client, &search->fanout.settings);
 }
 
-static void give_back(struct holding *holding)
+void lease_set_release_now(struct lease_set *set)
 {
-    for (const struct hold *hold = holding->holds; hold < holding->holds + LINK_MAX_SERVERS; hold++) {
-        if (!hold->member)
-            continue;
-        json_t *answer = peer_ask(&hold->member->peer, json_pack("{s:s}", "ask", "release"));
-        if (hold->watchdog_fd >= 0) {
-            if (answer)
-                watchdog_note_released(hold->watchdog_fd);
-            close(hold->watchdog_fd);
-        }
+    for (struct held_lease *lease = set->leases; lease < set->leases + LINK_MAX_SERVERS; lease++) {
+        json_t *answer = lease->candidate
+                             ? control_client_ask(&lease->candidate->client, json_pack("{s:s}", "ask", "release"))
+                             : NULL;
+        lease->released = answer != NULL;
         json_decref(answer);
     }
-    memset(holding->holds, 0, sizeof holding->holds);
-    holding->count = 0;
 }
 
-static bool take_plan(struct holding *holding)
+/* For a plan that could be taken only in part. */
+static void give_back(struct lease_set *set)
 {
-    struct search *search = &holding->search;
+    lease_set_release_now(set);
+    memset(set->leases, 0, sizeof set->leases);
+    set->count = 0;
+}
+
+static bool take_plan(struct lease_set *set)
+{
+    struct search *search = &set->search;
     for (size_t i = 0; i < search->count; i++) {
-        struct member *member = search_member(search, i);
+        struct candidate *candidate = search_candidate(search, i);
         if (!search->takes[i])
             continue;
-        json_t *answer = is_reachable(search, member)
-                             ? peer_ask(&member->peer, ask_for(search, member, search->takes[i], false))
-                             : NULL;
-        if (!accept_answer(member, answer, false, &holding->holds[holding->count++])) {
-            give_back(holding);
+        json_t *answer =
+            is_reachable(search, candidate)
+                ? control_client_ask(&candidate->client, ask_for(search, candidate, search->takes[i], false))
+                : NULL;
+        if (!accept_answer(candidate, answer, false, &set->leases[set->count++])) {
+            give_back(set);
             return false;
         }
     }
@@ -87,7 +86,7 @@ static bool take_plan(struct holding *holding)
 }
 
 struct queue {
-    struct member *member; /* null once it has refused */
+    struct candidate *candidate; /* null once it has refused */
     json_int_t position;
     unsigned gpus;
     int64_t rejoin_by; /* the end of the grace period while the connection is lost, or else 0 */
@@ -97,20 +96,20 @@ static void show_position(const struct queue *queues, size_t count, json_int_t *
 {
     const struct queue *best = NULL;
     for (const struct queue *queue = queues; queue < queues + count; queue++) {
-        if (queue->member && !queue->position)
-            return; /* it may yet grant the lease outright */
-        if (queue->member && (!best || queue->position < best->position))
+        if (queue->candidate && !queue->position)
+            return; /* that server has not answered, and may grant the lease at once */
+        if (queue->candidate && (!best || queue->position < best->position))
             best = queue;
     }
     if (best && best->position != *shown)
         log_warn("waiting for a lease: number %lld in the queue at %s.", *shown = best->position,
-                 peer_name(&best->member->peer));
+                 control_client_name(&best->candidate->client));
 }
 
 static bool join(struct search *search, const struct queue *queue)
 {
-    json_t *question = ask_for(search, queue->member, queue->gpus, true);
-    bool joined = is_reachable(search, queue->member) && peer_send(&queue->member->peer, question);
+    json_t *question = ask_for(search, queue->candidate, queue->gpus, true);
+    bool joined = is_reachable(search, queue->candidate) && control_client_send(&queue->candidate->client, question);
     json_decref(question);
     return joined;
 }
@@ -120,32 +119,32 @@ static bool join(struct search *search, const struct queue *queue)
 static bool rejoin(struct search *search, struct queue *queue)
 {
     if (!queue->rejoin_by)
-        queue->rejoin_by = deadline_in(net_grace_s() * 1000000L);
-    return join(search, queue) || (!queue->member->peer.refused && deadline_left(queue->rejoin_by) > 0);
+        queue->rejoin_by = deadline_in(search->fanout.grace_s * 1000000L);
+    return join(search, queue) || (!queue->candidate->client.refused && deadline_left(queue->rejoin_by) > 0);
 }
 
-/* Returns whether the queue has given a lease. */
-static bool hear(struct search *search, struct queue *queue, struct hold *hold)
+/* Reads what has come from one queue's server, and returns whether that has granted the lease. */
+static bool hear(struct search *search, struct queue *queue, struct held_lease *lease)
 {
-    while (queue->member) {
-        struct peer *peer = &queue->member->peer;
-        json_t *news = peer_poll(peer);
-        if (!news && (peer_is_connected(peer) || rejoin(search, queue)))
+    while (queue->candidate) {
+        struct control_client *client = &queue->candidate->client;
+        json_t *update = control_client_poll(client);
+        if (!update && (control_client_is_connected(client) || rejoin(search, queue)))
             break;
         queue->rejoin_by = 0;
-        queue->position = json_integer_value(json_object_get(news, "position"));
+        queue->position = json_integer_value(json_object_get(update, "position"));
         if (queue->position)
-            json_decref(news);
-        else if (accept_answer(queue->member, news, true, hold))
+            json_decref(update);
+        else if (accept_answer(queue->candidate, update, true, lease))
             return true;
         else
-            queue->member = NULL;
+            queue->candidate = NULL;
     }
     return false;
 }
 
-/* Stands in all the queues until one gives the devices, or all have refused. */
-static bool queue_at(struct search *search, struct queue *queues, size_t count, unsigned gpus, struct hold *hold)
+/* Waits in all the queues until one grants the devices, or all have refused. */
+static bool queue_at(struct search *search, struct queue *queues, size_t count, unsigned gpus, struct held_lease *lease)
 {
     for (size_t i = 0; i < count; i++) {
         queues[i].gpus = gpus;
@@ -156,12 +155,12 @@ static bool queue_at(struct search *search, struct queue *queues, size_t count, 
         nfds_t watched = 0;
         bool rejoining = false;
         for (size_t i = 0; i < count; i++) {
-            if (hear(search, &queues[i], hold))
+            if (hear(search, &queues[i], lease))
                 return true;
-            if (queues[i].member && !peer_is_connected(&queues[i].member->peer))
+            if (queues[i].candidate && !control_client_is_connected(&queues[i].candidate->client))
                 rejoining = true;
-            else if (queues[i].member)
-                watches[watched++] = (struct pollfd){.fd = queues[i].member->peer.admission.fd, .events = POLLIN};
+            else if (queues[i].candidate)
+                watches[watched++] = (struct pollfd){.fd = queues[i].candidate->client.admission.fd, .events = POLLIN};
         }
         if (watched == 0 && !rejoining)
             return false;
@@ -170,40 +169,40 @@ static bool queue_at(struct search *search, struct queue *queues, size_t count, 
     }
 }
 
-static bool wait_for_any(struct holding *holding)
+static bool wait_for_any(struct lease_set *set)
 {
-    struct search *search = &holding->search;
+    struct search *search = &set->search;
     struct queue queues[MOST_QUEUES];
     size_t count = 0;
     for (size_t i = 0; i < search->count && count < MOST_QUEUES; i++) {
         const struct offer *offer = search->offers[i];
         if (offer->eligible && offer->possible > 0 && offer->possible >= search->wish.gpus)
-            queues[count++] = (struct queue){.member = search_member(search, i)};
+            queues[count++] = (struct queue){.candidate = search_candidate(search, i)};
     }
-    holding->count = queue_at(search, queues, count, search->wish.gpus, &holding->holds[0]);
-    return holding->count > 0;
+    set->count = queue_at(search, queues, count, search->wish.gpus, &set->leases[0]);
+    return set->count > 0;
 }
 
 static const char *server_id(const struct search *search, size_t index)
 {
-    const char *id = json_string_value(json_object_get(search_member(search, index)->answer, "id"));
+    const char *id = json_string_value(json_object_get(search_candidate(search, index)->answer, "id"));
     return id ? id : "";
 }
 
 /* All clients take servers in the order of their ids, so no two can each hold what the other waits for. */
-static bool wait_for_each(struct holding *holding, const size_t *planned, size_t count)
+static bool wait_for_each(struct lease_set *set, const size_t *planned, size_t count)
 {
-    struct search *search = &holding->search;
-    for (holding->count = 0; holding->count < count; holding->count++) {
+    struct search *search = &set->search;
+    for (set->count = 0; set->count < count; set->count++) {
         size_t next = 0;
         for (size_t i = 1; i < count; i++)
-            if (holding->holds[next].member ||
-                (!holding->holds[i].member &&
+            if (set->leases[next].candidate ||
+                (!set->leases[i].candidate &&
                  strcmp(server_id(search, planned[i]), server_id(search, planned[next])) < 0))
                 next = i;
-        struct queue queue = {.member = search_member(search, planned[next])};
-        if (!queue_at(search, &queue, 1, search->takes[planned[next]], &holding->holds[next])) {
-            give_back(holding);
+        struct queue queue = {.candidate = search_candidate(search, planned[next])};
+        if (!queue_at(search, &queue, 1, search->takes[planned[next]], &set->leases[next])) {
+            give_back(set);
             return false;
         }
     }
@@ -212,20 +211,21 @@ static bool wait_for_each(struct holding *holding, const size_t *planned, size_t
 
 /* Any question tells a server that its grant from a queue was heard. Until then the grant ends with its connection, so
  * after an outage all are given back and waited for again. */
-static bool confirm(struct holding *holding)
+static bool confirm(struct lease_set *set)
 {
-    for (size_t i = 0; i < holding->count; i++) {
-        json_t *answer = peer_ask(&holding->holds[i].member->peer, json_pack("{s:s}", "ask", "report"));
+    for (size_t i = 0; i < set->count; i++) {
+        json_t *answer = control_client_ask(&set->leases[i].candidate->client, json_pack("{s:s}", "ask", "report"));
         json_decref(answer);
         if (!answer) {
-            give_back(holding);
+            give_back(set);
             return false;
         }
     }
     return true;
 }
 
-/* A run that names one server twice could wait for itself. */
+/* A list that names one server in two entries would take the first lease and could then wait for ever for the
+ * second. */
 static bool may_wait(const struct search *search, const size_t *planned, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
@@ -233,7 +233,7 @@ static bool may_wait(const struct search *search, const size_t *planned, size_t 
             if (strcmp(server_id(search, planned[i]), server_id(search, planned[j])) == 0) {
                 log_error(
                     "cannot wait for %s, which the list names in two places. Put its devices side by side, each once.",
-                    peer_name(&search_member(search, planned[i])->peer));
+                    control_client_name(&search_candidate(search, planned[i])->client));
                 return false;
             }
         }
@@ -241,11 +241,11 @@ static bool may_wait(const struct search *search, const size_t *planned, size_t 
     return true;
 }
 
-static int find(struct holding *holding)
+static int find(struct lease_set *set)
 {
-    struct search *search = &holding->search;
+    struct search *search = &set->search;
     while (search_plan(search))
-        if (take_plan(holding))
+        if (take_plan(set))
             return 0;
     while (search->request->wait && search_plan_to_wait(search)) {
         size_t planned[LINK_MAX_SERVERS], count = 0;
@@ -254,143 +254,84 @@ static int find(struct holding *holding)
                 planned[count++] = i;
         if (!may_wait(search, planned, count))
             return -EDEADLK;
-        bool any = count == 1 && !search->pool.list.takes_all;
-        if ((any ? wait_for_any(holding) : wait_for_each(holding, planned, count)) && confirm(holding))
+        bool any = count == 1 && !search->fanout.list.takes_all;
+        if ((any ? wait_for_any(set) : wait_for_each(set, planned, count)) && confirm(set))
             return 0;
     }
     search_explain_refusal(search);
     return -EBUSY;
 }
 
-int holding_acquire(struct holding *holding, const struct request *request)
+int lease_set_acquire(struct lease_set *set, const struct pool_config *config, const struct request *request)
 {
-    *holding = (struct holding){0};
-    int status = search_open(&holding->search, request);
+    *set = (struct lease_set){0};
+    int status = search_open(&set->search, config, request);
     if (status == 0)
-        status = find(holding);
+        status = find(set);
     if (status < 0) {
-        search_close(&holding->search);
+        search_close(&set->search);
         return status;
     }
-    for (size_t i = 0; i < holding->search.count; i++) {
-        struct member *member = search_member(&holding->search, i);
+    for (size_t i = 0; i < set->search.count; i++) {
+        struct candidate *candidate = search_candidate(&set->search, i);
         bool held = false;
-        for (size_t j = 0; j < holding->count; j++)
-            held = held || holding->holds[j].member == member;
+        for (size_t j = 0; j < set->count; j++)
+            held = held || set->leases[j].candidate == candidate;
         if (!held)
-            peer_disconnect(&member->peer);
+            control_client_disconnect(&candidate->client);
     }
-    char text[LINK_MAX_SERVERS * 320] = "";
-    for (const struct hold *hold = holding->holds; hold < holding->holds + holding->count; hold++)
-        text_append(text, sizeof text, "%s%s@%s", *text ? "," : "", hold->token, peer_name(&hold->member->peer));
-    if (setenv(SERVERS_LEASE_VARIABLE, text, 1) < 0)
-        return -errno;
-    for (const struct hold *hold = holding->holds; hold < holding->holds + holding->count; hold++)
-        peer_keep(&hold->member->peer, &holding->search.pool.settings, hold->token);
+    for (const struct held_lease *lease = set->leases; lease < set->leases + set->count; lease++)
+        control_client_keep_lease(&lease->candidate->client, &config->settings, config->grace_s, lease->token);
     return 0;
 }
 
-int holding_watch(struct holding *holding)
+void lease_set_format(const struct lease_set *set, char text[LEASE_SET_TEXT_SIZE])
 {
-    struct hold *end = holding->holds + holding->count;
-    for (struct hold *hold = holding->holds; hold < end; hold++)
-        peer_rest(&hold->member->peer);
-    int status = 0;
-    for (struct hold *hold = holding->holds; hold < end && status >= 0; hold++) {
-        status = watchdog_start(&holding->search.pool.settings, &hold->member->peer.server, hold->token);
-        hold->watchdog_fd = status < 0 ? -1 : status;
-    }
-    if (status < 0) {
-        log_error("cannot start the lease's watchdog: %s. %s.", strerror(-status),
-                  net_lacks_files(status) ? NET_FILES_ADVICE : "Raise the limit on processes (ulimit -u)");
-        return status;
-    }
-    for (struct hold *hold = holding->holds; hold < end; hold++)
-        peer_wake(&hold->member->peer);
-    return 0;
+    *text = '\0';
+    for (const struct held_lease *lease = set->leases; lease < set->leases + set->count; lease++)
+        text_append(text, LEASE_SET_TEXT_SIZE, "%s%s@%s", *text ? "," : "", lease->token,
+                    control_client_name(&lease->candidate->client));
 }
 
-void holding_report(struct holding *holding, int status)
+void lease_set_pause(struct lease_set *set)
 {
-    for (size_t i = 0; i < holding->count; i++)
-        json_decref(
-            peer_ask(&holding->holds[i].member->peer, json_pack("{s:s, s:i}", "ask", "report", "status", status)));
+    for (size_t i = 0; i < set->count; i++)
+        control_client_pause(&set->leases[i].candidate->client);
 }
 
-static bool is_occupied(struct peer *peer)
+void lease_set_unpause(struct lease_set *set)
 {
-    json_t *answer = peer_ask(peer, json_pack("{s:s}", "ask", "report"));
+    for (size_t i = 0; i < set->count; i++)
+        control_client_unpause(&set->leases[i].candidate->client);
+}
+
+void lease_set_report(struct lease_set *set, int status)
+{
+    for (size_t i = 0; i < set->count; i++)
+        json_decref(control_client_ask(&set->leases[i].candidate->client,
+                                       json_pack("{s:s, s:i}", "ask", "report", "status", status)));
+}
+
+static bool is_occupied(struct control_client *client)
+{
+    json_t *answer = control_client_ask(client, json_pack("{s:s}", "ask", "report"));
     bool occupied = json_is_true(json_object_get(answer, "occupied"));
     json_decref(answer);
     return occupied;
 }
 
-void holding_release(struct holding *holding)
+void lease_set_release(struct lease_set *set)
 {
-    /* A worker takes a moment to die, and the next command may want all that it has. */
+    /* A worker holds its memory until it has exited, and the user's next command may need all of it. */
     int64_t deadline = deadline_in(VACATING_US);
-    for (size_t i = 0; i < holding->count; i++)
-        while (is_occupied(&holding->holds[i].member->peer) && deadline_left(deadline) > 0)
+    for (size_t i = 0; i < set->count; i++)
+        while (is_occupied(&set->leases[i].candidate->client) && deadline_left(deadline) > 0)
             pace_sleep(VACATING_POLL_US);
-    give_back(holding);
-    search_close(&holding->search);
+    lease_set_release_now(set);
 }
 
-static bool has_in_environment(long pid, const char *token)
+void lease_set_close(struct lease_set *set)
 {
-    char path[48];
-    snprintf(path, sizeof path, "/proc/%ld/environ", pid);
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return false;
-    char *entry = NULL;
-    size_t capacity = 0;
-    bool found = false;
-    while (!found && getdelim(&entry, &capacity, '\0', file) > 0)
-        found = strstr(entry, token) != NULL;
-    free(entry);
-    fclose(file);
-    return found;
-}
-
-/* Returns a process of the run, or 0. */
-static long find_heir(const char *token)
-{
-    DIR *processes = opendir("/proc");
-    long heir = 0;
-    for (const struct dirent *entry; processes && !heir && (entry = readdir(processes));) {
-        long pid = strtol(entry->d_name, NULL, 10);
-        heir = pid > 0 && has_in_environment(pid, token) ? pid : 0;
-    }
-    if (processes)
-        closedir(processes);
-    return heir;
-}
-
-void holding_bequeath(struct holding *holding)
-{
-    for (size_t i = 0; i < holding->count; i++)
-        peer_rest(&holding->holds[i].member->peer);
-    if (fork() != 0) {
-        search_close(&holding->search); /* closes only our copies */
-        return;
-    }
-    setsid();
-    int null = open("/dev/null", O_RDWR | O_CLOEXEC);
-    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-        dup2(null, fd);
-    sigset_t none;
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
-    for (size_t i = 0; i < holding->count; i++)
-        peer_wake(&holding->holds[i].member->peer);
-    const char *token = holding->holds[0].token;
-    /* A process shows no environment for a moment as it starts a program, so one look is not enough. */
-    long heir = 0;
-    for (int misses = 0; misses < 2; pace_sleep(misses ? VACATING_POLL_US : HEIR_POLL_US)) {
-        heir = heir && has_in_environment(heir, token) ? heir : find_heir(token);
-        misses = heir ? 0 : misses + 1;
-    }
-    give_back(holding);
-    _exit(0);
+    search_close(&set->search);
+    explicit_bzero(set, sizeof *set);
 }

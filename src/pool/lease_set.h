@@ -1,30 +1,40 @@
-/* The leases that a run holds: how it gets them, hands them to its processes and gives them back. */
+/* The leases of one job, one on each server that it uses: taking them, holding them through outages, and releasing
+ * them. One thread at a time may use a set. */
 #pragma once
 
 #include "pool/search.h"
 
-struct holding {
+struct lease_set {
     struct search search;
-    struct hold {
-        struct member *member;
+    struct held_lease {
+        struct candidate *candidate;
         char token[SERVERS_TOKEN_TEXT_SIZE];
-        int watchdog_fd; /* -1 if the lease has no watchdog */
-    } holds[LINK_MAX_SERVERS];
+        bool released; /* the server has confirmed that */
+    } leases[LINK_MAX_SERVERS];
     size_t count;
 };
 
-/* Takes the leases, waiting for them if the request says so, and names them in the environment. Logs a failure. */
-int holding_acquire(struct holding *holding, const struct request *request);
+/* Takes the leases, waiting for them if the request says so. The request must outlive the set; the configuration need
+ * not. A thread for each lease then replaces its connection if that breaks. Logs a failure, after which there is
+ * nothing to close. */
+int lease_set_acquire(struct lease_set *set, const struct pool_config *config, const struct request *request);
 
-/* Starts a watchdog for each lease, so that its devices come free at once if this process or a program is killed.
- * Call it before the programs start. Logs a failure, after which the leases must be released. */
-int holding_watch(struct holding *holding);
+enum { LEASE_SET_TEXT_SIZE = LINK_MAX_SERVERS * 320 };
 
-/* Tells the servers how the program ended: as a shell would give its status. */
-void holding_report(struct holding *holding, int status);
+/* Gives the value of SERVERS_LEASE_VARIABLE through which a process uses the leases. */
+void lease_set_format(const struct lease_set *set, char text[LEASE_SET_TEXT_SIZE]);
 
-/* Returns once others can have what was held. */
-void holding_release(struct holding *holding);
+/* Stop and start the set's threads, which must not run during a fork. */
+void lease_set_pause(struct lease_set *set);
+void lease_set_unpause(struct lease_set *set);
 
-/* Leaves a process behind that holds the leases until no process has them in its environment. */
-void holding_bequeath(struct holding *holding);
+/* Tells the servers the program's exit status, as a shell would give it. */
+void lease_set_report(struct lease_set *set, int status);
+
+/* Gives the leases back. The first waits a few seconds for their workers to end, so that whoever asks next finds the
+ * devices free. */
+void lease_set_release(struct lease_set *set);
+void lease_set_release_now(struct lease_set *set);
+
+/* Closes this process's connections and frees the set. A lease that was not released lasts for the grace period. */
+void lease_set_close(struct lease_set *set);

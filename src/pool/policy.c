@@ -4,15 +4,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Two random choices already even out load; a few more make room for servers that are down or full. */
+/* Choosing the better of two random servers already evens out load. A larger sample allows for servers that are down or
+ * full. */
 enum { FIRST_SAMPLE = 8, LARGEST_SAMPLE = 64 };
 
 static const double saturated = 0.9;
 
-/* Joules alone would queue any number of jobs on one device, to save each a trifle. */
+/* Sharing a device always saves a little idle energy, so by joules alone every job would go to one device. Each unit of
+ * load therefore raises a device's cost by this part. */
 static const double handicap_for_a_rival = 0.05;
 
-/* Added to a cost, puts it behind all those without. */
+/* Larger than any real cost: an offer that has it added ranks after all that do not. */
 static const double behind = 1e9;
 
 double policy_spread_cost(struct crowding crowding)
@@ -55,7 +57,8 @@ static void predict(struct offer *offer, const struct history *history)
     double elsewhere =
         fmax(0, history->seconds - history->gpu_seconds + history->round_trips * (offer->latency - history->latency));
     offer->seconds = elsewhere + history->gpu_seconds * (1 + offer->crowding.load);
-    /* A device that others keep awake draws its idle power anyway, but for the time by which this job delays them. */
+    /* The job is charged idle power for the time by which it keeps the device awake: its whole length on a vacant
+     * device, and on a leased one only the time by which it delays the others. */
     double awake =
         offer->crowding.leases ? history->gpu_seconds * fmin(offer->crowding.utilisation, 1) : offer->seconds;
     if (history->metered_runs)
@@ -96,7 +99,8 @@ static void predict_all(const struct wish *wish, struct offer **offers, size_t c
         struct offer *offer = offers[i];
         if (!offer->cpu && offer->seconds < 0)
             predict(offer, &best);
-        /* With nothing known of any GPU, one is tried before a CPU device of known cost. */
+        /* An offer with no prediction ranks last. But if the job has run on no GPU yet, GPUs rank first, so that one
+         * gets measured. */
         double unknown = offer->cpu || best.runs ? behind : -behind;
         double handicap = wish->policy == POLICY_ENERGY ? 1 + handicap_for_a_rival * offer->crowding.load : 1;
         offer->cost =

@@ -14,7 +14,8 @@ struct crowding {
     double utilisation; /* from 0 to 1 */
 };
 
-/* The lower the better. A server chooses among its own devices by these too. */
+/* The cost of adding a lease to a device, of which the lowest is chosen. A server chooses among its own devices by
+ * these too. */
 double policy_spread_cost(struct crowding crowding);
 double policy_pack_cost(struct crowding crowding);
 
@@ -62,7 +63,7 @@ void policy_rank(const struct wish *wish, struct offer **offers, size_t count);
  * kinds. With `ever`, goes by what they could give when empty. Returns false if there are too few. */
 bool policy_plan(const struct wish *wish, struct offer *const *offers, size_t count, bool ever, unsigned *takes);
 
-/* Whether these ranked offers are enough to choose from, while more servers could be asked. */
+/* Whether these ranked offers are enough to choose from. If not, the search asks more servers. */
 bool policy_is_satisfied(const struct wish *wish, struct offer *const *offers, size_t count);
 
 /* How many more servers to ask, when `asked` have not been enough. */

@@ -1,10 +1,13 @@
-/* What a run asks of the pool, from its options. */
+/* What a run asks of a pool. */
 #pragma once
 
 #include "pool/policy.h"
-#include "server/process/device_probe.h"
 
 #include <jansson.h>
+#include <stdint.h>
+
+/* The first two are in the order of the --device option. */
+enum device { DEVICE_GPU, DEVICE_CPU, DEVICE_NONE };
 
 struct request {
     unsigned gpus; /* 0 for all of one server's */
@@ -18,12 +21,10 @@ struct request {
     char job[65];
 };
 
-/* `argv` is the program's, or null. Logs a failure. */
-int request_read(char **argv, struct request *out);
+/* Sets `program` and `job` from a name, or else from a command line in the current folder. Either may be null. */
+void request_name_job(struct request *request, const char *name, char *const *argv);
 
-/* Whether a flag asks for a lease other than the one that this process may have inherited. */
-bool request_is_stated(void);
-
+/* The request as a question for a server, where `ask` is "offer" or "lease". */
 json_t *request_to_json(const struct request *request, const char *ask);
 
 /* "2 devices with 20 GiB and a share of 30" */

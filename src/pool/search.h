@@ -7,28 +7,26 @@
 struct search {
     const struct request *request;
     struct wish wish;
-    struct pool pool;
-    struct offer **offers; /* of the members that could serve, best first */
+    struct fanout fanout;
+    struct offer **offers; /* of the candidates that could serve, best first */
     unsigned *takes;       /* the plan: how many devices from each */
     size_t count;
     bool exhausted; /* every server has answered or failed */
 };
 
 /* Logs a failure. */
-int search_open(struct search *search, const struct request *request);
+int search_open(struct search *search, const struct pool_config *config, const struct request *request);
 void search_close(struct search *search);
 
 /* Leaves a plan that can be had now, asking more servers if need be. Returns false, having asked all, if there is none.
  * Warns of each server that it skips. */
 bool search_plan(struct search *search);
 
-/* After that has failed: leaves a plan that could be had on empty servers, if there is one. */
+/* For when search_plan has failed: leaves a plan that the servers could grant once they are empty, if there is one. */
 bool search_plan_to_wait(struct search *search);
 
-/* After that has failed: logs what is on offer. */
+/* For when search_plan has failed: logs what was asked for and what is on offer. */
 void search_explain_refusal(struct search *search);
 
-/* Prints the plan, its reason and the offers. */
-void search_print(const struct search *search, bool waiting, double seconds);
-
-struct member *search_member(const struct search *search, size_t index);
+/* The server that made offer number `index`. */
+struct candidate *search_candidate(const struct search *search, size_t index);

@@ -1,7 +1,8 @@
 #include "server/adoption.h"
 
+#include "base/filesystem.h"
 #include "base/log.h"
-#include "server/process/module_cache.h"
+#include "link/core/net.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -23,18 +24,19 @@ struct orphan {
     bool adopted;
 };
 
-static void greet(const struct desk *desk, struct orphan *orphan)
+static void greet(const struct control *control, struct orphan *orphan)
 {
     const struct worker_record *record = orphan->record;
-    orphan->key = roster_find_key(&desk->book->config->roster, record->key);
+    orphan->key = tenants_find_key(&control->table->config->tenants, record->key);
     orphan->account_fd = -1;
     orphan->control_fd =
-        orphan->key && state_worker_lives(record) ? state_call_worker(desk->book->state, record->pid) : -1;
+        orphan->key && state_worker_lives(record) ? state_call_worker(control->table->state, record->pid) : -1;
     if (orphan->control_fd >= 0)
         send(orphan->control_fd, record->secret, sizeof record->secret, MSG_NOSIGNAL);
 }
 
-/* It comes from a tenant's process, which must not be able to cut it from under us. */
+/* The descriptor comes from a tenant's process. It must be sealed against shrinking, or that process could truncate it
+ * and crash the server with SIGBUS. */
 static bool is_account(int fd)
 {
     struct stat about;
@@ -56,45 +58,45 @@ static void hear(struct orphan *orphan, int64_t deadline)
         close(fd);
 }
 
-static void adopt(struct desk *desk, struct orphan *orphan, struct lease *lease)
+static void adopt(struct control *control, struct orphan *orphan, struct lease *lease)
 {
-    orphan->adopted = workers_adopt(desk->workers, orphan->record, orphan->key, lease, orphan->control_fd);
+    orphan->adopted = workers_adopt(control->workers, orphan->record, orphan->key, lease, orphan->control_fd);
 }
 
 /* Returns whether the lease goes on. */
-static bool restore(struct desk *desk, const struct lease_record *record, struct orphan *orphans, size_t count)
+static bool restore(struct control *control, const struct lease_record *record, struct orphan *orphans, size_t count)
 {
-    struct book *book = desk->book;
-    const struct key *holder = roster_find_key(&book->config->roster, record->key);
+    struct lease_table *table = control->table;
+    const struct key *holder = tenants_find_key(&table->config->tenants, record->key);
     const struct orphan *first = orphans;
     while (first < orphans + count && (first->record->lease != record->id || first->account_fd < 0))
         first++;
     bool has_workers = first < orphans + count, has_holder = holder && !record->request.implicit;
-    struct lease *lease = has_workers || has_holder ? book_restore(book, record, holder ? holder : first->key,
-                                                                   has_workers ? first->account_fd : -1)
+    struct lease *lease = has_workers || has_holder ? lease_table_restore(table, record, holder ? holder : first->key,
+                                                                          has_workers ? first->account_fd : -1)
                                                     : NULL;
     if (!lease) {
-        state_drop_lease(book->state, record->id);
+        state_drop_lease(table->state, record->id);
         return false;
     }
     for (struct orphan *orphan = orphans; orphan < orphans + count; orphan++)
         if (orphan->record->lease == record->id && orphan->account_fd >= 0)
-            adopt(desk, orphan, lease);
+            adopt(control, orphan, lease);
     lease_clear_vacant_slots(lease);
     if (has_holder)
-        desk_expect(desk, lease);
+        control_await_holder(control, lease);
     bool goes_on = lease->references > 1;
-    book_release(lease);
+    lease_table_release(lease);
     return goes_on;
 }
 
-static void visit(struct desk *desk, struct orphan *orphan)
+static void adopt_observer(struct control *control, struct orphan *orphan)
 {
-    struct lease *lease = book_visit(desk->book, orphan->key, &(struct device_list){0}, &(struct fit){0});
+    struct lease *lease = lease_table_observe(control->table, orphan->key, &(struct device_list){0}, &(struct fit){0});
     if (!lease)
         return;
-    adopt(desk, orphan, lease);
-    book_release(lease);
+    adopt(control, orphan, lease);
+    lease_table_release(lease);
 }
 
 static void give_up(struct state *state, const struct orphan *orphan)
@@ -103,7 +105,8 @@ static void give_up(struct state *state, const struct orphan *orphan)
     if (orphan->control_fd >= 0)
         close(orphan->control_fd);
     bool lives = state_worker_lives(record);
-    /* Its lease is one that this server cannot read, and the next may. */
+    /* A live worker whose lease this server could not read is left running, since a later server may be able to adopt
+     * it. */
     if (lives && orphan->account_fd >= 0 && record->lease && state_has_lease(state, record->lease))
         return;
     if (lives && (!orphan->key || orphan->control_fd >= 0))
@@ -112,13 +115,13 @@ static void give_up(struct state *state, const struct orphan *orphan)
     if (lives)
         kill(-record->pid, SIGKILL);
     if (*record->scratch)
-        cache_remove_tree(record->scratch);
+        filesystem_remove_tree(record->scratch);
     state_drop_worker(state, record->pid);
 }
 
-void adoption_run(struct desk *desk)
+void adoption_run(struct control *control)
 {
-    struct state *state = desk->book->state;
+    struct state *state = control->table->state;
     size_t lease_count, count, leases = 0, workers = 0;
     struct lease_record *lease_records = state_read_leases(state, &lease_count);
     struct worker_record *records = state_read_workers(state, &count);
@@ -126,16 +129,16 @@ void adoption_run(struct desk *desk)
     count = orphans ? count : 0;
     for (size_t i = 0; i < count; i++) {
         orphans[i].record = &records[i];
-        greet(desk, &orphans[i]);
+        greet(control, &orphans[i]);
     }
     int64_t deadline = deadline_in(PATIENCE_US);
     for (size_t i = 0; i < count; i++)
         hear(&orphans[i], deadline);
     for (size_t i = 0; i < lease_count; i++)
-        leases += restore(desk, &lease_records[i], orphans, count);
+        leases += restore(control, &lease_records[i], orphans, count);
     for (struct orphan *orphan = orphans; orphan < orphans + count; orphan++) {
         if (!orphan->record->lease && orphan->account_fd >= 0)
-            visit(desk, orphan);
+            adopt_observer(control, orphan);
         if (!orphan->adopted)
             give_up(state, orphan);
         if (orphan->account_fd >= 0)

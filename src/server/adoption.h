@@ -4,4 +4,4 @@
 #include "server/control.h"
 
 /* Call it before the server answers anybody. Says what it has adopted, and warns of what it could not. */
-void adoption_run(struct desk *desk);
+void adoption_run(struct control *control);

@@ -12,7 +12,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { STRANGER_PATIENCE_S = 10 };
+enum { PATIENCE_S = 10 };
 
 enum stage { STAGE_HELLO, STAGE_CLAIM, STAGE_HANDSHAKE, STAGE_REQUEST_SIZE, STAGE_REQUEST, STAGE_SILENT };
 
@@ -28,7 +28,7 @@ struct connection {
     struct event *readable, *deadline;
     enum stage stage;
     struct tls_keys keys;
-    struct key key; /* a copy, since a reload replaces the roster */
+    struct key key; /* a copy, since a reload replaces the tenants */
     SSL *ssl;
     size_t filled;
     union {
@@ -42,8 +42,8 @@ struct connection {
 static void close_connection(struct connection *connection)
 {
     struct connections *connections = connection->connections;
-    TAILQ_REMOVE(&connections->strangers, connection, entry);
-    connections->stranger_count--;
+    TAILQ_REMOVE(&connections->pending, connection, entry);
+    connections->count--;
     if (connection->readable)
         event_free(connection->readable);
     if (connection->deadline)
@@ -67,7 +67,8 @@ static bool needs_bytes(const struct connection *connection)
     return SSL_get_error(connection->ssl, -1) == SSL_ERROR_WANT_READ;
 }
 
-/* Continues once `size` bytes are in. Never reads beyond them: the rest of a lane is the worker's. */
+/* Continues once `size` bytes are in. It never reads beyond them, since on a lane the bytes that follow are for the
+ * worker. */
 static enum outcome fill(struct connection *connection, size_t size)
 {
     while (connection->filled < size) {
@@ -84,7 +85,8 @@ static enum outcome fill(struct connection *connection, size_t size)
     return OUTCOME_CONTINUE;
 }
 
-/* All that the server ever sends on a connection fits its socket's buffer many times, so no write has to wait. */
+/* All that the server sends on a connection before it passes it on fits the socket's buffer many times, so this write
+ * never has to wait. */
 static bool say_hello(const struct connection *connection, enum verdict verdict)
 {
     struct hello hello = hello_make(verdict);
@@ -95,7 +97,8 @@ static enum outcome fall_silent(struct connection *connection)
 {
     SSL_free(connection->ssl);
     connection->ssl = NULL;
-    /* Closing with bytes unread would reset the connection, and could lose the answer on its way. */
+    /* Closing a socket with bytes unread resets the connection, which could discard the answer before the client reads
+     * it. So only this direction is shut, until the client closes. */
     shutdown(connection->fd, SHUT_WR);
     return enter(connection, STAGE_SILENT);
 }
@@ -136,7 +139,7 @@ static bool is_allowed(const struct connection *connection, const struct lane_cl
     const struct connections *connections = connection->connections;
     if (claim->resumable && claim->transport != TRANSPORT_TCP)
         return false;
-    /* A meter carries only filler, and needs bare TCP to compare the link with. */
+    /* A link probe may use unencrypted TCP whatever the settings: it carries only filler, and that is its baseline. */
     if (worker_kind(worker) == REQUEST_PROBE && claim->transport == TRANSPORT_TCP)
         return true;
     return claim->transport <= TRANSPORT_RDMA && (connections->offer.transports & 1U << claim->transport) &&
@@ -168,8 +171,8 @@ static enum outcome read_claim(struct connection *connection)
 
 static enum outcome shake_hands(struct connection *connection)
 {
-    const struct roster *roster = &connection->connections->config->roster;
-    connection->keys = (struct tls_keys){.keys = roster->keys, .count = roster->key_count};
+    const struct tenant_table *tenants = &connection->connections->config->tenants;
+    connection->keys = (struct tls_keys){.keys = tenants->keys, .count = tenants->key_count};
     int result = SSL_do_handshake(connection->ssl);
     if (connection->keys.chosen)
         connection->key = *connection->keys.chosen;
@@ -202,10 +205,10 @@ static bool is_sound(const struct device_list *devices)
 /* Returns the lease, with a reference, under which the worker will run; or null and a reason. */
 static struct lease *find_lease(const struct connection *connection, char *reason, size_t capacity)
 {
-    struct book *book = connection->connections->desk->book;
+    struct lease_table *table = connection->connections->control->table;
     const struct admission_request *request = &connection->in.request;
     if (request->leased) {
-        struct lease *lease = book_join(book, connection->key.tenant, request->lease);
+        struct lease *lease = lease_table_join(table, connection->key.tenant, request->lease);
         if (!lease)
             text_append(reason, capacity,
                         "no longer holds this run's lease. Start the program with \"yonder run\" again.");
@@ -214,9 +217,9 @@ static struct lease *find_lease(const struct connection *connection, char *reaso
     struct fit fit;
     struct lease *lease =
         request->kind == REQUEST_CUDA
-            ? book_request(book, &connection->key,
-                           &(struct lease_request){.devices = request->devices, .implicit = true}, false, &fit)
-            : book_visit(book, &connection->key, &request->devices, &fit);
+            ? lease_table_request(table, &connection->key,
+                                  &(struct lease_request){.devices = request->devices, .implicit = true}, false, &fit)
+            : lease_table_observe(table, &connection->key, &request->devices, &fit);
     if (!lease)
         text_append(reason, capacity, "%s. Use \"yonder run\", which can choose, reserve and wait.", fit.reason);
     return lease;
@@ -227,19 +230,19 @@ static enum verdict admit(struct connection *connection, struct admission_reply 
     struct connections *connections = connection->connections;
     const struct admission_request *request = &connection->in.request;
     if (request->kind > REQUEST_PROBE || request->server_index >= LINK_MAX_SERVERS || !is_sound(&request->devices) ||
-        !roster_has_key(&connections->config->roster, &connection->key))
+        !tenants_has_key(&connections->config->tenants, &connection->key))
         return VERDICT_BAD_REQUEST;
     if (connections->config->inventory.kind == DEVICE_NONE)
         return VERDICT_NO_DEVICE;
     if (request->unencrypted && !connections->config->allow_unencrypted)
         return VERDICT_MUST_ENCRYPT;
     if (request->kind == REQUEST_CONTROL)
-        return desk_is_full(connections->desk) ? VERDICT_FULL : VERDICT_OK;
+        return control_is_full(connections->control) ? VERDICT_FULL : VERDICT_OK;
     struct lease *lease = find_lease(connection, reply->reason, sizeof reply->reason);
     if (!lease)
         return VERDICT_NO_LEASE;
     enum verdict verdict = workers_assign(connections->workers, request, &connection->key, lease, reply);
-    book_release(lease);
+    lease_table_release(lease);
     return verdict;
 }
 
@@ -256,7 +259,7 @@ static enum outcome read_request(struct connection *connection)
         return fall_silent(connection);
     event_del(connection->readable);
     net_expect_reader(connection->fd);
-    desk_add(connection->connections->desk, connection->fd, connection->ssl, &connection->key);
+    control_add(connection->connections->control, connection->fd, connection->ssl, &connection->key);
     connection->ssl = NULL;
     connection->fd = -1;
     return OUTCOME_CLOSE;
@@ -287,8 +290,9 @@ static void on_event(evutil_socket_t fd, short what, void *context)
 
 void connections_add(struct connections *connections, int fd, const struct sockaddr *peer, socklen_t peer_size)
 {
-    /* The oldest goes: a real client is through in milliseconds, so idle strangers cannot lock it out. */
-    if (connections->stranger_count >= connections->max_strangers)
+    /* When there are too many, the oldest is closed. A real client is done within milliseconds, so idle connections
+     * cannot lock it out. */
+    if (connections->count >= connections->max_count)
         connections_shed(connections);
     struct connection *connection = malloc(sizeof *connection);
     if (!connection) {
@@ -306,16 +310,16 @@ void connections_add(struct connections *connections, int fd, const struct socka
     if (!connection->local)
         getnameinfo(peer, peer_size, connection->peer, sizeof connection->peer, NULL, 0, NI_NUMERICHOST);
     net_tune(fd);
-    TAILQ_INSERT_TAIL(&connections->strangers, connection, entry);
-    connections->stranger_count++;
+    TAILQ_INSERT_TAIL(&connections->pending, connection, entry);
+    connections->count++;
     if (!connection->readable || !connection->deadline || event_add(connection->readable, NULL) < 0 ||
-        evtimer_add(connection->deadline, &(struct timeval){.tv_sec = STRANGER_PATIENCE_S}) < 0)
+        evtimer_add(connection->deadline, &(struct timeval){.tv_sec = PATIENCE_S}) < 0)
         close_connection(connection);
 }
 
 bool connections_shed(struct connections *connections)
 {
-    struct connection *oldest = TAILQ_FIRST(&connections->strangers);
+    struct connection *oldest = TAILQ_FIRST(&connections->pending);
     if (oldest)
         close_connection(oldest);
     return oldest != NULL;
@@ -323,7 +327,7 @@ bool connections_shed(struct connections *connections)
 
 void connections_close_all(struct connections *connections)
 {
-    for (struct connection *connection = TAILQ_FIRST(&connections->strangers), *next; connection; connection = next) {
+    for (struct connection *connection = TAILQ_FIRST(&connections->pending), *next; connection; connection = next) {
         next = TAILQ_NEXT(connection, entry);
         close_connection(connection);
     }

@@ -1,7 +1,8 @@
-/* Every connection to the server, from its first byte until it is passed to a worker as a lane or to the desk, or has
- * had its answer. */
+/* Every connection to the server, from its first byte until it is passed to a worker as a lane or to the control, or
+ * has had its answer. */
 #pragma once
 
+#include "link/core/net.h"
 #include "server/control.h"
 
 #include <sys/queue.h>
@@ -12,10 +13,10 @@ struct connections {
     struct event_base *events;
     const struct server_config *config;
     struct workers *workers;
-    struct desk *desk;
-    struct admission_reply offer;     /* what every client is told */
-    struct connection_list strangers; /* oldest first */
-    unsigned stranger_count, max_strangers;
+    struct control *control;
+    struct admission_reply offer;   /* what every client is told */
+    struct connection_list pending; /* oldest first */
+    unsigned count, max_count;
 };
 
 /* Takes over `fd`, which does not block. */

@@ -22,13 +22,13 @@ enum { SPARE_SESSIONS = 1024, MOST_UNSENT = 1 << 20, HEARTBEAT_S = 2 };
 
 struct session {
     LIST_ENTRY(session) entry;
-    struct desk *desk;
+    struct control *control;
     struct bufferevent *stream; /* null while the lease's holder is away */
     struct event *grace;        /* null until then */
     struct key key;
     struct lease *lease;
-    bool refused;   /* the lease, after it was queued */
-    bool unclaimed; /* it was ready to wait for the lease, and has said nothing since */
+    bool refused;   /* the queued request can no longer be met */
+    bool unclaimed; /* it asked with `wait`, and has not confirmed a grant yet */
     /* The recorder's work on the last question, or null. Later questions wait until it is done. */
     struct recorder_job *job;
     struct event *heartbeat;
@@ -40,8 +40,8 @@ static void drop_lease(struct session *session)
     session->lease = NULL;
     session->refused = false;
     if (lease) {
-        lease->on_news = NULL;
-        book_release(lease);
+        lease->on_update = NULL;
+        lease_table_release(lease);
     }
 }
 
@@ -60,7 +60,7 @@ static void close_session(struct session *session)
     stop_waiting_for_job(session);
     drop_lease(session);
     LIST_REMOVE(session, entry);
-    session->desk->session_count--;
+    session->control->session_count--;
     if (session->stream)
         bufferevent_free(session->stream);
     if (session->grace)
@@ -82,8 +82,8 @@ static void await_holder(struct session *session)
     if (session->stream)
         bufferevent_free(session->stream);
     session->stream = NULL;
-    session->lease->on_news = NULL;
-    session->grace = evtimer_new(session->desk->events, on_grace_over, session);
+    session->lease->on_update = NULL;
+    session->grace = evtimer_new(session->control->events, on_grace_over, session);
     if (!session->grace || evtimer_add(session->grace, &(struct timeval){.tv_sec = net_grace_s()}) < 0)
         close_session(session);
 }
@@ -121,7 +121,7 @@ static void on_job_done(void *context, char *text)
     bufferevent_trigger(session->stream, EV_READ, BEV_TRIG_IGNORE_WATERMARKS | BEV_TRIG_DEFER_CALLBACKS);
 }
 
-/* A client gives up on a server that is silent for PEER_PATIENCE_US, and a report may take longer. */
+/* A client gives up on a server that is silent for CONTROL_PATIENCE_US, and a report may take longer. */
 static void on_heartbeat(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
@@ -132,7 +132,7 @@ static void on_heartbeat(evutil_socket_t fd, short what, void *context)
 static json_t *answer_later(struct session *session, struct recorder_job *job)
 {
     session->job = job;
-    session->heartbeat = job ? event_new(session->desk->events, -1, EV_PERSIST, on_heartbeat, session) : NULL;
+    session->heartbeat = job ? event_new(session->control->events, -1, EV_PERSIST, on_heartbeat, session) : NULL;
     if (session->heartbeat)
         event_add(session->heartbeat, &(struct timeval){.tv_sec = HEARTBEAT_S});
     return NULL;
@@ -150,7 +150,7 @@ static json_t *malformed(void)
 
 static bool is_admin(const struct session *session)
 {
-    const struct tenant *tenant = roster_find(&session->desk->book->config->roster, session->key.tenant);
+    const struct tenant *tenant = tenants_find(&session->control->table->config->tenants, session->key.tenant);
     return tenant && tenant->admin;
 }
 
@@ -199,28 +199,28 @@ static json_t *list_devices(const struct device_list *list)
 
 static json_t *answer_offer(struct session *session, json_t *question)
 {
-    struct desk *desk = session->desk;
-    const struct inventory *inventory = &desk->book->config->inventory;
+    struct control *control = session->control;
+    const struct inventory *inventory = &control->table->config->inventory;
     struct lease_request request;
     if (!read_request(question, &request))
         return malformed();
     struct fit fit;
-    book_fit(desk->book, session->key.tenant, &request, &fit);
-    /* A run is as slow as the most crowded of its devices, which is the last that it would get. */
+    lease_table_fit(control->table, session->key.tenant, &request, &fit);
+    /* A run is as slow as the most crowded of its devices, so the offer describes the last that it would get. */
     unsigned taken = request.gpus && request.gpus < fit.devices.count ? request.gpus : fit.devices.count;
     unsigned device = taken ? fit.devices.numbers[taken - 1] : 0;
     const char *name = inventory->devices[device].name;
-    struct occupancy all = book_occupancy(desk->book, device, NULL);
+    struct occupancy all = lease_table_occupancy(control->table, device, NULL);
     json_t *offer =
-        json_pack("{s:s, s:s, s:s, s:i, s:i, s:o, s:s, s:i, s:f, s:f, s:f, s:s?}", "id", desk->id, "kind",
-                  report_kind(inventory), "device", name, "available", fit.available, "possible", fit.possible,
+        json_pack("{s:s, s:s, s:s, s:i, s:i, s:o, s:s, s:i, s:f, s:f, s:f, s:s?}", "id", control->id, "kind",
+                  inventory_kind_name(inventory), "device", name, "available", fit.available, "possible", fit.possible,
                   "devices", list_devices(&fit.devices), "reason", fit.reason, "leases", all.leases, "load", all.load,
-                  "utilisation", all.utilisation, "idle_watts", metering_idle_watts(desk->metering, device),
-                  "energy_source", energy_source_name(desk->metering->devices[device].energy.source));
+                  "utilisation", all.utilisation, "idle_watts", metering_idle_watts(control->metering, device),
+                  "energy_source", energy_source_name(control->metering->devices[device].energy.source));
     if (!*request.job)
         return offer;
     return answer_later(
-        session, answer_with_history(desk->metering, offer, session->key.tenant, request.job, on_job_done, session));
+        session, answer_with_history(control->metering, offer, session->key.tenant, request.job, on_job_done, session));
 }
 
 static json_t *describe_lease(struct session *session)
@@ -230,21 +230,22 @@ static json_t *describe_lease(struct session *session)
         return json_pack("{s:i}", "position", lease->position);
     if (lease->state == LEASE_QUEUED) {
         struct fit fit;
-        book_fit(lease->book, lease->key.tenant, &lease->request, &fit);
+        lease_table_fit(lease->table, lease->key.tenant, &lease->request, &fit);
         return refusal(fit.reason);
     }
-    workers_expect_client(session->desk->workers);
+    workers_expect_client(session->control->workers);
     char token[SERVERS_TOKEN_TEXT_SIZE];
     servers_format_token(lease->token, token);
     return json_pack("{s:s, s:I, s:o}", "token", token, "lease", (json_int_t)lease->id, "devices",
                      list_devices(&lease->devices));
 }
 
-static void on_news(void *context)
+static void on_update(void *context)
 {
     struct session *session = context;
     say(session, describe_lease(session));
-    /* One that has been refused must not be granted later. It cannot be released from here, so on_readable does. */
+    /* A request that has been refused must not be granted later. The table is walking its queue during this call, so
+     * the lease cannot be released here; on_readable does that. */
     session->refused = session->refused || (session->lease->state == LEASE_QUEUED && !session->lease->position);
     if (session->refused)
         bufferevent_trigger(session->stream, EV_READ, BEV_TRIG_IGNORE_WATERMARKS | BEV_TRIG_DEFER_CALLBACKS);
@@ -258,18 +259,18 @@ static json_t *answer_lease(struct session *session, json_t *question)
     struct fit fit;
     bool wait = json_is_true(json_object_get(question, "wait"));
     session->unclaimed = wait;
-    session->lease = book_request(session->desk->book, &session->key, &request, wait, &fit);
+    session->lease = lease_table_request(session->control->table, &session->key, &request, wait, &fit);
     if (!session->lease)
         return refusal(fit.reason);
-    session->lease->on_news = on_news;
+    session->lease->on_update = on_update;
     session->lease->context = session;
     net_watch_closely(bufferevent_getfd(session->stream));
     return describe_lease(session);
 }
 
-static struct session *find_holder(const struct desk *desk, const struct lease *lease)
+static struct session *find_holder(const struct control *control, const struct lease *lease)
 {
-    struct session *session = LIST_FIRST(&desk->sessions);
+    struct session *session = LIST_FIRST(&control->sessions);
     while (session && session->lease != lease)
         session = LIST_NEXT(session, entry);
     return session;
@@ -280,15 +281,15 @@ static json_t *answer_resume(struct session *session, json_t *question)
     const char *token;
     if (session->lease || json_unpack(question, "{s:s}", "token", &token) < 0)
         return malformed();
-    struct lease *lease = book_join_by_text(session->desk->book, session->key.tenant, token);
+    struct lease *lease = lease_table_join_by_text(session->control->table, session->key.tenant, token);
     if (!lease)
         return refusal("no longer holds this lease");
-    /* We may not have noticed yet that its connection is broken. */
-    struct session *former = find_holder(session->desk, lease);
+    /* The earlier session may still seem alive, if the server has not yet noticed that its connection is broken. */
+    struct session *former = find_holder(session->control, lease);
     if (former)
         close_session(former);
     session->lease = lease;
-    lease->on_news = on_news;
+    lease->on_update = on_update;
     lease->context = session;
     net_watch_closely(bufferevent_getfd(session->stream));
     return describe_lease(session);
@@ -299,7 +300,7 @@ static json_t *answer_report(struct session *session, json_t *question)
     struct lease *lease = session->lease;
     if (!lease || json_unpack(question, "{s?i}", "status", &lease->status) < 0)
         return malformed();
-    const struct tenant *tenant = roster_find(&lease->book->config->roster, session->key.tenant);
+    const struct tenant *tenant = tenants_find(&lease->table->config->tenants, session->key.tenant);
     bool excludes = lease->request.exclusive || lease->request.share || lease->claims[0].memory || tenant->gpus;
     return json_pack("{s:b}", "occupied", excludes && lease->workers > 0);
 }
@@ -307,19 +308,19 @@ static json_t *answer_report(struct session *session, json_t *question)
 /* With a token, it is the lease's watchdog that asks, for a holder that has died. */
 static json_t *answer_release(struct session *session, json_t *question)
 {
-    struct desk *desk = session->desk;
+    struct control *control = session->control;
     const char *token = NULL;
     if (json_unpack(question, "{s?s}", "token", &token) < 0 || (token && session->lease))
         return malformed();
-    struct lease *lease = token ? book_join_by_text(desk->book, session->key.tenant, token) : NULL;
+    struct lease *lease = token ? lease_table_join_by_text(control->table, session->key.tenant, token) : NULL;
     if (lease) {
-        struct session *holder = find_holder(desk, lease);
+        struct session *holder = find_holder(control, lease);
         if (holder)
             close_session(holder);
         session->lease = lease;
     }
     if (session->lease)
-        workers_note_lease_released(desk->workers, session->lease);
+        workers_note_lease_released(control->workers, session->lease);
     drop_lease(session);
     return json_object();
 }
@@ -331,10 +332,10 @@ static json_t *answer_gone(struct session *session, json_t *question)
     if (json_unpack(question, "{s:s, s:s}", "token", &token, "ticket", &ticket_text) < 0 ||
         !servers_parse_token(ticket_text, ticket))
         return malformed();
-    struct lease *lease = book_join_by_text(session->desk->book, session->key.tenant, token);
+    struct lease *lease = lease_table_join_by_text(session->control->table, session->key.tenant, token);
     if (lease) {
-        workers_release_by_ticket(session->desk->workers, lease, ticket);
-        book_release(lease);
+        workers_release_by_ticket(session->control->workers, lease, ticket);
+        lease_table_release(lease);
     }
     return json_object();
 }
@@ -342,9 +343,9 @@ static json_t *answer_gone(struct session *session, json_t *question)
 static json_t *answer_status(struct session *session, json_t *question)
 {
     (void)question;
-    metering_step(session->desk->metering);
-    json_t *status = report_status(session->desk->metering, is_admin(session) ? NULL : session->key.tenant);
-    json_object_set_new(status, "id", json_string(session->desk->id));
+    metering_step(session->control->metering);
+    json_t *status = status_describe(session->control->metering, is_admin(session) ? NULL : session->key.tenant);
+    json_object_set_new(status, "id", json_string(session->control->id));
     return status;
 }
 
@@ -363,8 +364,8 @@ static json_t *answer_usage(struct session *session, json_t *question)
         tenant = session->key.tenant;
     }
     const struct ledger_query query = {(enum period)by, (enum grouping)group, since, until, tenant};
-    return answer_later(session,
-                        answer_with_usage(session->desk->metering, session->desk->id, &query, on_job_done, session));
+    return answer_later(
+        session, answer_with_usage(session->control->metering, session->control->id, &query, on_job_done, session));
 }
 
 static json_t *answer_drain(struct session *session, json_t *question)
@@ -374,16 +375,16 @@ static json_t *answer_drain(struct session *session, json_t *question)
         return malformed();
     if (!is_admin(session))
         return refusal("may be drained only by a tenant with \"admin = yes\"");
-    struct book *book = session->desk->book;
-    if (book->draining != draining)
+    struct lease_table *table = session->control->table;
+    if (table->draining != draining)
         log_warn("tenant \"%s\" has told this server to %s.", session->key.tenant, draining ? "drain" : "resume");
-    book->draining = draining;
-    book_review(book);
+    table->draining = draining;
+    lease_table_review(table);
     int leases = 0;
     const struct lease *lease;
-    TAILQ_FOREACH (lease, &book->leases, entry)
+    TAILQ_FOREACH (lease, &table->leases, entry)
         leases += lease->state == LEASE_ACTIVE;
-    return json_pack("{s:s, s:i}", "id", session->desk->id, "leases", leases);
+    return json_pack("{s:s, s:i}", "id", session->control->id, "leases", leases);
 }
 
 static json_t *answer(struct session *session, json_t *question)
@@ -444,12 +445,12 @@ static void on_end(struct bufferevent *stream, short what, void *context)
         close_session(session);
 }
 
-bool desk_is_full(const struct desk *desk)
+bool control_is_full(const struct control *control)
 {
-    return desk->session_count >= desk->book->config->max_clients + SPARE_SESSIONS;
+    return control->session_count >= control->table->config->max_clients + SPARE_SESSIONS;
 }
 
-void desk_add(struct desk *desk, int fd, SSL *ssl, const struct key *key)
+void control_add(struct control *control, int fd, SSL *ssl, const struct key *key)
 {
     struct session *session = malloc(sizeof *session);
     if (!session) {
@@ -457,38 +458,38 @@ void desk_add(struct desk *desk, int fd, SSL *ssl, const struct key *key)
         close(fd);
         return;
     }
-    *session = (struct session){.desk = desk, .key = *key};
+    *session = (struct session){.control = control, .key = *key};
     session->stream =
-        bufferevent_openssl_socket_new(desk->events, fd, ssl, BUFFEREVENT_SSL_OPEN, BEV_OPT_CLOSE_ON_FREE);
+        bufferevent_openssl_socket_new(control->events, fd, ssl, BUFFEREVENT_SSL_OPEN, BEV_OPT_CLOSE_ON_FREE);
     if (!session->stream) {
         close(fd); /* it has freed the rest */
         free(session);
         return;
     }
-    LIST_INSERT_HEAD(&desk->sessions, session, entry);
-    desk->session_count++;
+    LIST_INSERT_HEAD(&control->sessions, session, entry);
+    control->session_count++;
     bufferevent_setcb(session->stream, on_readable, NULL, on_end, session);
     if (bufferevent_enable(session->stream, EV_READ | EV_WRITE) < 0)
         close_session(session);
 }
 
-void desk_expect(struct desk *desk, struct lease *lease)
+void control_await_holder(struct control *control, struct lease *lease)
 {
     struct session *session = malloc(sizeof *session);
     if (!session)
         return;
-    *session = (struct session){.desk = desk, .key = lease->key, .lease = lease};
+    *session = (struct session){.control = control, .key = lease->key, .lease = lease};
     lease->references++;
-    LIST_INSERT_HEAD(&desk->sessions, session, entry);
-    desk->session_count++;
+    LIST_INSERT_HEAD(&control->sessions, session, entry);
+    control->session_count++;
     await_holder(session);
 }
 
-void desk_close(struct desk *desk, const struct roster *roster)
+void control_close(struct control *control, const struct tenant_table *tenants)
 {
-    for (struct session *session = LIST_FIRST(&desk->sessions), *next; session; session = next) {
+    for (struct session *session = LIST_FIRST(&control->sessions), *next; session; session = next) {
         next = LIST_NEXT(session, entry);
-        if (!roster || !roster_has_key(roster, &session->key))
+        if (!tenants || !tenants_has_key(tenants, &session->key))
             close_session(session);
     }
 }

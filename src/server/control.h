@@ -1,6 +1,6 @@
-/* Answers the commands that work on the pool: offers, leases, status, usage and drain. docs/protocol.md has the
- * messages. A session holds at most one lease, until the lease is released. If the connection ends first,
- * however it ends, the lease waits out the grace period for another session to resume it. */
+/* The server's end of control sessions, which answers questions about offers, leases, status, usage and draining.
+ * docs/protocol.md has the messages. A session holds at most one lease, until the lease is released. If the connection
+ * ends first, however it ends, the lease waits out the grace period for another session to resume it. */
 #pragma once
 
 #include "server/process/workers.h"
@@ -8,9 +8,9 @@
 
 #include <openssl/types.h>
 
-struct desk {
+struct control {
     struct event_base *events;
-    struct book *book;
+    struct lease_table *table;
     struct metering *metering;
     struct workers *workers;
     char id[17]; /* tells a client that two addresses lead to one server */
@@ -18,13 +18,13 @@ struct desk {
     unsigned session_count;
 };
 
-bool desk_is_full(const struct desk *desk);
+bool control_is_full(const struct control *control);
 
 /* Takes over the connection, on which `key` has been proven. */
-void desk_add(struct desk *desk, int fd, SSL *ssl, const struct key *key);
+void control_add(struct control *control, int fd, SSL *ssl, const struct key *key);
 
 /* Holds an active lease as if its session had just broken. */
-void desk_expect(struct desk *desk, struct lease *lease);
+void control_await_holder(struct control *control, struct lease *lease);
 
-/* Closes the sessions whose keys are not in `roster`; with null, all. */
-void desk_close(struct desk *desk, const struct roster *roster);
+/* Closes the sessions whose keys are not in `tenants`; with null, all. */
+void control_close(struct control *control, const struct tenant_table *tenants);

@@ -6,7 +6,7 @@
 #include "link/tls/tls.h"
 #include "server/adoption.h"
 #include "server/connections.h"
-#include "server/usage/status.h"
+#include "server/usage/metrics.h"
 
 #include <errno.h>
 #include <event2/event.h>
@@ -20,7 +20,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { ACCEPT_PAUSE_US = 100000, MAX_STRANGERS = 512 };
+enum { ACCEPT_PAUSE_US = 100000, MAX_CONNECTIONS = 512 };
 
 struct listener {
     struct server *server;
@@ -31,8 +31,8 @@ struct listener {
 struct server {
     struct server_config *config;
     struct state state;
-    struct book book;
-    struct desk desk;
+    struct lease_table table;
+    struct control control;
     struct connections connections;
     struct listener network, local;
     struct event *signals[4];
@@ -109,7 +109,7 @@ static int listen_locally(const char *path, const uint64_t random[2], struct adm
     net_local_address(offer->shm_socket, &address);
     if (path)
         remove_dead_socket(path, &address);
-    /* Open to all, as the port is: a lane must prove its ticket either way. */
+    /* Any user may connect to the socket, as to the port: a lane must prove its ticket either way. */
     mode_t mask = umask(0111);
     int fd = bind_and_listen((struct sockaddr *)&address.storage, address.size);
     umask(mask);
@@ -121,7 +121,7 @@ static int listen_locally(const char *path, const uint64_t random[2], struct adm
 
 static void on_listener(evutil_socket_t listen_fd, short what, void *context);
 
-/* Waits for the next connection, or with a pause for that to pass. */
+/* Makes the listener's event fire for the next connection or, given a pause, only when that has passed. */
 static void arm(struct listener *listener, const struct timeval *pause)
 {
     event_del(listener->event);
@@ -162,16 +162,16 @@ static void stop_listener(struct listener *listener)
         close(listener->fd);
 }
 
-/* Whatever a key that has gone had started ends with it. */
+/* Reads the configuration again, and ends the sessions and workers of keys that are no longer in it. */
 static void reload(struct server *server)
 {
     struct server_config *config = server->config;
     if (!config->reload)
         return;
     config->reload(config);
-    desk_close(&server->desk, &config->roster);
+    control_close(&server->control, &config->tenants);
     workers_revoke(server->connections.workers);
-    book_review(&server->book);
+    lease_table_review(&server->table);
 }
 
 static void on_signal(evutil_socket_t number, short what, void *context)
@@ -190,7 +190,7 @@ static bool start_events(struct server *server)
 {
     static const int handled[] = {SIGCHLD, SIGHUP, SIGINT, SIGTERM};
     struct connections *connections = &server->connections;
-    /* The coarse clock's ticks are longer than the scheduler's. */
+    /* libevent's default clock ticks less often than the scheduler steps. */
     struct event_config *settings = event_config_new();
     if (!settings)
         return false;
@@ -219,14 +219,14 @@ static int start_services(struct server *server)
     uint64_t id;
     if (!start_events(server) || getentropy(&id, sizeof id) < 0)
         return refuse_to_start();
-    struct desk *desk = &server->desk;
-    snprintf(desk->id, sizeof desk->id, "%016" PRIx64, id);
-    desk->events = server->connections.events;
-    desk->metering = metering_create(desk->events, &server->book);
-    if (!desk->metering)
+    struct control *control = &server->control;
+    snprintf(control->id, sizeof control->id, "%016" PRIx64, id);
+    control->events = server->connections.events;
+    control->metering = metering_create(control->events, &server->table);
+    if (!control->metering)
         return -EIO;
-    desk->workers = server->connections.workers = workers_create(desk->events, server->config, &server->state);
-    return desk->workers ? 0 : refuse_to_start();
+    control->workers = server->connections.workers = workers_create(control->events, server->config, &server->state);
+    return control->workers ? 0 : refuse_to_start();
 }
 
 static int make_offer(struct server *server)
@@ -253,13 +253,14 @@ static int make_offer(struct server *server)
     return 0;
 }
 
-/* Takes all the descriptors that it may, and keeps most of them for clients. */
-static unsigned budget_strangers(void)
+/* Raises the limit on descriptors as far as it goes, and returns how many may be spent on connections that have not
+ * been admitted. */
+static unsigned budget_connections(void)
 {
     struct rlimit files = {0};
     getrlimit(RLIMIT_NOFILE, &files);
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
-    return files.rlim_max / 4 < MAX_STRANGERS ? (unsigned)files.rlim_max / 4 : MAX_STRANGERS;
+    return files.rlim_max / 4 < MAX_CONNECTIONS ? (unsigned)files.rlim_max / 4 : MAX_CONNECTIONS;
 }
 
 int server_create(struct server_config *config, int listen_fd, int metrics_fd, struct server **out)
@@ -273,23 +274,23 @@ int server_create(struct server_config *config, int listen_fd, int metrics_fd, s
     }
     *server = (struct server){
         .config = config,
-        .book = {.config = config, .state = &server->state},
-        .desk.book = &server->book,
-        .connections = {.config = config, .desk = &server->desk},
+        .table = {.config = config, .state = &server->state},
+        .control.table = &server->table,
+        .connections = {.config = config, .control = &server->control},
         .network.fd = listen_fd,
         .local.fd = -1,
     };
-    TAILQ_INIT(&server->book.leases);
-    TAILQ_INIT(&server->book.queue);
-    server->connections.max_strangers = budget_strangers();
-    TAILQ_INIT(&server->connections.strangers);
+    TAILQ_INIT(&server->table.leases);
+    TAILQ_INIT(&server->table.queue);
+    server->connections.max_count = budget_connections();
+    TAILQ_INIT(&server->connections.pending);
     int status = state_open(&server->state, config->state_folder, config->state_is_optional, &config->inventory);
     if (status == 0)
         status = make_offer(server);
     if (status == 0)
         status = start_services(server);
     if (status == 0 && metrics_fd >= 0) {
-        server->metrics = report_serve_metrics(server->desk.events, server->desk.metering, metrics_fd);
+        server->metrics = metrics_serve(server->control.events, server->control.metering, metrics_fd);
         status = server->metrics ? 0 : refuse_to_start();
     } else if (metrics_fd >= 0) {
         close(metrics_fd);
@@ -298,8 +299,8 @@ int server_create(struct server_config *config, int listen_fd, int metrics_fd, s
         server_destroy(server);
         return status;
     }
-    /* Last, since a server that fails to start would take with it what it had adopted. */
-    adoption_run(&server->desk);
+    /* Adoption comes last, because a server that fails to start kills the workers that it has. */
+    adoption_run(&server->control);
     *out = server;
     return 0;
 }
@@ -307,14 +308,14 @@ int server_create(struct server_config *config, int listen_fd, int metrics_fd, s
 bool server_run(struct server *server)
 {
     event_base_dispatch(server->connections.events);
-    const struct lease *lease = TAILQ_FIRST(&server->book.leases);
+    const struct lease *lease = TAILQ_FIRST(&server->table.leases);
     while (lease && lease->state != LEASE_ACTIVE)
         lease = TAILQ_NEXT(lease, entry);
     if (!lease || server->stop_signal != SIGTERM || server->state.folder < 0)
         return false;
-    metering_record(server->desk.metering);
-    recorder_destroy(server->desk.metering->recorder);
-    workers_hand_over(server->desk.workers);
+    metering_record(server->control.metering);
+    recorder_destroy(server->control.metering->recorder);
+    workers_hand_over(server->control.workers);
     return true;
 }
 
@@ -327,12 +328,12 @@ void server_destroy(struct server *server)
     stop_listener(&server->local);
     if (server->metrics)
         evhttp_free(server->metrics);
-    server->book.draining = true; /* so that nothing in the queue is granted as the rest goes */
-    desk_close(&server->desk, NULL);
+    server->table.draining = true; /* so that nothing in the queue is granted as the rest goes */
+    control_close(&server->control, NULL);
     connections_close_all(connections);
     if (connections->workers)
         workers_destroy(connections->workers);
-    metering_destroy(server->desk.metering);
+    metering_destroy(server->control.metering);
     for (size_t i = 0; i < sizeof server->signals / sizeof(struct event *); i++)
         if (server->signals[i])
             event_free(server->signals[i]);

@@ -25,7 +25,7 @@ static void start_server(void)
     /* Given no name, Linux picks a free one. */
     EXPECT(bind(fd, name, sizeof name->sa_family) == 0 && listen(fd, 1) == 0);
     EXPECT(getsockname(fd, name, &address.size) == 0);
-    EXPECT(key_generate("lab", &key) == 0 && roster_add_owner(&config.roster, &key));
+    EXPECT(key_generate("lab", &key) == 0 && tenants_add_owner(&config.tenants, &key));
     EXPECT(server_create(&config, fd, -1, &server) == 0);
     EXPECT(pthread_create(&thread, NULL, serve, server) == 0);
 }

@@ -10,8 +10,8 @@
 enum { SMALLEST = 4096, GROWTH = 16, SLOWEST_COPY_S = 5 };
 
 struct instruments {
-    struct meter *raw, *link;
-    struct gauge *cuda;
+    struct link_probe *raw, *link;
+    struct cuda_probe *cuda;
 };
 
 static bool print_time(const char *name, double seconds)
@@ -24,10 +24,10 @@ static bool print_time(const char *name, double seconds)
 static bool print_latencies(const struct instruments *with)
 {
     double calling, sustained;
-    if (!print_time("round trip, raw TCP", meter_round_trip(with->raw)) ||
-        !print_time("round trip, link", meter_round_trip(with->link)) ||
-        !print_time("launch and wait", gauge_launch_and_wait(with->cuda)) ||
-        (sustained = gauge_launch_burst(with->cuda, &calling)) < 0)
+    if (!print_time("round trip, raw TCP", link_probe_round_trip(with->raw)) ||
+        !print_time("round trip, link", link_probe_round_trip(with->link)) ||
+        !print_time("launch and wait", cuda_probe_launch_and_wait(with->cuda)) ||
+        (sustained = cuda_probe_launch_burst(with->cuda, &calling)) < 0)
         return false;
     print_time("launch, calling thread", calling);
     printf("%-26s %10.2f us, %.0f a second\n", "launch, sustained", sustained * 1e6, 1 / sustained);
@@ -40,11 +40,11 @@ static double print_copies(const struct instruments *with, size_t size)
     enum { RAW, LINK, PAGEABLE, PINNED, COLUMNS };
     double seconds[COLUMNS][2];
     for (enum direction direction = DIRECTION_UP; direction <= DIRECTION_DOWN; direction++)
-        if ((seconds[RAW][direction] = meter_transfer(with->raw, size, direction)) < 0 ||
-            (seconds[LINK][direction] = meter_transfer(with->link, size, direction)) < 0)
+        if ((seconds[RAW][direction] = link_probe_transfer(with->raw, size, direction)) < 0 ||
+            (seconds[LINK][direction] = link_probe_transfer(with->link, size, direction)) < 0)
             return -1;
-    if (!gauge_copies(with->cuda, size, false, seconds[PAGEABLE]) ||
-        !gauge_copies(with->cuda, size, true, seconds[PINNED]))
+    if (!cuda_probe_copies(with->cuda, size, false, seconds[PAGEABLE]) ||
+        !cuda_probe_copies(with->cuda, size, true, seconds[PINNED]))
         return -1;
     double longest = 0;
     bool whole_mebibytes = size % (1 << 20) == 0;
@@ -81,17 +81,17 @@ int bench_measure(size_t largest)
 {
     setvbuf(stdout, NULL, _IOLBF, 0);
     struct instruments with = {0};
-    bool done = (with.raw = meter_create(LINK_ROLE_RAW_PROBE)) && (with.link = meter_create(LINK_ROLE_PROBE)) &&
-                (with.cuda = gauge_create(largest));
+    bool done = (with.raw = link_probe_create(LINK_ROLE_RAW_PROBE)) &&
+                (with.link = link_probe_create(LINK_ROLE_PROBE)) && (with.cuda = cuda_probe_create(largest));
     if (done) {
-        const struct link *link = meter_link(with.link);
-        printf("%s on %s, over %s\n\n", gauge_device_name(with.cuda), link_server_name(link),
+        const struct link *link = link_probe_link(with.link);
+        printf("%s on %s, over %s\n\n", cuda_probe_device_name(with.cuda), link_server_name(link),
                link_transport_name(link));
         done = print_latencies(&with) && print_bandwidths(&with, largest);
     }
-    gauge_destroy(with.cuda);
-    meter_destroy(with.link);
-    meter_destroy(with.raw);
+    cuda_probe_destroy(with.cuda);
+    link_probe_destroy(with.link);
+    link_probe_destroy(with.raw);
     return done ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 

@@ -1,10 +1,7 @@
 /* The subcommands. Each gets what is left of the command line after its options, and returns the exit status. */
 #pragma once
 
-#include "server/server.h"
-
-/* `run` keeps apart from its program's statuses as env(1) does. */
-enum { EXIT_USAGE = 2, EXIT_RUN_FAILED = 125, EXIT_CANNOT_EXECUTE = 126, EXIT_NOT_FOUND = 127 };
+#include "cli/support/exit_status.h"
 
 int keygen_main(char **operands);
 int serve_main(char **operands);
@@ -22,9 +19,6 @@ int plan_main(char **operands);
 #define BENCH_COMMAND "bench-client"
 int bench_measure(size_t largest);
 
-/* The same for `doctor`. */
+/* `doctor` likewise runs "yonder DOCTOR_COMMAND", which calls this. */
 #define DOCTOR_COMMAND "doctor-client"
 int doctor_examine(void);
-
-/* Fills in what the options say of a server, which is all but its tenants, devices and ledger. Logs a failure. */
-int serve_read_options(struct server_config *config);

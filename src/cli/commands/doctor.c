@@ -6,9 +6,9 @@
 #include "base/options.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
+#include "cli/support/pool_options.h"
 #include "cli/support/table.h"
-#include "pool/fanout.h"
-#include "pool/request.h"
+#include "server/process/device_probe.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -60,11 +60,11 @@ static unsigned report_log(int log, enum finding finding, const char *check)
     return count;
 }
 
-static bool check_logged(const char *check, int (*read)(struct pool *pool), struct pool *pool)
+static bool check_logged(const char *check, int (*read)(struct pool_config *config), struct pool_config *config)
 {
     int log = open_log();
     log_redirect(log);
-    int status = read(pool);
+    int status = read(config);
     log_redirect(STDERR_FILENO);
     if (!report_log(log, status < 0 ? FINDING_FAILED : FINDING_WARNING, check) && status < 0)
         doctor_say(FINDING_FAILED, check, "%s.", strerror(-status));
@@ -155,7 +155,8 @@ static bool check_server(const json_t *server)
     return true;
 }
 
-/* Neither state is a fault. */
+/* Whether the server takes a lease now. That it is draining or leased exclusively is no fault, and gives only a
+ * warning. */
 static bool is_open(const json_t *server)
 {
     const char *name = field_text(server, "server");
@@ -172,10 +173,10 @@ static bool is_open(const json_t *server)
     return false;
 }
 
-/* A list that names devices is one run's, and is tried as a whole. */
+/* Tries a kernel on each server. A list that names devices describes one run, so it is tried once, as a whole. */
 static bool check_servers(bool is_one_run)
 {
-    json_t *servers = pool_survey(json_pack("{s:s}", "ask", "status"));
+    json_t *servers = ask_all_servers(json_pack("{s:s}", "ask", "status"));
     bool sound = servers != NULL, tried = false;
     for (size_t i = 0; i < json_array_size(servers); i++) {
         const json_t *server = json_array_get(servers, i);
@@ -192,24 +193,24 @@ static bool check_servers(bool is_one_run)
     return is_one_run ? check_client(NULL) : doctor_say(FINDING_FAILED, "kernel", "no server takes a lease now.");
 }
 
-static int read_servers(struct pool *pool)
+static int read_servers(struct pool_config *config)
 {
-    return servers_are_leased() ? servers_read_leases(&pool->list) : servers_read(&pool->list);
+    return servers_are_leased() ? servers_read_leases(&config->servers) : servers_read(&config->servers);
 }
 
-static int read_key(struct pool *pool)
+static int read_key(struct pool_config *config)
 {
-    return admission_read_settings(&pool->settings);
+    return admission_read_settings(&config->settings);
 }
 
 static bool check_pool(void)
 {
-    struct pool pool = {0};
-    bool listed = check_logged("servers", read_servers, &pool), keyed = check_logged("key", read_key, &pool);
-    bool is_one_run = pool.list.takes_all;
-    free(pool.list.entries);
+    struct pool_config config = {0};
+    bool listed = check_logged("servers", read_servers, &config), keyed = check_logged("key", read_key, &config);
+    bool is_one_run = config.servers.takes_all;
+    free(config.servers.entries);
     if (keyed)
-        doctor_say(FINDING_OK, "key", "\"%s\", of tenant \"%s\"", pool.settings.key_path, pool.settings.key.tenant);
+        doctor_say(FINDING_OK, "key", "\"%s\", of tenant \"%s\"", config.settings.key_path, config.settings.key.tenant);
     return listed && keyed && (servers_are_leased() ? check_client(NULL) : check_servers(is_one_run));
 }
 

@@ -55,15 +55,15 @@ static bool succeeded(void *library, const char *call, CUresult result)
 
 static bool check_latency(void)
 {
-    struct meter *meter = meter_create(LINK_ROLE_METER);
-    double seconds = meter ? meter_round_trip(meter) : -1;
+    struct link_probe *probe = link_probe_create(LINK_ROLE_METER);
+    double seconds = probe ? link_probe_round_trip(probe) : -1;
     if (seconds >= 0)
         doctor_say(seconds < slow_round_trip ? FINDING_OK : FINDING_WARNING, "latency", "%.0f us to %s over %s%s",
-                   seconds * 1e6, link_server_name(meter_link(meter)), link_transport_name(meter_link(meter)),
+                   seconds * 1e6, link_server_name(link_probe_link(probe)), link_transport_name(link_probe_link(probe)),
                    seconds < slow_round_trip ? ""
                                              : ". Programs that wait often will be slow. Use a nearer server, or "
                                                "leave a core free at each end.");
-    meter_destroy(meter);
+    link_probe_destroy(probe);
     return seconds >= 0;
 }
 

@@ -1,11 +1,13 @@
 #include "base/options.h"
 #include "cli/commands/commands.h"
+#include "link/core/key.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* Any file name must do, so what a tenant's name cannot hold becomes '_'. */
+/* The default tenant is the file's name up to its first dot. Any file name must work, so characters that a tenant's
+ * name cannot hold become '_'. */
 static void name_after_file(const char *path, char *tenant, size_t capacity)
 {
     const char *name = basename(path);

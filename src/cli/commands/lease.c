@@ -2,8 +2,8 @@
 #include "base/pace.h"
 #include "cli/commands/commands.h"
 #include "cli/support/environment.h"
-#include "cli/support/nesting.h"
-#include "pool/lease_set.h"
+#include "cli/support/pool_options.h"
+#include "cli/support/run_leases.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -13,7 +13,7 @@
 
 static atomic_bool leased;
 
-/* Whoever started us may die while we wait in a queue. */
+/* Ends this process if the launcher, which reads its output, dies while the request is still in a queue. */
 static void *end_with_reader(void *unused)
 {
     poll(&(struct pollfd){.fd = STDOUT_FILENO}, 1, -1);
@@ -31,19 +31,19 @@ int lease_main(char **operands)
     signal(SIGPIPE, SIG_IGN);
     if (request.wait)
         pace_start_thread("yonder-watch", end_with_reader, NULL);
-    static struct holding holding;
-    if (holding_acquire(&holding, &request) < 0)
+    static struct run_leases leases;
+    if (run_leases_acquire(&leases, &request) < 0)
         return EXIT_RUN_FAILED;
     leased = true;
-    nesting_note_servers();
-    /* What a terminal or a scheduler sends to a whole job is for its programs, which may need the lease to the end. */
+    /* A scheduler sends these signals to every process of a job. The programs may still need the lease while they
+     * handle one, so they are ignored here, unless a person at a terminal is the launcher. */
     static const int theirs[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
     for (size_t i = 0; i < sizeof theirs / sizeof *theirs && !isatty(STDIN_FILENO); i++)
         signal(theirs[i], SIG_IGN);
-    bool printed = holding_watch(&holding) == 0 && environment_prepare() == 0 && environment_print(stdout) == 0;
+    bool printed = run_leases_watch(&leases) == 0 && environment_prepare() == 0 && environment_print(stdout) == 0;
     char byte;
     for (ssize_t got = printed; got > 0 || (got < 0 && errno == EINTR);)
         got = read(STDIN_FILENO, &byte, 1);
-    holding_release(&holding);
+    run_leases_release(&leases);
     return printed ? EXIT_SUCCESS : EXIT_RUN_FAILED;
 }

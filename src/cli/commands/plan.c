@@ -1,3 +1,4 @@
+#include "account/account.h"
 #include "base/log.h"
 #include "base/options.h"
 #include "cli/commands/commands.h"
@@ -6,6 +7,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 #include <sys/stat.h>

@@ -2,14 +2,16 @@
 #include "base/options.h"
 #include "cli/commands/commands.h"
 #include "cli/probe/explain.h"
+#include "cli/support/dry_run.h"
 #include "cli/support/environment.h"
 #include "cli/support/nesting.h"
+#include "cli/support/pool_options.h"
 #include "cli/support/private_server.h"
 #include "cli/support/program.h"
+#include "cli/support/run_leases.h"
 #include "cli/support/scratch.h"
 #include "cli/support/stats.h"
 #include "cli/support/timing.h"
-#include "pool/lease_set.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,8 +23,8 @@ struct run {
     char **argv;
     struct request request;
     bool explaining, is_private;
-    struct holding holding; /* of nothing if the leases are inherited */
-    char scratch[PATH_MAX]; /* empty if none is needed */
+    struct run_leases leases; /* none if they are inherited */
+    char scratch[PATH_MAX];   /* empty if none is needed */
 };
 
 /* Returns a wait status. */
@@ -39,7 +41,7 @@ static int run_and_report(struct run *run)
     double start = timing_now();
     int status = program_supervise(run->argv);
     double seconds = timing_now() - start;
-    holding_report(&run->holding, WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
+    lease_set_report(&run->leases.set, WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
     json_t *sum = counting ? stats_sum(run->scratch) : NULL;
     if (option_text(OPTION_STATS) && stats_write_file(&stats_file, sum) < 0 && status == 0)
         status = failed;
@@ -49,49 +51,32 @@ static int run_and_report(struct run *run)
     return status;
 }
 
-static int rehearse(const struct request *request)
-{
-    double start = timing_now();
-    struct search search;
-    if (search_open(&search, request) < 0)
-        return EXIT_RUN_FAILED;
-    bool now = search_plan(&search), planned = now || (request->wait && search_plan_to_wait(&search));
-    if (planned)
-        search_print(&search, !now, timing_now() - start);
-    else
-        search_explain_refusal(&search);
-    search_close(&search);
-    return planned ? EXIT_SUCCESS : EXIT_RUN_FAILED;
-}
-
 /* Returns a wait status. */
 static int lease_and_run(struct run *run, bool inherits)
 {
-    if (!inherits && holding_acquire(&run->holding, &run->request) < 0)
+    if (!inherits && run_leases_acquire(&run->leases, &run->request) < 0)
         return W_EXITCODE(EXIT_RUN_FAILED, 0);
-    if (!inherits)
-        nesting_note_servers();
-    /* Until now a signal could end the wait in a queue. */
+    /* Signals are held only from here on, so that until now one could end a wait in a queue. */
     if (!run->is_private)
         program_hold_signals();
     /* A private server ends with this process, and so needs no watchdog. */
-    bool ready = run->is_private || holding_watch(&run->holding) == 0;
+    bool ready = run->is_private || run_leases_watch(&run->leases) == 0;
     int status = ready ? run_and_report(run) : W_EXITCODE(EXIT_RUN_FAILED, 0);
     if (run->is_private)
-        search_close(&run->holding.search);
+        lease_set_close(&run->leases.set);
     else if (!inherits && program_has_survivors())
-        holding_bequeath(&run->holding);
+        run_leases_detach(&run->leases);
     else if (!inherits)
-        holding_release(&run->holding);
+        run_leases_release(&run->leases);
     return status;
 }
 
 int run_main(char **operands)
 {
     static struct run run;
-    bool rehearsing;
+    bool is_dry;
     run.argv = operands;
-    if (option_switch(OPTION_EXPLAIN, &run.explaining) < 0 || option_switch(OPTION_DRY_RUN, &rehearsing) < 0 ||
+    if (option_switch(OPTION_EXPLAIN, &run.explaining) < 0 || option_switch(OPTION_DRY_RUN, &is_dry) < 0 ||
         request_read(operands, &run.request) < 0)
         return EXIT_USAGE;
     bool inherits = servers_are_leased() && !request_is_stated() && !nesting_names_other_servers();
@@ -105,9 +90,9 @@ int run_main(char **operands)
         if (!run.request.states_gpus)
             run.request.gpus = 0;
     }
-    int status = server < 0   ? W_EXITCODE(EXIT_RUN_FAILED, 0)
-                 : rehearsing ? W_EXITCODE(rehearse(&run.request), 0)
-                              : lease_and_run(&run, inherits);
+    int status = server < 0 ? W_EXITCODE(EXIT_RUN_FAILED, 0)
+                 : is_dry   ? W_EXITCODE(dry_run(&run.request), 0)
+                            : lease_and_run(&run, inherits);
     if (server > 0)
         private_server_stop(server);
     if (*run.scratch)

@@ -2,7 +2,10 @@
 #include "base/log.h"
 #include "cli/commands/commands.h"
 #include "cli/support/config.h"
-#include "server/process/module_cache.h"
+#include "cli/support/server_options.h"
+#include "server/process/device_probe.h"
+#include "server/process/sandbox.h"
+#include "server/server.h"
 #include "server/usage/spool.h"
 
 #include <errno.h>
@@ -13,86 +16,30 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { MOST_CLIENTS = 65536, MOST_WARM = 64, MOST_IDLE_S = 365 * 86400, MOST_WATTS = 100000 };
-
-/* A reload may raise --max-clients, but not the limit that workers already run under. */
+/* The workers' limit on tasks is fixed at the start, and a reload may raise --max-clients. So the limit allows for at
+ * least USUAL_CLIENTS. */
 enum { TASKS_A_CLIENT = 256, USUAL_CLIENTS = 256 };
 
-/* The file as it was at the start, which some settings point into, and as it is now. */
+/* The configuration as it was read at the start and by the last reload. The first is kept because some settings point
+ * into it. */
 static struct config first, latest;
 
 static struct sandbox sandbox;
 
-static int copy_path(enum option_id id, char *path, size_t capacity)
-{
-    return (size_t)snprintf(path, capacity, "%s", option_text(id)) < capacity ? 0 : option_refuse(id, "a shorter path");
-}
-
-static int choose_cache_folder(struct server_config *config)
-{
-    if (option_text(OPTION_CACHE_DIR) && config->cache_size > 0)
-        return copy_path(OPTION_CACHE_DIR, config->cache_folder, sizeof config->cache_folder);
-    if (config->cache_size == 0 ||
-        !config_user_path("XDG_CACHE_HOME", ".cache", "modules", config->cache_folder, sizeof config->cache_folder))
-        config->cache_folder[0] = '\0';
-    return 0;
-}
-
-static int read_watts(enum option_id id, double *out)
-{
-    const char *text = option_text(id);
-    char *end = NULL;
-    *out = text ? strtod(text, &end) : -1;
-    if (!text)
-        return 0;
-    end += strspn(end, " ");
-    bool sound = end != text && *out >= 0 && *out <= MOST_WATTS && (!*end || strcasecmp(end, "W") == 0);
-    return sound ? 0 : option_refuse(id, "a number of watts, such as 65");
-}
-
-/* The settings that a reload may change. */
-static int read_live_options(struct server_config *config)
-{
-    unsigned scheduler;
-    if (option_number(OPTION_MAX_CLIENTS, 1, MOST_CLIENTS, &config->max_clients) < 0 ||
-        option_number(OPTION_WARM, 0, MOST_WARM, &config->warm_workers) < 0 ||
-        option_number(OPTION_WARM_IDLE, 0, MOST_IDLE_S, &config->warm_idle_s) < 0 ||
-        option_size(OPTION_CACHE_SIZE, &config->cache_size) < 0 || option_choice(OPTION_SCHEDULER, &scheduler) < 0 ||
-        read_watts(OPTION_WATTS, &config->watts) < 0 || read_watts(OPTION_IDLE_WATTS, &config->idle_watts) < 0)
-        return -EINVAL;
-    config->scheduler = scheduler;
-    if (config->watts >= 0 && config->watts < config->idle_watts)
-        return option_refuse(OPTION_WATTS, "at least the idle watts");
-    return 0;
-}
-
-int serve_read_options(struct server_config *config)
-{
-    unsigned transport;
-    if (option_choice(OPTION_TRANSPORT, &transport) < 0 ||
-        option_switch(OPTION_NO_ENCRYPT, &config->allow_unencrypted) < 0 || read_live_options(config) < 0 ||
-        net_read_options() < 0)
-        return -EINVAL;
-    config->transport = transport;
-    config->shm_socket = option_text(OPTION_SHM_SOCKET);
-    option_export(OPTION_RDMA_DEVICE);
-    return choose_cache_folder(config);
-}
-
 /* Takes the file's tenants, and adds the owner of --key. */
-static int take_roster(struct config *file, struct roster *out)
+static int take_tenants(struct config *file, struct tenant_table *out)
 {
     struct key key;
     if (option_text(OPTION_KEY) &&
-        (key_load(option_text(OPTION_KEY), &key) < 0 || !roster_add_owner(&file->roster, &key)))
+        (key_load(option_text(OPTION_KEY), &key) < 0 || !tenants_add_owner(&file->tenants, &key)))
         return -EACCES;
     explicit_bzero(&key, sizeof key);
-    if (file->roster.key_count == 0) {
+    if (file->tenants.key_count == 0) {
         log_error("a server needs a key. Make one with \"yonder keygen lab.key\" and give --key lab.key.");
         return -ENOKEY;
     }
-    *out = file->roster;
-    file->roster = (struct roster){0};
+    *out = file->tenants;
+    file->tenants = (struct tenant_table){0};
     return 0;
 }
 
@@ -115,14 +62,14 @@ static void reload(struct server_config *config)
     struct server_config changed = *config;
     bool loaded = config_load(true, &file) == 0;
     option_use_file(&file.options);
-    if (loaded && read_live_options(&changed) == 0 && take_roster(&file, &changed.roster) == 0) {
+    if (loaded && server_read_live_options(&changed) == 0 && take_tenants(&file, &changed.tenants) == 0) {
         warn_of_fixed_options(&file);
-        roster_fini(&config->roster);
+        tenants_fini(&config->tenants);
         *config = changed;
         config_fini(&latest);
         latest = file;
-        fprintf(stderr, "yonder: reloaded, with %zu tenant%s\n", config->roster.tenant_count,
-                config->roster.tenant_count == 1 ? "" : "s");
+        fprintf(stderr, "yonder: reloaded, with %zu tenant%s\n", config->tenants.tenant_count,
+                config->tenants.tenant_count == 1 ? "" : "s");
     } else {
         log_error("the configuration in use stays as it was.");
         config_fini(&file);
@@ -130,7 +77,8 @@ static void reload(struct server_config *config)
     option_use_file(latest.path ? &latest.options : &first.options);
 }
 
-/* The CPU device runs tenants' code natively, so it is never a fallback here. */
+/* Without a GPU this does not fall back on the CPU device, which runs tenants' code natively: the operator must ask for
+ * that. */
 static int take_inventory(struct inventory *inventory)
 {
     unsigned wanted = DEVICE_GPU;
@@ -161,20 +109,21 @@ static void name_server(const char *path, const struct net_name *address, char n
     snprintf(name, NAME_MAX, "%s%s%s", host, *host ? "-" : "", address->port);
 }
 
-/* A server on a port that changes from start to start has no ledger that it could find again. */
+/* The default ledger is named for the port. With port 0 a later server could not find it again, so it is kept in
+ * memory. */
 static int choose_ledger(struct server_config *config, const struct net_name *address)
 {
     char *path = config->ledger_path, server[NAME_MAX], name[NAME_MAX + 16];
     snprintf(name, sizeof name, "ledger-%s.db", address->port);
     config->ledger_is_optional = !option_text(OPTION_LEDGER);
     if (option_text(OPTION_LEDGER))
-        return copy_path(OPTION_LEDGER, path, sizeof config->ledger_path);
+        return option_copy_path(OPTION_LEDGER, path, sizeof config->ledger_path);
     if (strcmp(address->port, "0") == 0 ||
         !config_user_path("XDG_STATE_HOME", ".local/state", name, path, sizeof config->ledger_path)) {
         *path = '\0';
         return 0;
     }
-    cache_make_parents(path);
+    filesystem_make_parents(path);
     /* A ledger that already has the plain name keeps it, wherever it lies. */
     struct stat about;
     if (stat(path, &about) == 0 && about.st_size > 0)
@@ -185,12 +134,13 @@ static int choose_ledger(struct server_config *config, const struct net_name *ad
     return 0;
 }
 
-/* Likewise no client would find a server again that has moved to another port. */
+/* By default the state folder lies beside the ledger. With port 0 there is none, since clients could not find a
+ * restarted server. */
 static int choose_state_folder(struct server_config *config, const struct net_name *address)
 {
     config->state_is_optional = !option_text(OPTION_STATE_DIR);
     if (option_text(OPTION_STATE_DIR))
-        return copy_path(OPTION_STATE_DIR, config->state_folder, sizeof config->state_folder);
+        return option_copy_path(OPTION_STATE_DIR, config->state_folder, sizeof config->state_folder);
     const char *ledger = config->ledger_path, *slash = strrchr(ledger, '/');
     if (!*ledger || strcmp(address->port, "0") == 0)
         return 0;
@@ -239,16 +189,16 @@ static int read_address(enum option_id id, struct net_name *out)
 
 static void announce(const struct server_config *config, const struct net_name *address, const struct net_name *metrics)
 {
-    const struct roster *roster = &config->roster;
-    char tenants[80];
-    if (roster->tenant_count == 1)
-        snprintf(tenants, sizeof tenants, "tenant \"%s\"", roster->tenants[0].name);
+    const struct tenant_table *tenants = &config->tenants;
+    char whom[80];
+    if (tenants->tenant_count == 1)
+        snprintf(whom, sizeof whom, "tenant \"%s\"", tenants->all[0].name);
     else
-        snprintf(tenants, sizeof tenants, "%zu tenants", roster->tenant_count);
+        snprintf(whom, sizeof whom, "%zu tenants", tenants->tenant_count);
     if (*metrics->text)
         fprintf(stderr, "yonder: metrics are at http://%s/metrics\n", metrics->text);
     fprintf(stderr, "yonder: serving %s to %s on %s\n", config->inventory.count ? config->inventory.text : "no device",
-            tenants, address->text);
+            whom, address->text);
 }
 
 int serve_main(char **operands)
@@ -261,10 +211,10 @@ int serve_main(char **operands)
         return EXIT_USAGE;
     option_use_file(&first.options);
     option_export(OPTION_LOG);
-    if (serve_read_options(&config) < 0 || read_address(OPTION_LISTEN, &address) < 0 ||
+    if (server_read_options(&config) < 0 || read_address(OPTION_LISTEN, &address) < 0 ||
         read_address(OPTION_METRICS, &metrics) < 0)
         return EXIT_USAGE;
-    int status = take_roster(&first, &config.roster);
+    int status = take_tenants(&first, &config.tenants);
     if (status < 0)
         return status == -ENOKEY ? EXIT_USAGE : EXIT_FAILURE;
     if (take_inventory(&config.inventory) < 0 || choose_ledger(&config, &address) < 0 ||

@@ -3,14 +3,14 @@
 #include "base/options.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
+#include "cli/support/pool_options.h"
 #include "cli/support/table.h"
-#include "pool/fanout.h"
 
 #include <stdlib.h>
 
 json_t *status_fetch(void)
 {
-    return pool_survey(json_pack("{s:s}", "ask", "status"));
+    return ask_all_servers(json_pack("{s:s}", "ask", "status"));
 }
 
 static bool is_set(const json_t *object, const char *name)
@@ -108,7 +108,7 @@ int status_main(char **operands)
         print_json("servers", servers);
     else
         status_print(servers, stdout);
-    size_t failures = pool_warn_of_failures(servers), count = json_array_size(servers);
+    size_t failures = fanout_warn_of_failures(servers), count = json_array_size(servers);
     json_decref(servers);
     return failures < count ? EXIT_SUCCESS : EXIT_FAILURE;
 }

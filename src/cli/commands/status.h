@@ -4,7 +4,7 @@
 #include <jansson.h>
 #include <stdio.h>
 
-/* Returns what pool_survey does. */
+/* Returns what ask_all_servers does. */
 json_t *status_fetch(void);
 
 void status_print(const json_t *servers, FILE *to);

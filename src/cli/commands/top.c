@@ -1,3 +1,4 @@
+#include "base/deadline.h"
 #include "base/log.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/status.h"

@@ -2,8 +2,8 @@
 #include "base/options.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
+#include "cli/support/pool_options.h"
 #include "cli/support/table.h"
-#include "pool/fanout.h"
 #include "server/usage/ledger_queries.h"
 #include "server/usage/spool.h"
 
@@ -96,10 +96,10 @@ static json_t *sum_up(const json_t *servers, enum grouping group)
 
 static json_t *ask_servers(const struct ledger_query *query, bool *complete)
 {
-    json_t *servers = pool_survey(json_pack("{s:s, s:i, s:i, s:I, s:I, s:s*}", "ask", "usage", "by", query->by, "group",
-                                            query->group, "since", (json_int_t)query->since, "until",
-                                            (json_int_t)query->until, "tenant", query->tenant));
-    size_t failures = pool_warn_of_failures(servers);
+    json_t *servers = ask_all_servers(json_pack("{s:s, s:i, s:i, s:I, s:I, s:s*}", "ask", "usage", "by", query->by,
+                                                "group", query->group, "since", (json_int_t)query->since, "until",
+                                                (json_int_t)query->until, "tenant", query->tenant));
+    size_t failures = fanout_warn_of_failures(servers);
     *complete = failures == 0;
     for (size_t i = 0; i < json_array_size(servers); i++) {
         const json_t *server = json_array_get(servers, i);
@@ -157,7 +157,7 @@ static int back_up(void)
     return copied && complete ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-/* A spreadsheet would run a cell that starts like a formula. */
+/* A spreadsheet would run a cell that starts like a formula, so such a cell gets a leading apostrophe. */
 static void print_csv_text(const char *text)
 {
     char clean[128];

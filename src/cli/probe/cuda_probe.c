@@ -30,10 +30,10 @@ enum { BURST = 1000 };
 /* cuda.h turns some names into those of their newest variants, so they are expanded before they are quoted. */
 #define QUOTE(name) #name
 #define DECLARE(name) __typeof__(name) *name;
-#define RESOLVE(name) found = found && (gauge->name = dlsym(library, QUOTE(name)));
-#define CALL(name, ...) succeeded(gauge, #name, gauge->name(__VA_ARGS__))
+#define RESOLVE(name) found = found && (probe->name = dlsym(library, QUOTE(name)));
+#define CALL(name, ...) succeeded(probe, #name, probe->name(__VA_ARGS__))
 
-struct gauge {
+struct cuda_probe {
     FUNCTIONS(DECLARE)
     char device_name[128];
     CUfunction kernel;
@@ -48,18 +48,18 @@ struct gauge {
 static const char empty_kernel[] = ".version 7.0\n.target sm_50\n.address_size 64\n"
                                    ".visible .entry empty(.param .u64 unused)\n{\n    ret;\n}\n";
 
-static bool succeeded(const struct gauge *gauge, const char *call, CUresult result)
+static bool succeeded(const struct cuda_probe *probe, const char *call, CUresult result)
 {
     const char *name = "an unknown error";
     if (result != CUDA_SUCCESS) {
-        gauge->cuGetErrorName(result, &name);
+        probe->cuGetErrorName(result, &name);
         log_error("%s failed with %s. %s", call, name,
                   result == CUDA_ERROR_OUT_OF_MEMORY ? "Give a smaller --largest." : "See the server's log.");
     }
     return result == CUDA_SUCCESS;
 }
 
-static bool load_client(struct gauge *gauge)
+static bool load_client(struct cuda_probe *probe)
 {
     char path[PATH_MAX];
     layout_path(LAYOUT_CLIENT_FOLDER "/libcuda.so.1", path);
@@ -71,89 +71,89 @@ static bool load_client(struct gauge *gauge)
     return found;
 }
 
-struct gauge *gauge_create(size_t largest)
+struct cuda_probe *cuda_probe_create(size_t largest)
 {
-    struct gauge *gauge = calloc(1, sizeof *gauge);
-    if (!gauge || !(gauge->pageable = malloc(largest))) {
+    struct cuda_probe *probe = calloc(1, sizeof *probe);
+    if (!probe || !(probe->pageable = malloc(largest))) {
         log_error("there is no memory for a copy of %zu bytes. Give a smaller --largest.", largest);
-        free(gauge);
+        free(probe);
         return NULL;
     }
     CUdevice device;
     CUcontext context;
     CUmodule module;
-    if (load_client(gauge) && CALL(cuInit, 0) && CALL(cuDeviceGet, &device, 0) &&
-        CALL(cuDeviceGetName, gauge->device_name, sizeof gauge->device_name - 1, device) &&
+    if (load_client(probe) && CALL(cuInit, 0) && CALL(cuDeviceGet, &device, 0) &&
+        CALL(cuDeviceGetName, probe->device_name, sizeof probe->device_name - 1, device) &&
         CALL(cuDevicePrimaryCtxRetain, &context, device) && CALL(cuCtxSetCurrent, context) &&
-        CALL(cuModuleLoadData, &module, empty_kernel) && CALL(cuModuleGetFunction, &gauge->kernel, module, "empty") &&
-        CALL(cuMemAlloc, &gauge->device_memory, largest) && CALL(cuMemAllocHost, &gauge->pinned, largest))
-        return gauge;
-    gauge_destroy(gauge);
+        CALL(cuModuleLoadData, &module, empty_kernel) && CALL(cuModuleGetFunction, &probe->kernel, module, "empty") &&
+        CALL(cuMemAlloc, &probe->device_memory, largest) && CALL(cuMemAllocHost, &probe->pinned, largest))
+        return probe;
+    cuda_probe_destroy(probe);
     return NULL;
 }
 
-/* What it holds on the server goes with this process. */
-void gauge_destroy(struct gauge *gauge)
+/* The context and device memory are not freed: the server frees them when this process ends. */
+void cuda_probe_destroy(struct cuda_probe *probe)
 {
-    if (gauge)
-        free(gauge->pageable);
-    free(gauge);
+    if (probe)
+        free(probe->pageable);
+    free(probe);
 }
 
-const char *gauge_device_name(const struct gauge *gauge)
+const char *cuda_probe_device_name(const struct cuda_probe *probe)
 {
-    return gauge->device_name;
+    return probe->device_name;
 }
 
-static bool launch(struct gauge *gauge)
+static bool launch(struct cuda_probe *probe)
 {
-    void *arguments[] = {&gauge->device_memory};
-    return CALL(cuLaunchKernel, gauge->kernel, 1, 1, 1, 1, 1, 1, 0, NULL, arguments, NULL);
+    void *arguments[] = {&probe->device_memory};
+    return CALL(cuLaunchKernel, probe->kernel, 1, 1, 1, 1, 1, 1, 0, NULL, arguments, NULL);
 }
 
 static bool launch_and_wait(void *context)
 {
-    struct gauge *gauge = context;
-    return launch(gauge) && CALL(cuStreamSynchronize, NULL);
+    struct cuda_probe *probe = context;
+    return launch(probe) && CALL(cuStreamSynchronize, NULL);
 }
 
-double gauge_launch_and_wait(struct gauge *gauge)
+double cuda_probe_launch_and_wait(struct cuda_probe *probe)
 {
-    return launch_and_wait(gauge) ? timing_median(launch_and_wait, gauge) : -1;
+    return launch_and_wait(probe) ? timing_median(launch_and_wait, probe) : -1;
 }
 
 static bool launch_burst(void *context)
 {
-    struct gauge *gauge = context;
+    struct cuda_probe *probe = context;
     double start = timing_now();
     for (int i = 0; i < BURST; i++)
-        if (!launch(gauge))
+        if (!launch(probe))
             return false;
-    gauge->calling += timing_now() - start;
+    probe->calling += timing_now() - start;
     bool done = CALL(cuStreamSynchronize, NULL);
-    gauge->total += timing_now() - start;
+    probe->total += timing_now() - start;
     return done;
 }
 
-double gauge_launch_burst(struct gauge *gauge, double *calling)
+double cuda_probe_launch_burst(struct cuda_probe *probe, double *calling)
 {
-    gauge->calling = gauge->total = 0;
-    double each = timing_median(launch_burst, gauge) / BURST;
-    *calling = each * gauge->calling / gauge->total;
+    probe->calling = probe->total = 0;
+    double each = timing_median(launch_burst, probe) / BURST;
+    *calling = each * probe->calling / probe->total;
     return each;
 }
 
 /* A copy from pageable memory may return before it has arrived, hence the wait. */
 static bool copy_up(void *context)
 {
-    struct gauge *gauge = context;
-    return CALL(cuMemcpyHtoD, gauge->device_memory, gauge->host, gauge->size) && CALL(cuStreamSynchronize, NULL);
+    struct cuda_probe *probe = context;
+    return CALL(cuMemcpyHtoD, probe->device_memory, probe->host, probe->size) && CALL(cuStreamSynchronize, NULL);
 }
 
 static bool copy_down(void *context)
 {
-    struct gauge *gauge = context;
-    return CALL(cuMemcpyDtoH, gauge->host, gauge->device_memory, gauge->size);
+    struct cuda_probe *probe = context;
+    return CALL(cuMemcpyDtoH, probe->host, probe->device_memory, probe->size);
 }
 
 static uint32_t word_at(size_t index, uint32_t seed)
@@ -161,17 +161,17 @@ static uint32_t word_at(size_t index, uint32_t seed)
     return ((uint32_t)index + seed) * 2654435761U;
 }
 
-bool gauge_copies(struct gauge *gauge, size_t size, bool pinned, double seconds[2])
+bool cuda_probe_copies(struct cuda_probe *probe, size_t size, bool pinned, double seconds[2])
 {
-    uint32_t *words = gauge->host = pinned ? gauge->pinned : gauge->pageable;
-    gauge->size = size;
+    uint32_t *words = probe->host = pinned ? probe->pinned : probe->pageable;
+    probe->size = size;
     uint32_t seed = (uint32_t)size + pinned; /* so that an earlier copy's bytes do not pass for this one's */
     for (size_t i = 0; i < size / sizeof *words; i++)
         words[i] = word_at(i, seed);
-    if ((seconds[DIRECTION_UP] = timing_median(copy_up, gauge)) < 0)
+    if ((seconds[DIRECTION_UP] = timing_median(copy_up, probe)) < 0)
         return false;
     memset(words, 0, size);
-    if ((seconds[DIRECTION_DOWN] = timing_median(copy_down, gauge)) < 0)
+    if ((seconds[DIRECTION_DOWN] = timing_median(copy_down, probe)) < 0)
         return false;
     for (size_t i = 0; i < size / sizeof *words; i++) {
         if (words[i] != word_at(i, seed)) {

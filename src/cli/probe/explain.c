@@ -1,5 +1,6 @@
-/* A wait holds the device's work as well as the link's, and the client cannot tell them apart. So the link's part is
- * an estimate: each round trip at the latency, and each byte at the bandwidth, that the idle link shows afterwards. */
+/* The time of a wait includes the device's work as well as the link's, and the client cannot tell them apart. So the
+ * link's part is an estimate: each round trip is counted at the latency, and each byte at the bandwidth, that the idle
+ * link shows afterwards. */
 #include "cli/probe/explain.h"
 
 #include "cli/probe/link_probe.h"
@@ -19,7 +20,7 @@ struct call {
     double round_trips, seconds;
 };
 
-struct account {
+struct costs {
     double seconds;
     double latency, bandwidth;
     double round_trips, bytes;
@@ -59,86 +60,86 @@ static void rank(struct call calls[MOST_CALLS + 1], struct call call)
     calls[MOST_CALLS].seconds += call.seconds;
 }
 
-static bool time_link(struct account *account)
+static bool time_link(struct costs *costs)
 {
-    struct meter *meter = meter_create(LINK_ROLE_PROBE);
-    double taken = account->latency = meter ? meter_round_trip(meter) : -1;
+    struct link_probe *probe = link_probe_create(LINK_ROLE_PROBE);
+    double taken = costs->latency = probe ? link_probe_round_trip(probe) : -1;
     /* Larger samples, until one lasts long enough for the latency not to count. */
     for (size_t size = FIRST_SAMPLE; taken >= 0 && size <= LAST_SAMPLE; size *= 4) {
-        taken = meter_transfer(meter, size, DIRECTION_UP);
-        account->bandwidth = (double)size / taken;
-        if (taken > 0.005 + 10 * account->latency || (double)size > account->bytes)
+        taken = link_probe_transfer(probe, size, DIRECTION_UP);
+        costs->bandwidth = (double)size / taken;
+        if (taken > 0.005 + 10 * costs->latency || (double)size > costs->bytes)
             break;
     }
-    meter_destroy(meter);
+    link_probe_destroy(probe);
     return taken >= 0;
 }
 
-static void print_calls(const struct account *account)
+static void print_calls(const struct costs *costs)
 {
     fprintf(stderr, "\n  %-34s %11s %11s %11s\n", "call", "round trips", "waited, ms", "latency, ms");
-    for (const struct call *call = account->calls; call <= account->calls + MOST_CALLS; call++)
+    for (const struct call *call = costs->calls; call <= costs->calls + MOST_CALLS; call++)
         if (call->round_trips > 0)
             fprintf(stderr, "  %-34s %11.0f %11.1f %11.1f\n", call->name, call->round_trips, call->seconds * 1e3,
-                    call->round_trips * account->latency * 1e3);
+                    call->round_trips * costs->latency * 1e3);
     fputc('\n', stderr);
 }
 
-static void advise_on_latency(const struct account *account)
+static void advise_on_latency(const struct costs *costs)
 {
     const char *disabled = getenv("YONDER_DISABLE");
     if (disabled && *disabled)
         fputs("  - Unset YONDER_DISABLE: the shortcuts that it turns off save round trips.\n", stderr);
-    for (const struct call *call = account->calls; call < account->calls + MOST_CALLS; call++) {
-        if (call->round_trips < account->round_trips / 5)
+    for (const struct call *call = costs->calls; call < costs->calls + MOST_CALLS; call++) {
+        if (call->round_trips < costs->round_trips / 5)
             break;
         const struct remedy *remedy = remedies;
         while (fnmatch(remedy->calls, call->name, FNM_EXTMATCH) != 0)
             remedy++;
         fprintf(stderr, "  - %s: %s\n", call->name, remedy->advice);
     }
-    if (strcmp(account->transport, "shm") != 0)
+    if (strcmp(costs->transport, "shm") != 0)
         fputs("  - Use a nearer server: every round trip pays the network's latency.\n", stderr);
 }
 
-static void advise_on_bandwidth(const struct account *account)
+static void advise_on_bandwidth(const struct costs *costs)
 {
     fputs("  - Copy less: keep data on the device, and send it in its smallest type. Asynchronous copies from pinned\n"
           "    memory overlap the device's work.\n",
           stderr);
-    if (strcmp(account->transport, "shm") != 0 && !strstr(account->transport, "unencrypted"))
+    if (strcmp(costs->transport, "shm") != 0 && !strstr(costs->transport, "unencrypted"))
         fputs("  - If \"yonder bench\" shows the link well below raw TCP and the network is trusted, give\n"
               "    --no-encrypt at both ends.\n",
               stderr);
 }
 
-static void print_verdict(const struct account *account)
+static void print_verdict(const struct costs *costs)
 {
-    double waiting = account->round_trips * account->latency;
-    double moving = account->bytes / account->bandwidth;
+    double waiting = costs->round_trips * costs->latency;
+    double moving = costs->bytes / costs->bandwidth;
     fprintf(stderr, "  The link now takes %.1f us a round trip and moves %.0f MB/s. At that rate, round trips cost\n",
-            account->latency * 1e6, account->bandwidth / 1e6);
+            costs->latency * 1e6, costs->bandwidth / 1e6);
     fprintf(stderr, "  %.1f ms (%.0f%% of the run) and bytes %.1f ms (%.0f%%), less what overlapped other work.\n",
-            waiting * 1e3, 100 * waiting / account->seconds, moving * 1e3, 100 * moving / account->seconds);
-    bool by_latency = waiting >= notable * account->seconds, by_bandwidth = moving >= notable * account->seconds;
+            waiting * 1e3, 100 * waiting / costs->seconds, moving * 1e3, 100 * moving / costs->seconds);
+    bool by_latency = waiting >= notable * costs->seconds, by_bandwidth = moving >= notable * costs->seconds;
     fputs(by_latency || by_bandwidth ? "  What to change:\n" : "  Nothing to change: the link is not the limit.\n",
           stderr);
     if (by_latency)
-        advise_on_latency(account);
+        advise_on_latency(costs);
     if (by_bandwidth)
-        advise_on_bandwidth(account);
+        advise_on_bandwidth(costs);
 }
 
 void explain_run(json_t *stats, double seconds)
 {
-    struct account account = {
+    struct costs costs = {
         .seconds = seconds,
         .round_trips = number(stats, "round_trips"),
         .bytes = number(stats, "bytes_sent") + number(stats, "bytes_received"),
         .transport = json_string_value(json_object_get(stats, "transport")),
         .calls[MOST_CALLS].name = "(others)",
     };
-    if (!account.transport) {
+    if (!costs.transport) {
         fputs("yonder: nothing to explain: no process of this run both used CUDA and reached exit().\n", stderr);
         return;
     }
@@ -147,13 +148,13 @@ void explain_run(json_t *stats, double seconds)
     json_object_foreach(json_object_get(stats, "waited"), name, count)
     {
         double waited = number(json_object_get(stats, "waited_us"), name) / 1e6;
-        rank(account.calls, (struct call){name, json_number_value(count), waited});
+        rank(costs.calls, (struct call){name, json_number_value(count), waited});
     }
     fprintf(stderr, "yonder: %.2f s over %s: %.0f calls, %.0f round trips, %.1f MB sent, %.1f MB received.\n", seconds,
-            account.transport, number(stats, "calls"), account.round_trips, number(stats, "bytes_sent") / 1e6,
+            costs.transport, number(stats, "calls"), costs.round_trips, number(stats, "bytes_sent") / 1e6,
             number(stats, "bytes_received") / 1e6);
-    if (!time_link(&account))
+    if (!time_link(&costs))
         return;
-    print_calls(&account);
-    print_verdict(&account);
+    print_calls(&costs);
+    print_verdict(&costs);
 }

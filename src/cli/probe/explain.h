@@ -1,4 +1,4 @@
-/* The account that `yonder run --explain` gives of a run. */
+/* The report that `yonder run --explain` prints. */
 #pragma once
 
 #include <jansson.h>

@@ -25,13 +25,14 @@ struct stripe {
     char block[BLOCK_SIZE];
 };
 
-struct meter {
+struct link_probe {
     struct link *link;
     size_t stripes_in_use;
     struct stripe stripes[LANES];
 };
 
-/* As client and worker do, this polls for a while before it sleeps. */
+/* Polls for a while before it sleeps, as client and worker do, so that the round trip that is measured is the one that
+ * they see. */
 static bool receive_eagerly(struct lane *lane, void *buffer, size_t size)
 {
     int64_t deadline = deadline_in(SPIN_US);
@@ -41,7 +42,7 @@ static bool receive_eagerly(struct lane *lane, void *buffer, size_t size)
     return got >= 0 && lane_receive_all(lane, (char *)buffer + got, size - (size_t)got) == 0;
 }
 
-static bool pour(struct stripe *stripe, uint64_t size, bool sending)
+static bool move_filler(struct stripe *stripe, uint64_t size, bool sending)
 {
     for (size_t step; size > 0; size -= step) {
         step = size < BLOCK_SIZE ? size : BLOCK_SIZE;
@@ -52,93 +53,94 @@ static bool pour(struct stripe *stripe, uint64_t size, bool sending)
     return true;
 }
 
-static void *place_order(void *context)
+static void *send_order(void *context)
 {
     struct stripe *stripe = context;
     const struct order *order = &stripe->order;
-    stripe->done = lane_send_bytes(stripe->lane, order, sizeof *order) == 0 && pour(stripe, order->up, true) &&
+    stripe->done = lane_send_bytes(stripe->lane, order, sizeof *order) == 0 && move_filler(stripe, order->up, true) &&
                    (order->down <= sizeof *order ? receive_eagerly(stripe->lane, stripe->block, order->down)
-                                                 : pour(stripe, order->down, false));
+                                                 : move_filler(stripe, order->down, false));
     return NULL;
 }
 
-static bool place_orders(void *context)
+static bool send_orders(void *context)
 {
-    struct meter *meter = context;
+    struct link_probe *probe = context;
     pthread_t threads[LANES];
     size_t started = 1;
-    while (started < meter->stripes_in_use &&
-           pthread_create(&threads[started], NULL, place_order, &meter->stripes[started]) == 0)
+    while (started < probe->stripes_in_use &&
+           pthread_create(&threads[started], NULL, send_order, &probe->stripes[started]) == 0)
         started++;
-    place_order(&meter->stripes[0]);
-    bool done = started == meter->stripes_in_use && meter->stripes[0].done;
+    send_order(&probe->stripes[0]);
+    bool done = started == probe->stripes_in_use && probe->stripes[0].done;
     for (size_t i = 1; i < started; i++) {
         pthread_join(threads[i], NULL);
-        done = done && meter->stripes[i].done;
+        done = done && probe->stripes[i].done;
     }
     return done;
 }
 
-static double time_orders(struct meter *meter, size_t stripes, struct order order)
+static double time_orders(struct link_probe *probe, size_t stripes, struct order order)
 {
-    meter->stripes_in_use = stripes;
+    probe->stripes_in_use = stripes;
     for (size_t i = 0; i < stripes; i++)
-        meter->stripes[i].order = order;
-    double seconds = timing_median(place_orders, meter);
+        probe->stripes[i].order = order;
+    double seconds = timing_median(send_orders, probe);
     if (seconds < 0)
-        log_error("lost the link to %s while timing it. See that server's log.", link_server_name(meter->link));
+        log_error("lost the link to %s while timing it. See that server's log.", link_server_name(probe->link));
     return seconds;
 }
 
-double meter_round_trip(struct meter *meter)
+double link_probe_round_trip(struct link_probe *probe)
 {
-    return time_orders(meter, 1, (struct order){.down = sizeof(struct order)});
+    return time_orders(probe, 1, (struct order){.down = sizeof(struct order)});
 }
 
-double meter_transfer(struct meter *meter, size_t size, enum direction direction)
+double link_probe_transfer(struct link_probe *probe, size_t size, enum direction direction)
 {
     size_t blocks = (size + BLOCK_SIZE - 1) / BLOCK_SIZE;
     size_t stripes = blocks < LANES ? blocks : LANES;
-    uint64_t share = (size + stripes - 1) / stripes;
-    return time_orders(meter, stripes,
-                       direction == DIRECTION_UP ? (struct order){.up = share, .down = 1}
-                                                 : (struct order){.down = share});
+    uint64_t part = (size + stripes - 1) / stripes;
+    return time_orders(probe, stripes,
+                       direction == DIRECTION_UP ? (struct order){.up = part, .down = 1}
+                                                 : (struct order){.down = part});
 }
 
-/* Untouched pages would all be the kernel's one page of zeros, which reads faster than any real buffer. */
+/* Fills the block. Untouched pages would all map the kernel's one page of zeros, which reads faster than any real
+ * buffer. */
 static void stripe_init(struct stripe *stripe)
 {
     memset(stripe->block, 0x5a, sizeof stripe->block);
 }
 
-struct meter *meter_create(enum link_role role)
+struct link_probe *link_probe_create(enum link_role role)
 {
-    struct meter *meter = calloc(1, sizeof *meter);
-    if (!meter) {
+    struct link_probe *probe = calloc(1, sizeof *probe);
+    if (!probe) {
         log_error("there is no memory left to time the link. Free some and try again.");
         return NULL;
     }
-    int status = link_connect(role, &meter->link);
+    int status = link_connect(role, &probe->link);
     for (unsigned i = 0; i < LANES && status == 0; i++) {
-        stripe_init(&meter->stripes[i]);
-        status = link_open_lane(meter->link, i, &meter->stripes[i].lane);
+        stripe_init(&probe->stripes[i]);
+        status = link_open_lane(probe->link, i, &probe->stripes[i].lane);
     }
     if (status == 0)
-        return meter;
-    meter_destroy(meter);
+        return probe;
+    link_probe_destroy(probe);
     return NULL;
 }
 
-void meter_destroy(struct meter *meter)
+void link_probe_destroy(struct link_probe *probe)
 {
-    if (meter)
-        link_destroy(meter->link);
-    free(meter);
+    if (probe)
+        link_destroy(probe->link);
+    free(probe);
 }
 
-const struct link *meter_link(const struct meter *meter)
+const struct link *link_probe_link(const struct link_probe *probe)
 {
-    return meter->link;
+    return probe->link;
 }
 
 static void *fill_orders(void *context)
@@ -151,12 +153,12 @@ static void *fill_orders(void *context)
         bool small = order.up + order.down < BLOCK_SIZE;
         bool ordered = small ? receive_eagerly(stripe->lane, &order, sizeof order)
                              : lane_receive_all(stripe->lane, &order, sizeof order) == 0;
-        if (!ordered || !pour(stripe, order.up, false) || !pour(stripe, order.down, true))
+        if (!ordered || !move_filler(stripe, order.up, false) || !move_filler(stripe, order.down, true))
             _exit(EXIT_SUCCESS);
     }
 }
 
-int meter_serve(void)
+int link_probe_serve(void)
 {
     struct link_grant grant;
     static struct link_port *port;

@@ -3,21 +3,21 @@
 
 #include "link/link.h"
 
-struct meter;
+struct link_probe;
 
 enum direction { DIRECTION_UP, DIRECTION_DOWN };
 
-/* `role` is one of the meters'. Logs a failure and returns null. */
-struct meter *meter_create(enum link_role role);
-void meter_destroy(struct meter *meter);
+/* `role` is LINK_ROLE_PROBE or LINK_ROLE_RAW_PROBE. Logs a failure and returns null. */
+struct link_probe *link_probe_create(enum link_role role);
+void link_probe_destroy(struct link_probe *probe);
 
-const struct link *meter_link(const struct meter *meter);
+const struct link *link_probe_link(const struct link_probe *probe);
 
 /* A small message each way, with both ends polling. */
-double meter_round_trip(struct meter *meter);
+double link_probe_round_trip(struct link_probe *probe);
 
 /* Moves `size` bytes, over as many lanes as a copy of that size would take. */
-double meter_transfer(struct meter *meter, size_t size, enum direction direction);
+double link_probe_transfer(struct link_probe *probe, size_t size, enum direction direction);
 
 /* The worker's end. Returns an exit status when the client has gone. */
-int meter_serve(void);
+int link_probe_serve(void);

@@ -28,7 +28,7 @@ struct reader {
     bool serving;
     FILE *file;
     unsigned line;
-    bool failed; /* and it has been said */
+    bool failed; /* and the error has been logged */
     enum section section;
     unsigned section_line;
     struct tenant *tenant; /* of this section, if the tenants are read */
@@ -103,9 +103,9 @@ static bool begin_tenant(struct reader *reader, const char *name)
         return fail(reader, "write [tenant NAME], with up to 63 letters, digits, '-', '_' and '.'.");
     if (!reader->serving)
         return true;
-    if (roster_find(&reader->config->roster, name))
+    if (tenants_find(&reader->config->tenants, name))
         return fail(reader, "tenant \"%s\" has a section already. Join the two.", name);
-    reader->tenant = roster_add_tenant(&reader->config->roster, name);
+    reader->tenant = tenants_add(&reader->config->tenants, name);
     reader->tenant_has_key = false;
     reader->tenant_settings = 0;
     return reader->tenant || fail(reader, "%m.");
@@ -134,7 +134,7 @@ static void begin_section(struct reader *reader, const char *line)
     free(title);
 }
 
-/* Text that is pasted from a page has them. */
+/* Text that is pasted from a web page often has no-break spaces in place of spaces. */
 static void replace_no_break_spaces(char *line)
 {
     for (char *at = line; (at = strstr(at, "\xc2\xa0"));) {
@@ -174,7 +174,7 @@ static bool add_key(struct reader *reader, const char *value)
     if (strcmp(key.tenant, reader->tenant->name) != 0)
         return fail(reader, "this is a key of tenant \"%s\". Make one with: yonder keygen --tenant %s FILE", key.tenant,
                     reader->tenant->name);
-    reader->tenant_has_key = roster_add_key(&reader->config->roster, &key);
+    reader->tenant_has_key = tenants_add_key(&reader->config->tenants, &key);
     explicit_bzero(&key, sizeof key);
     return reader->tenant_has_key || fail(reader, "%m.");
 }
@@ -275,7 +275,8 @@ static bool set_option(struct reader *reader, const char *name, const char *valu
     char *earlier = options->values[id], *text = NULL;
     if (earlier && id != OPTION_SERVER)
         return fail(reader, "%s is set twice; the first is on line %u. Keep one.", name, options->lines[id]);
-    /* The log reads its level from the environment, and could not say where a wrong one was written. */
+    /* The level is checked here, since the log gets it through the environment and could not name the file and line of
+     * a wrong one. */
     if (id == OPTION_LOG && !is_one_of(option_table[id].value, value))
         return fail(reader, "log is \"%.80s\". Use one of %s.", value, option_table[id].value);
     const char *form = option_table[id].value ? option_table[id].value : "";
@@ -367,7 +368,7 @@ void config_fini(struct config *config)
 {
     for (enum option_id id = 0; id < OPTION_COUNT; id++)
         free(config->options.values[id]);
-    roster_fini(&config->roster);
+    tenants_fini(&config->tenants);
     free(config->path);
     *config = (struct config){0};
 }

@@ -9,7 +9,7 @@
 struct config {
     char *path; /* null if there is no file */
     struct option_file options;
-    struct roster roster;
+    struct tenant_table tenants;
 };
 
 /* A server reads [server] and the tenants; any other command reads [client]. Logs a failure, with file and line. */

@@ -64,7 +64,8 @@ static void export_options(void)
     make_absolute(OPTION_CONFIG, config);
     for (size_t i = 0; i < COUNT(inherited); i++) {
         enum option_id id = inherited[i];
-        /* The file's list is not handed on: it would then beat rCUDA's variables. */
+        /* The file's list of servers is not exported: as YONDER_SERVERS it would beat rCUDA's variables in a nested
+         * run. */
         if (id == OPTION_SERVER && option_is_from_file(id))
             continue;
         bool is_ours = option_flag(id) || option_is_from_file(id) || id == OPTION_CONFIG;
@@ -116,6 +117,6 @@ int environment_print(FILE *to)
     for (size_t i = 0; i < COUNT(search_paths); i++)
         printed = printed && print_variable(to, search_paths[i].variable);
     printed = printed && print_variable(to, NESTING_VARIABLE);
-    /* Last, so that a reader that has it has all. */
+    /* The lease is printed last, so that a reader knows by it that the list is complete. */
     return printed && print_variable(to, SERVERS_LEASE_VARIABLE) && fflush(to) == 0 ? 0 : -EIO;
 }

@@ -2,9 +2,11 @@
 
 #include "base/log.h"
 #include "base/options.h"
-#include "cli/commands/commands.h"
 #include "cli/support/config.h"
 #include "cli/support/scratch.h"
+#include "cli/support/server_options.h"
+#include "server/process/device_probe.h"
+#include "server/server.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -60,9 +62,11 @@ static int take_inventory(struct inventory *inventory)
 
 static _Noreturn void serve(struct server_config *config, int listen_fd, pid_t parent, const char *scratch)
 {
-    /* Out of the terminal's reach: a program that catches Ctrl-C still needs its device. */
+    /* In a session of its own the server gets no signal from the terminal. A program that catches Ctrl-C still needs
+     * its device. */
     setsid();
-    /* Nor does it keep the program's pipes open. */
+    /* The server must not keep the program's input and output open, or the other ends of those pipes would never see
+     * them close. */
     dup2(STDERR_FILENO, STDIN_FILENO);
     dup2(STDERR_FILENO, STDOUT_FILENO);
     struct server *server;
@@ -87,8 +91,8 @@ pid_t private_server_start(const char *scratch)
     struct key key;
     static struct server_config config;
     snprintf(key_path, sizeof key_path, "%s/key", scratch);
-    if (is_pool_meant() || serve_read_options(&config) < 0 || take_inventory(&config.inventory) < 0 ||
-        key_generate("private", &key) < 0 || key_save(&key, key_path) < 0 || !roster_add_owner(&config.roster, &key))
+    if (is_pool_meant() || server_read_options(&config) < 0 || take_inventory(&config.inventory) < 0 ||
+        key_generate("private", &key) < 0 || key_save(&key, key_path) < 0 || !tenants_add_owner(&config.tenants, &key))
         return -EINVAL;
     config.warm_workers = 0; /* most runs have one client, and some have none */
     config.shm_socket = NULL;

@@ -1,7 +1,8 @@
 #include "cli/support/program.h"
 
+#include "base/deadline.h"
 #include "base/log.h"
-#include "cli/commands/commands.h"
+#include "cli/support/exit_status.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -29,14 +30,16 @@ static int execute(char **argv)
 void program_hold_signals(void)
 {
     sigfillset(&held);
-    /* The terminal sends these to the whole group, and the shell must see us stop too. */
+    /* The terminal sends these to the whole group. They must stop this process too, or the shell would not notice that
+     * the job has stopped. */
     sigdelset(&held, SIGTTIN);
     sigdelset(&held, SIGTTOU);
     sigprocmask(SIG_BLOCK, &held, &inherited_mask);
     inherited_child_handler = signal(SIGCHLD, SIG_DFL);
 }
 
-/* What the terminal sends reaches the program by itself, but for the hang-up that only a session's leader gets. */
+/* Whether a signal has to be passed on. The kernel sends the terminal's signals to the whole group, so the program has
+ * them already. The exceptions are an alarm, and the hang-up that goes only to a session's leader. */
 static bool reached_only_us(const siginfo_t *signal_info)
 {
     return signal_info->si_code != SI_KERNEL || signal_info->si_signo == SIGALRM ||
@@ -54,14 +57,16 @@ static int wait_for(pid_t program)
         for (pid_t child; number == SIGCHLD && (child = waitpid(-1, &status, WNOHANG | WUNTRACED)) > 0;) {
             if (child == program && !WIFSTOPPED(status))
                 return status;
-            /* Stop with it for job control, but not for a debugger or whoever else stops it alone. */
+            /* If job control has stopped the program, this process stops too, so that the shell notices. It does not if
+             * a debugger or a SIGSTOP has. */
             if (child == program && WSTOPSIG(status) == SIGTSTP)
                 raise(SIGSTOP);
         }
     }
 }
 
-/* When the program closes a pipe that it inherited, the other end must see that. Our own files close on exec. */
+/* Closes this process's copies of the descriptors that it inherited, so that when the program closes a pipe, the other
+ * end sees that. Yonder's own are told apart by their close-on-exec flag. */
 static void close_inherited_files(void)
 {
     dup2(STDERR_FILENO, STDIN_FILENO);

@@ -1,4 +1,5 @@
-/* Runs the user's program so that whoever started us cannot tell that we stand between. */
+/* Runs the user's program as a child, and passes on its signals, stops and exit status, so that the caller sees what it
+ * would see of the program alone. */
 #pragma once
 
 #include <stdbool.h>
@@ -9,7 +10,8 @@ void program_hold_signals(void);
 /* Runs the program as a child, passes signals on to it, and returns its wait status. Signals must be held. */
 int program_supervise(char **argv);
 
-/* After that: whether processes that the program started are still there, once those about to end have had a moment. */
+/* After program_supervise: whether any processes that the program started are still running. Those about to end get a
+ * moment to do so. */
 bool program_has_survivors(void);
 
 /* Returns the program's exit status, or dies of the signal that it died of. */

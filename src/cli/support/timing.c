@@ -25,7 +25,8 @@ double timing_median(bool (*step)(void *context), void *context)
     double times[MOST_STEPS];
     size_t count = 0;
     double start = timing_now(), last = start;
-    /* The first step finds caches cold and windows small. Three outvote it, unless the link is too slow for that. */
+    /* The first step is slow, with cold caches and small TCP windows. The median ignores it once there are three, so up
+     * to ten times the budget is spent on getting three. */
     while (count < MOST_STEPS && last - start < (count < 3 ? 10 * budget : budget)) {
         if (!step(context))
             return -1;

@@ -29,7 +29,7 @@ struct watched {
 
 struct watchdog {
     struct admission_settings settings;
-    struct peer peer;
+    struct control_client client;
     const char *token_text;
     uint8_t token[PROTOCOL_TOKEN_SIZE];
     int listener;
@@ -115,13 +115,13 @@ static bool is_deserted(const struct watchdog *self)
 /* Returns whether the server has answered. A refusal counts: it no longer has the lease or the worker. */
 static bool tell(struct watchdog *self, const char *what, const uint8_t *ticket)
 {
-    if (!peer_is_connected(&self->peer) && !peer_connect(&self->peer, &self->settings))
+    if (!control_client_is_connected(&self->client) && !control_client_connect(&self->client, &self->settings))
         return false;
     char text[SERVERS_TOKEN_TEXT_SIZE];
     if (ticket)
         servers_format_token(ticket, text);
-    json_t *answer = peer_ask(&self->peer, json_pack("{s:s, s:s, s:s*}", "ask", what, "token", self->token_text,
-                                                     "ticket", ticket ? text : NULL));
+    json_t *answer = control_client_ask(&self->client, json_pack("{s:s, s:s, s:s*}", "ask", what, "token",
+                                                                 self->token_text, "ticket", ticket ? text : NULL));
     json_decref(answer);
     return answer != NULL;
 }
@@ -137,7 +137,7 @@ static bool report(struct watchdog *self)
     }
     if (reached && !self->released && is_deserted(self))
         reached = self->released = tell(self, "release", NULL);
-    peer_disconnect(&self->peer);
+    control_client_disconnect(&self->client);
     return reached;
 }
 
@@ -213,7 +213,7 @@ static int detach(struct watchdog *self)
 
 int watchdog_start(const struct admission_settings *settings, const struct server_entry *server, const char *token)
 {
-    struct watchdog self = {.settings = *settings, .peer.server = *server, .token_text = token};
+    struct watchdog self = {.settings = *settings, .client.server = *server, .token_text = token};
     self.settings.key_path = ""; /* only messages use it, and it may lie in the command line */
     if (!servers_parse_token(token, self.token))
         return -EPROTO;

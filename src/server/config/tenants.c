@@ -4,50 +4,50 @@
 #include <stdlib.h>
 #include <string.h>
 
-struct tenant *roster_add_tenant(struct roster *roster, const char *name)
+struct tenant *tenants_add(struct tenant_table *tenants, const char *name)
 {
-    struct tenant *tenants = reallocarray(roster->tenants, roster->tenant_count + 1, sizeof *tenants);
-    if (!tenants)
+    struct tenant *more = reallocarray(tenants->all, tenants->tenant_count + 1, sizeof *more);
+    if (!more)
         return NULL;
-    roster->tenants = tenants;
-    struct tenant *tenant = &tenants[roster->tenant_count++];
+    tenants->all = more;
+    struct tenant *tenant = &more[tenants->tenant_count++];
     *tenant = (struct tenant){.exclusive = true};
     snprintf(tenant->name, sizeof tenant->name, "%s", name);
     return tenant;
 }
 
-bool roster_add_key(struct roster *roster, const struct key *key)
+bool tenants_add_key(struct tenant_table *tenants, const struct key *key)
 {
-    struct key *keys = reallocarray(roster->keys, roster->key_count + 1, sizeof *keys);
+    struct key *keys = reallocarray(tenants->keys, tenants->key_count + 1, sizeof *keys);
     if (!keys)
         return false;
-    roster->keys = keys;
-    keys[roster->key_count++] = *key;
+    tenants->keys = keys;
+    keys[tenants->key_count++] = *key;
     return true;
 }
 
-bool roster_add_owner(struct roster *roster, const struct key *key)
+bool tenants_add_owner(struct tenant_table *tenants, const struct key *key)
 {
-    if (!roster_find(roster, key->tenant)) {
-        struct tenant *tenant = roster_add_tenant(roster, key->tenant);
+    if (!tenants_find(tenants, key->tenant)) {
+        struct tenant *tenant = tenants_add(tenants, key->tenant);
         if (!tenant)
             return false;
         tenant->admin = true;
     }
-    return roster_add_key(roster, key);
+    return tenants_add_key(tenants, key);
 }
 
-struct tenant *roster_find(const struct roster *roster, const char *name)
+struct tenant *tenants_find(const struct tenant_table *tenants, const char *name)
 {
-    for (size_t i = 0; i < roster->tenant_count; i++)
-        if (strcmp(roster->tenants[i].name, name) == 0)
-            return &roster->tenants[i];
+    for (size_t i = 0; i < tenants->tenant_count; i++)
+        if (strcmp(tenants->all[i].name, name) == 0)
+            return &tenants->all[i];
     return NULL;
 }
 
-const struct key *roster_find_key(const struct roster *roster, const char *identity)
+const struct key *tenants_find_key(const struct tenant_table *tenants, const char *identity)
 {
-    for (const struct key *key = roster->keys; key < roster->keys + roster->key_count; key++) {
+    for (const struct key *key = tenants->keys; key < tenants->keys + tenants->key_count; key++) {
         char own[KEY_IDENTITY_SIZE];
         key_identity(key, own);
         if (strcmp(own, identity) == 0)
@@ -56,19 +56,19 @@ const struct key *roster_find_key(const struct roster *roster, const char *ident
     return NULL;
 }
 
-bool roster_has_key(const struct roster *roster, const struct key *key)
+bool tenants_has_key(const struct tenant_table *tenants, const struct key *key)
 {
-    for (size_t i = 0; i < roster->key_count; i++)
-        if (key_equals(&roster->keys[i], key))
+    for (size_t i = 0; i < tenants->key_count; i++)
+        if (key_equals(&tenants->keys[i], key))
             return true;
     return false;
 }
 
-void roster_fini(struct roster *roster)
+void tenants_fini(struct tenant_table *tenants)
 {
-    if (roster->keys)
-        explicit_bzero(roster->keys, roster->key_count * sizeof *roster->keys);
-    free(roster->keys);
-    free(roster->tenants);
-    *roster = (struct roster){0};
+    if (tenants->keys)
+        explicit_bzero(tenants->keys, tenants->key_count * sizeof *tenants->keys);
+    free(tenants->keys);
+    free(tenants->all);
+    *tenants = (struct tenant_table){0};
 }

@@ -3,28 +3,29 @@
 
 #include "server/lease/table.h"
 
-/* The devices that earlier requests wait for, a bit each. Later ones may not take those from under them. */
+/* The devices that requests earlier in the queue wait for, a bit each. A later request may not take what an earlier one
+ * needs. */
 struct precedence {
     uint32_t reserving; /* closed to requests that reserve anything */
     uint32_t exclusive; /* closed to all */
 };
 
-void fit_note_waiter(const struct book *book, const struct lease *waiter, struct precedence *ahead);
+void fit_note_waiter(const struct lease_table *table, const struct lease *waiter, struct precedence *ahead);
 
-void fit_find(const struct book *book, const char *tenant_name, const struct lease_request *request,
+void fit_find(const struct lease_table *table, const char *tenant_name, const struct lease_request *request,
               const struct precedence *ahead, struct fit *out);
 
 /* Whether a device with that much `memory` has room for a request that reserves `reservation` bytes, or 0 for none. */
 bool fit_has_room(uint64_t memory, const struct occupancy *all, const struct lease_request *request,
                   uint64_t reservation);
 
-/* How many of `count` devices the request takes: 0 if they are too few. */
+/* How many devices the request takes when `count` are to be had, or 0 if those are too few. */
 unsigned fit_wanted(const struct lease_request *request, unsigned count);
 
 /* The memory that the request reserves on one of its `count` devices, or 0. */
-uint64_t fit_reservation(const struct book *book, const struct tenant *tenant, const struct lease_request *request,
-                         unsigned device, unsigned count);
+uint64_t fit_reservation(const struct lease_table *table, const struct tenant *tenant,
+                         const struct lease_request *request, unsigned device, unsigned count);
 
 /* Sets the weights of the device's leases. Those that state no share divide equally what the others leave, within their
  * tenants' ceilings. */
-void fit_weigh(struct book *book, unsigned device);
+void fit_weigh(struct lease_table *table, unsigned device);

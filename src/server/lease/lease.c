@@ -6,7 +6,7 @@
 #include <string.h>
 
 /* What the server last read from a slot. */
-struct seat {
+struct slot_reading {
     int64_t read_at;
     uint64_t bytes_sent, bytes_received, round_trips;
     uint64_t busy[ACCOUNT_MAX_DEVICES];
@@ -14,17 +14,18 @@ struct seat {
 
 bool lease_retake_slot(struct lease *lease, unsigned slot)
 {
-    struct seat *seat = slot < ACCOUNT_SLOTS && !lease->seats[slot] ? malloc(sizeof *seat) : NULL;
-    if (!seat)
+    struct slot_reading *reading = slot < ACCOUNT_SLOTS && !lease->readings[slot] ? malloc(sizeof *reading) : NULL;
+    if (!reading)
         return false;
     const struct account_slot *counts = &lease->account->slots[slot];
-    *seat = (struct seat){deadline_in(0), counts->bytes_sent, counts->bytes_received, counts->round_trips, {0}};
+    *reading =
+        (struct slot_reading){deadline_in(0), counts->bytes_sent, counts->bytes_received, counts->round_trips, {0}};
     for (unsigned i = 0; i < lease->devices.count; i++)
-        seat->busy[i] = account_busy_us(counts, i, seat->read_at);
-    lease->seats[slot] = seat;
-    if (slot >= lease->seat_count)
-        lease->seat_count = slot + 1;
-    /* Never lower: the workers of slots that are still to be retaken are running. */
+        reading->busy[i] = account_busy_us(counts, i, reading->read_at);
+    lease->readings[slot] = reading;
+    if (slot >= lease->reading_count)
+        lease->reading_count = slot + 1;
+    /* Workers that are not adopted yet still add up all the slots below slot_count, so it may only rise. */
     if (slot >= lease->account->slot_count)
         lease->account->slot_count = slot + 1;
     lease->workers++;
@@ -34,7 +35,7 @@ bool lease_retake_slot(struct lease *lease, unsigned slot)
 int lease_take_slot(struct lease *lease)
 {
     unsigned slot = 0;
-    while (slot < ACCOUNT_SLOTS && lease->seats[slot])
+    while (slot < ACCOUNT_SLOTS && lease->readings[slot])
         slot++;
     return lease_retake_slot(lease, slot) ? (int)slot : -1;
 }
@@ -42,11 +43,12 @@ int lease_take_slot(struct lease *lease)
 void lease_clear_vacant_slots(struct lease *lease)
 {
     for (unsigned slot = 0; slot < lease->account->slot_count && slot < ACCOUNT_SLOTS; slot++)
-        if (!lease->seats[slot])
+        if (!lease->readings[slot])
             memset(&lease->account->slots[slot], 0, sizeof(struct account_slot));
 }
 
-/* How far a counter has risen, which is never taken to be more than `most`. */
+/* Returns how far a counter has risen since `before`, and moves that up. A tenant's worker writes the counter, so a
+ * fall counts as 0 and a rise as at most `most`. */
 static uint64_t rise(uint64_t *before, uint64_t now, uint64_t most)
 {
     uint64_t step = now > *before ? now - *before : 0;
@@ -58,27 +60,28 @@ static uint64_t rise(uint64_t *before, uint64_t now, uint64_t most)
 static void read_slot(struct lease *lease, unsigned number, int64_t now)
 {
     const uint64_t most = 1ULL << 40;
-    struct seat *seat = lease->seats[number];
+    struct slot_reading *reading = lease->readings[number];
     const struct account_slot *slot = &lease->account->slots[number];
     lease_add_usage(lease, (struct usage){
-                               .bytes_sent = rise(&seat->bytes_received, slot->bytes_received, most),
-                               .bytes_received = rise(&seat->bytes_sent, slot->bytes_sent, most),
-                               .round_trips = rise(&seat->round_trips, slot->round_trips, most),
+                               .bytes_sent = rise(&reading->bytes_received, slot->bytes_received, most),
+                               .bytes_received = rise(&reading->bytes_sent, slot->bytes_sent, most),
+                               .round_trips = rise(&reading->round_trips, slot->round_trips, most),
                            });
     for (unsigned i = 0; i < lease->devices.count; i++) {
-        struct sharer *sharer = &lease->claims[i].sharer;
-        sharer->busy += (double)rise(&seat->busy[i], account_busy_us(slot, i, now), (uint64_t)(now - seat->read_at));
-        sharer->waiting = sharer->waiting || slot->waiting[i];
+        struct contender *contender = &lease->claims[i].contender;
+        contender->busy +=
+            (double)rise(&reading->busy[i], account_busy_us(slot, i, now), (uint64_t)(now - reading->read_at));
+        contender->waiting = contender->waiting || slot->waiting[i];
     }
-    seat->read_at = now;
+    reading->read_at = now;
 }
 
 void lease_free_slot(struct lease *lease, unsigned slot)
 {
     read_slot(lease, slot, deadline_in(0));
     memset(&lease->account->slots[slot], 0, sizeof(struct account_slot));
-    free(lease->seats[slot]);
-    lease->seats[slot] = NULL;
+    free(lease->readings[slot]);
+    lease->readings[slot] = NULL;
     lease->workers--;
 }
 
@@ -86,9 +89,9 @@ void lease_collect(struct lease *lease)
 {
     int64_t now = deadline_in(0);
     for (unsigned i = 0; i < lease->devices.count; i++)
-        lease->claims[i].sharer.waiting = false;
-    for (unsigned slot = 0; slot < lease->seat_count; slot++)
-        if (lease->seats[slot])
+        lease->claims[i].contender.waiting = false;
+    for (unsigned slot = 0; slot < lease->reading_count; slot++)
+        if (lease->readings[slot])
             read_slot(lease, slot, now);
     if (lease->state == LEASE_ACTIVE) {
         lease_add_usage(lease, (struct usage){.lease_seconds = (double)(now - lease->metered_until) / 1e6});

@@ -11,16 +11,16 @@ struct lease_request {
     struct device_list devices; /* if empty, the server chooses */
     unsigned gpus;              /* how many it chooses; 0 for all that it can */
     uint64_t memory;            /* on each device; 0 for no reservation */
-    unsigned share;             /* the same */
+    unsigned share;             /* percent of each device's time; 0 for none */
     bool exclusive;
     bool pack;
-    bool implicit; /* one process's own, which no session holds */
+    bool implicit; /* a process's own lease, which only its worker holds */
     char program[64];
     char job[65];   /* equal for runs that predict each other */
     double latency; /* of the client's link, in seconds */
 };
 
-/* Bytes go as the program sees them. */
+/* Bytes are counted from the program's side: `bytes_sent` are those that the server received. */
 struct usage {
     double lease_seconds, gpu_seconds, joules;
     uint64_t bytes_sent, bytes_received, round_trips;
@@ -30,22 +30,22 @@ struct usage {
 struct claim {
     unsigned device;
     uint64_t memory; /* reserved, or 0 */
-    struct sharer sharer;
-    double unpriced_seconds; /* used since the device's energy was last read */
+    struct contender contender;
+    double unattributed_seconds; /* used since the device's energy was last read */
 };
 
 enum lease_state {
     LEASE_QUEUED,
     LEASE_ACTIVE,
-    LEASE_ENDED,   /* claims nothing, and stays only until it is in the ledger */
-    LEASE_VISITOR, /* for a worker that runs nothing on its devices: claims nothing, and is in no list */
+    LEASE_ENDED,    /* claims nothing, and stays only until it is in the ledger */
+    LEASE_OBSERVER, /* for NVML and link probes: claims nothing, and is in no list */
 };
 
 enum { LEASE_NO_STATUS = -1 };
 
 struct lease {
     TAILQ_ENTRY(lease) entry;
-    struct book *book;
+    struct lease_table *table;
     enum lease_state state;
     int64_t id;
     struct key key;
@@ -55,15 +55,15 @@ struct lease {
 
     unsigned position; /* in the queue, from 1 */
     /* Runs when a queued lease moves up, is granted, or with position 0 can never be. It may not release the lease. */
-    void (*on_news)(void *context);
+    void (*on_update)(void *context);
     void *context;
 
     struct device_list devices;
     struct claim claims[ACCOUNT_MAX_DEVICES];
     struct account *account;
     int account_fd;
-    struct seat *seats[ACCOUNT_SLOTS];
-    unsigned seat_count; /* those beyond have never been used */
+    struct slot_reading *readings[ACCOUNT_SLOTS];
+    unsigned reading_count; /* those beyond have never been used */
     unsigned workers;
     unsigned processes; /* that have used CUDA */
 
@@ -73,19 +73,20 @@ struct lease {
     struct usage total, unrecorded;
 };
 
-/* Takes a slot of the account for a worker. Returns -1 if there is none. */
+/* Takes a slot of the account for a new worker. Returns -1 if there is none. */
 int lease_take_slot(struct lease *lease);
 
-/* For a worker that has been running: what it has used so far is not counted again. */
+/* Takes a given slot for an adopted worker. Counting starts from the slot's present values, since the earlier server
+ * has recorded the rest. */
 bool lease_retake_slot(struct lease *lease, unsigned slot);
 
 /* Clears the charges of workers that died while there was no server. */
 void lease_clear_vacant_slots(struct lease *lease);
 
-/* The worker is dead: keeps its counts and clears its charges. */
+/* For a worker that has died: adds its last counts to the lease, and clears its charges for memory. */
 void lease_free_slot(struct lease *lease, unsigned slot);
 
-/* Brings `usage` and the sharers' inputs up to date. */
+/* Reads the workers' slots, and brings the lease's usage and its contenders' inputs up to date. */
 void lease_collect(struct lease *lease);
 
 /* Adds to both the total and what is still to be recorded. */

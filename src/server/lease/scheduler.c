@@ -4,25 +4,28 @@
 #include <stdlib.h>
 
 enum {
-    /* The debt at which a lease is held. Less would switch the device between contexts more often. */
+    /* A lease is held once its debt passes this. A smaller value would switch the device between contexts more
+     * often. */
     QUANTUM = 4000,
     MOST_SAVED = 100000,
     MOST_DEBT = 30000000,
-    /* How long after it last wanted the device a lease is still owed what others took, and still counts as a rival. */
+    /* For CREDITOR_SPAN after it last wanted the device, a lease is still owed the time that others overused. For
+     * RIVAL_SPAN it still counts as contending. */
     CREDITOR_SPAN = 100000,
     RIVAL_SPAN = 1000000,
     STUCK_SPAN = 2000000,
     REPRIEVE = 20000,
-    /* Time constants. */
+    /* The time constants of the moving averages. */
     LOAD_MEMORY = 5000000,
     UTILISATION_MEMORY = 1000000,
     SERVICE_MEMORY = 60000000,
 };
 
-void sharer_init(struct sharer *sharer)
+void contender_init(struct contender *contender)
 {
-    /* A new lease is taken to be about to use the device, so that a burst of them is spread. */
-    *sharer = (struct sharer){.weight = 1, .load = 1, .quiet = RIVAL_SPAN};
+    /* A new lease starts with a full load, as if it were already using the device. Otherwise leases granted in a burst
+     * would all be placed on one device that still looks idle. */
+    *contender = (struct contender){.weight = 1, .load = 1, .quiet = RIVAL_SPAN};
 }
 
 static double blend(double average, double sample, double elapsed, double memory)
@@ -30,104 +33,108 @@ static double blend(double average, double sample, double elapsed, double memory
     return sample + (average - sample) * exp(-elapsed / memory);
 }
 
-/* The device slices its time among the contexts that have work, so time that overlaps is divided. */
-static void measure(struct sharer **sharers, size_t count, double elapsed)
+/* Workers report how long they had work queued, and the device slices its time among all that have. So where the
+ * reports add up to more than the step, each is scaled down. */
+static void measure(struct contender **contenders, size_t count, double elapsed)
 {
     double total = 0;
     for (size_t i = 0; i < count; i++)
-        total += sharers[i]->busy;
+        total += contenders[i]->busy;
     for (size_t i = 0; i < count; i++) {
-        struct sharer *sharer = sharers[i];
-        sharer->used = total > elapsed ? sharer->busy * elapsed / total : sharer->busy;
-        sharer->wanted = sharer->waiting ? elapsed : fmin(sharer->busy, elapsed);
-        sharer->delayed += fmax(0, sharer->wanted - sharer->used);
-        sharer->quiet = sharer->wanted > 0 ? 0 : sharer->quiet + elapsed;
-        sharer->attained = blend(sharer->attained, 0, elapsed, SERVICE_MEMORY) + sharer->used;
-        sharer->load = blend(sharer->load, sharer->wanted / elapsed, elapsed, LOAD_MEMORY);
-        sharer->utilisation = blend(sharer->utilisation, sharer->used / elapsed, elapsed, UTILISATION_MEMORY);
+        struct contender *contender = contenders[i];
+        contender->used = total > elapsed ? contender->busy * elapsed / total : contender->busy;
+        contender->wanted = contender->waiting ? elapsed : fmin(contender->busy, elapsed);
+        contender->delayed += fmax(0, contender->wanted - contender->used);
+        contender->quiet = contender->wanted > 0 ? 0 : contender->quiet + elapsed;
+        contender->attained = blend(contender->attained, 0, elapsed, SERVICE_MEMORY) + contender->used;
+        contender->load = blend(contender->load, contender->wanted / elapsed, elapsed, LOAD_MEMORY);
+        contender->utilisation = blend(contender->utilisation, contender->used / elapsed, elapsed, UTILISATION_MEMORY);
     }
 }
 
 static int by_rank(const void *left, const void *right)
 {
-    double a = (*(struct sharer *const *)left)->rank, b = (*(struct sharer *const *)right)->rank;
+    double a = (*(struct contender *const *)left)->rank, b = (*(struct contender *const *)right)->rank;
     return (a > b) - (a < b);
 }
 
-/* By weight, the most modest go first, so that what they leave is passed on to the rest. */
-static void allot(enum scheduler scheduler, struct sharer **sharers, size_t count, double elapsed)
+/* Allots the step's time. The credit scheduler starts with those that want least for their weight, so that what they
+ * leave is divided among the rest. The other starts with those that have had least lately. */
+static void allot(enum scheduler scheduler, struct contender **contenders, size_t count, double elapsed)
 {
     bool by_weight = scheduler == SCHEDULER_CREDIT;
     double weights = 0;
     for (size_t i = 0; i < count; i++) {
-        sharers[i]->rank = by_weight ? sharers[i]->wanted / sharers[i]->weight : sharers[i]->attained;
-        weights += sharers[i]->weight;
+        contenders[i]->rank = by_weight ? contenders[i]->wanted / contenders[i]->weight : contenders[i]->attained;
+        weights += contenders[i]->weight;
     }
-    qsort(sharers, count, sizeof *sharers, by_rank);
+    qsort(contenders, count, sizeof *contenders, by_rank);
     double left = elapsed, debts = 0;
     for (size_t i = 0; i < count; i++) {
-        struct sharer *sharer = sharers[i];
-        double due = by_weight && weights > sharer->weight ? left * sharer->weight / weights : left;
-        double allotted = fmin(sharer->wanted, due);
-        sharer->credit = fmax(-MOST_DEBT, sharer->credit + allotted - sharer->used);
-        debts += fmax(0, -sharer->credit);
+        struct contender *contender = contenders[i];
+        double due = by_weight && weights > contender->weight ? left * contender->weight / weights : left;
+        double allotted = fmin(contender->wanted, due);
+        contender->credit = fmax(-MOST_DEBT, contender->credit + allotted - contender->used);
+        debts += fmax(0, -contender->credit);
         left -= allotted;
-        weights -= sharer->weight;
+        weights -= contender->weight;
     }
-    /* Little can be saved up beyond what others owe. */
+    /* Credit is capped at what others owe, plus a little, so that a lease cannot save up for a long burst. */
     for (size_t i = 0; i < count; i++)
-        sharers[i]->credit = fmin(sharers[i]->credit, debts + MOST_SAVED);
+        contenders[i]->credit = fmin(contenders[i]->credit, debts + MOST_SAVED);
 }
 
-/* A debt that nobody is left to collect would only idle the device. */
-static void forgive(struct sharer **sharers, size_t count)
+/* If every lease that has lately wanted the device is in debt, nobody is there to be repaid, and holding them would
+ * only idle the device. So all debts are lowered by the smallest. */
+static void forgive(struct contender **contenders, size_t count)
 {
     double best = -MOST_DEBT;
     for (size_t i = 0; i < count; i++)
-        if (sharers[i]->quiet < CREDITOR_SPAN)
-            best = fmax(best, sharers[i]->credit);
+        if (contenders[i]->quiet < CREDITOR_SPAN)
+            best = fmax(best, contenders[i]->credit);
     for (size_t i = 0; i < count && best < 0; i++)
-        if (sharers[i]->credit < 0)
-            sharers[i]->credit = fmin(0, sharers[i]->credit - best);
+        if (contenders[i]->credit < 0)
+            contenders[i]->credit = fmin(0, contenders[i]->credit - best);
 }
 
-/* Work that is queued may wait for a launch that is held, and would then never end. The spans double, so that very long
- * kernels gain little by it. */
-static bool is_reprieved(struct sharer *sharer, double elapsed)
+/* A held lease's queued work may wait for a later launch, which the hold keeps back: a deadlock. So a lease that stays
+ * both held and busy for STUCK_SPAN is let go for REPRIEVE. The span doubles each time, so that a lease with merely
+ * long kernels gains little. */
+static bool is_reprieved(struct contender *contender, double elapsed)
 {
-    double span = ldexp(STUCK_SPAN, sharer->reprieves);
-    if (sharer->stuck >= span + REPRIEVE) {
-        sharer->stuck = 0;
-        sharer->reprieves++;
-    } else if (sharer->stuck >= span || (sharer->waiting && sharer->busy > 0)) {
-        sharer->stuck += elapsed;
+    double span = ldexp(STUCK_SPAN, contender->reprieves);
+    if (contender->stuck >= span + REPRIEVE) {
+        contender->stuck = 0;
+        contender->reprieves++;
+    } else if (contender->stuck >= span || (contender->waiting && contender->busy > 0)) {
+        contender->stuck += elapsed;
     }
-    return sharer->stuck >= span;
+    return contender->stuck >= span;
 }
 
-static void decide(struct sharer **sharers, size_t count, double elapsed)
+static void decide(struct contender **contenders, size_t count, double elapsed)
 {
-    const struct sharer *richest = NULL; /* of those who want the device: never held, so that it never idles */
+    const struct contender *richest = NULL; /* wants the device; never held, so the device never idles */
     size_t rivals = 0;
     for (size_t i = 0; i < count; i++) {
-        rivals += sharers[i]->quiet < RIVAL_SPAN;
-        if (sharers[i]->wanted > 0 && (!richest || sharers[i]->credit > richest->credit))
-            richest = sharers[i];
+        rivals += contenders[i]->quiet < RIVAL_SPAN;
+        if (contenders[i]->wanted > 0 && (!richest || contenders[i]->credit > richest->credit))
+            richest = contenders[i];
     }
     for (size_t i = 0; i < count; i++) {
-        struct sharer *sharer = sharers[i];
-        sharer->contended = rivals > (sharer->quiet < RIVAL_SPAN);
-        bool owes = richest && sharer != richest && sharer->credit < (sharer->held ? 0 : -QUANTUM);
-        sharer->held = owes && !is_reprieved(sharer, elapsed);
+        struct contender *contender = contenders[i];
+        contender->contended = rivals > (contender->quiet < RIVAL_SPAN);
+        bool owes = richest && contender != richest && contender->credit < (contender->held ? 0 : -QUANTUM);
+        contender->held = owes && !is_reprieved(contender, elapsed);
         if (!owes)
-            sharer->stuck = sharer->reprieves = 0;
+            contender->stuck = contender->reprieves = 0;
     }
 }
 
-void shares_step(enum scheduler scheduler, struct sharer **sharers, size_t count, double elapsed)
+void scheduler_step(enum scheduler scheduler, struct contender **contenders, size_t count, double elapsed)
 {
-    measure(sharers, count, elapsed);
-    allot(scheduler, sharers, count, elapsed);
-    forgive(sharers, count);
-    decide(sharers, count, elapsed);
+    measure(contenders, count, elapsed);
+    allot(scheduler, contenders, count, elapsed);
+    forgive(contenders, count);
+    decide(contenders, count, elapsed);
 }

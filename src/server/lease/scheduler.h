@@ -4,15 +4,14 @@
  * what it used. One in debt is held until that is repaid. The schedulers differ only in who is allotted first. */
 #pragma once
 
+#include "server/config/settings.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
-/* In the order of the --scheduler option. */
-enum scheduler { SCHEDULER_CREDIT, SCHEDULER_LEAST_ATTAINED };
-
-/* Times are in microseconds. */
-struct sharer {
+/* One lease on one device. Times are in microseconds. */
+struct contender {
     /* Set before a step. */
     double weight;
     double busy; /* since the last step, summed over the lease's workers */
@@ -22,13 +21,14 @@ struct sharer {
     bool held, contended;
     double load, utilisation; /* the parts of the time that it has lately wanted, and used */
     double delayed;           /* all the time that it has wanted and others have had */
-    /* The scheduler's own. */
+    /* Private to the scheduler. */
     double wanted, rank, credit, attained, stuck;
     int reprieves;
     double quiet; /* since it last wanted the device */
 };
 
-void sharer_init(struct sharer *sharer);
+void contender_init(struct contender *contender);
 
-/* Reorders `sharers`. */
-void shares_step(enum scheduler scheduler, struct sharer **sharers, size_t count, double elapsed);
+/* Accounts for the last `elapsed` microseconds, and decides which contenders are held during the next step. Reorders
+ * the array. */
+void scheduler_step(enum scheduler scheduler, struct contender **contenders, size_t count, double elapsed);

@@ -1,8 +1,8 @@
 #include "server/lease/state.h"
 
+#include "base/filesystem.h"
 #include "base/log.h"
 #include "link/core/net.h"
-#include "server/process/module_cache.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -18,7 +18,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Raise it when a record changes, or the account, or what server and worker say to each other. */
+/* Raise the version when a record changes, or the layout of an account, or the packets between server and worker. A
+ * server adopts only records of its own version. */
 enum { STATE_VERSION = 1, NAME_SIZE = 64 };
 
 static json_t *hex(const void *bytes, size_t size)
@@ -135,7 +136,7 @@ static const char *claim_folder(struct state *state)
 {
     char path[PATH_MAX];
     copy(path, sizeof path, state->path);
-    cache_make_parents(path);
+    filesystem_make_parents(path);
     struct stat about;
     if ((mkdir(path, 0700) < 0 && errno != EEXIST) ||
         (state->folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0 || fstat(state->folder, &about) < 0)
@@ -298,7 +299,7 @@ static int64_t birth_of(pid_t pid)
     bool known = fd >= 0 && read(fd, line, sizeof line - 1) > 0;
     if (fd >= 0)
         close(fd);
-    /* Its name comes first, and may be anything. */
+    /* The process's name comes first and may hold spaces and brackets, so fields are counted from the last ')'. */
     const char *field = known ? strrchr(line, ')') : NULL;
     for (int i = 0; field && i <= FIELDS_FROM_STATE_TO_START; i++)
         field = strchr(field + 1, ' ');
@@ -310,8 +311,10 @@ bool state_worker_lives(const struct worker_record *record)
     return record->born >= 0 && birth_of(record->pid) == record->born;
 }
 
-/* By way of the descriptor, since a socket's path must be short. */
-static int open_door(const struct state *state, pid_t pid, int (*attach)(int, __CONST_SOCKADDR_ARG, socklen_t))
+/* Binds or connects to the socket at which a worker waits for the next server. The path goes through the folder's
+ * descriptor, since a socket's path may have only 108 bytes. */
+static int open_adoption_socket(const struct state *state, pid_t pid,
+                                int (*attach)(int, __CONST_SOCKADDR_ARG, socklen_t))
 {
     char path[NAME_SIZE];
     snprintf(path, sizeof path, "/proc/self/fd/%d/door-%d", state->folder, pid);
@@ -327,7 +330,7 @@ static int open_door(const struct state *state, pid_t pid, int (*attach)(int, __
 
 int state_call_worker(const struct state *state, pid_t pid)
 {
-    return open_door(state, pid, connect);
+    return open_adoption_socket(state, pid, connect);
 }
 
 int state_save_worker(struct state *state, struct worker_record *record)
@@ -336,17 +339,17 @@ int state_save_worker(struct state *state, struct worker_record *record)
         return -1;
     record->born = birth_of(record->pid);
     drop(state, "door", record->pid);
-    int door = open_door(state, record->pid, bind);
-    if (door < 0 || listen(door, SOMAXCONN) < 0)
+    int listener = open_adoption_socket(state, record->pid, bind);
+    if (listener < 0 || listen(listener, SOMAXCONN) < 0)
         warn(state, errno);
     else if (store(state, name_of("worker", record->pid, (char[NAME_SIZE]){0}),
                    json_pack("{s:i, s:I, s:I, s:i, s:i, s:s, s:o, s:o, s:s}", "pid", record->pid, "born",
                              (json_int_t)record->born, "lease", (json_int_t)record->lease, "slot", record->slot, "kind",
                              record->kind, "key", record->key, "ticket", hex(record->ticket, sizeof record->ticket),
                              "secret", hex(record->secret, sizeof record->secret), "scratch", record->scratch)))
-        return door;
-    if (door >= 0)
-        close(door);
+        return listener;
+    if (listener >= 0)
+        close(listener);
     drop(state, "door", record->pid);
     return -1;
 }

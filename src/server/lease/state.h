@@ -1,10 +1,11 @@
-/* What a server leaves for its successor: a folder with a file for each lease and each worker, kept up to date so that
- * it may be killed at any moment. It need not outlast the machine, since the workers do not. */
+/* What a restarted server needs to adopt running jobs: a folder with a file for each lease and each worker. It is
+ * always up to date, so a server may be killed at any moment. It is not synced to disk, since no worker outlasts the
+ * machine. */
 #pragma once
 
 #include "account/account.h"
+#include "server/config/inventory.h"
 #include "server/lease/lease.h"
-#include "server/process/device_probe.h"
 
 #include <sys/types.h>
 
@@ -14,7 +15,7 @@ struct state {
     const struct inventory *inventory;
     bool warned;
     /* These stay the same from server to server. */
-    uint8_t secret[LINK_TENANT_SECRET_SIZE]; /* from which the tenants' are derived */
+    uint8_t secret[LINK_TENANT_SECRET_SIZE]; /* each tenant's secret is derived from it */
     uint64_t socket_name[2];
 };
 
@@ -30,8 +31,8 @@ struct lease_record {
 
 struct worker_record {
     pid_t pid;
-    int64_t born;  /* tells it from a later process with its id */
-    int64_t lease; /* 0 for a visitor */
+    int64_t born;  /* its start time, which tells it from a later process with its id */
+    int64_t lease; /* 0 for an observer */
     unsigned slot;
     enum request_kind kind;
     char key[KEY_IDENTITY_SIZE];
@@ -44,7 +45,7 @@ struct worker_record {
 int state_open(struct state *state, const char *path, bool is_optional, const struct inventory *inventory);
 void state_close(struct state *state);
 
-/* A failure costs a warning, and only the chance to be adopted. */
+/* A failure to save is only a warning: the job goes on, but the next server cannot adopt it. */
 void state_save_lease(struct state *state, const struct lease *lease);
 void state_drop_lease(struct state *state, int64_t id);
 
@@ -58,7 +59,7 @@ struct worker_record *state_read_workers(struct state *state, size_t *count);
 
 bool state_has_lease(const struct state *state, int64_t id);
 
-/* Whether that very process still runs. */
+/* Whether the recorded process still runs, and not merely another with its id. */
 bool state_worker_lives(const struct worker_record *record);
 
 /* Returns a connection to the worker that does not block, or -1. */

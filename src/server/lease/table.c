@@ -1,5 +1,6 @@
 #include "server/lease/table.h"
 
+#include "base/deadline.h"
 #include "base/log.h"
 #include "link/servers.h"
 #include "server/lease/fit.h"
@@ -15,7 +16,7 @@
 #include <time.h>
 #include <unistd.h>
 
-static struct lease *create(struct book *book, const struct key *key, const struct lease_request *request,
+static struct lease *create(struct lease_table *table, const struct key *key, const struct lease_request *request,
                             enum lease_state state, struct fit *fit)
 {
     struct lease *lease = calloc(1, sizeof *lease);
@@ -25,7 +26,7 @@ static struct lease *create(struct book *book, const struct key *key, const stru
         free(lease);
         return NULL;
     }
-    lease->book = book;
+    lease->table = table;
     lease->state = state;
     lease->key = *key;
     lease->request = *request;
@@ -48,19 +49,20 @@ static double seconds_since_1970(void)
     return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
-/* The lease is in no list. */
+/* Makes the lease active on the devices that `fit` has found. The caller has taken it out of the queue, if it was
+ * there. */
 static void grant(struct lease *lease, const struct fit *fit)
 {
-    struct book *book = lease->book;
-    const struct tenant *tenant = roster_find(&book->config->roster, lease->key.tenant);
+    struct lease_table *table = lease->table;
+    const struct tenant *tenant = tenants_find(&table->config->tenants, lease->key.tenant);
     lease->devices = fit->devices;
     lease->devices.count = (uint8_t)fit_wanted(&lease->request, fit->available);
     uint64_t reserved = 0;
     for (unsigned i = 0; i < lease->devices.count; i++) {
         struct claim *claim = &lease->claims[i];
         claim->device = lease->devices.numbers[i];
-        claim->memory = fit_reservation(book, tenant, &lease->request, claim->device, lease->devices.count);
-        sharer_init(&claim->sharer);
+        claim->memory = fit_reservation(table, tenant, &lease->request, claim->device, lease->devices.count);
+        contender_init(&claim->contender);
         if (claim->memory)
             lease->account->terms[i].limit = lease->account->terms[i].size = claim->memory;
         reserved += claim->memory;
@@ -69,27 +71,28 @@ static void grant(struct lease *lease, const struct fit *fit)
         lease->account->terms[ACCOUNT_HOST].limit = tenant->pinned_memory ? tenant->pinned_memory : reserved;
     lease->started = lease->ended = seconds_since_1970();
     lease->metered_until = deadline_in(0);
-    lease->id = ++book->last_id;
+    lease->id = ++table->last_id;
     lease->state = LEASE_ACTIVE;
     lease->position = 0;
-    TAILQ_INSERT_TAIL(&book->leases, lease, entry);
-    if (book->state)
-        state_save_lease(book->state, lease);
+    TAILQ_INSERT_TAIL(&table->leases, lease, entry);
+    if (table->state)
+        state_save_lease(table->state, lease);
     log_info("granted lease %" PRId64 " to tenant \"%s\".", lease->id, tenant->name);
-    book->on_change(book->context);
+    table->on_change(table->context);
 }
 
-static void set_terms(struct book *book, unsigned device)
+static void set_terms(struct lease_table *table, unsigned device)
 {
-    fit_weigh(book, device);
-    struct occupancy all = book_occupancy(book, device, NULL);
-    uint64_t memory = book->config->inventory.devices[device].memory;
+    fit_weigh(table, device);
+    struct occupancy all = lease_table_occupancy(table, device, NULL);
+    uint64_t memory = table->config->inventory.devices[device].memory;
     struct lease *lease;
-    TAILQ_FOREACH (lease, &book->leases, entry) {
+    TAILQ_FOREACH (lease, &table->leases, entry) {
         struct claim *claim = lease->state == LEASE_ACTIVE ? lease_claim_on(lease, device) : NULL;
         if (!claim || claim->memory)
             continue;
-        /* One with no reservation must keep out of the others'. */
+        /* A lease with no reservation may use what is neither reserved nor used by others. While nobody reserves
+         * anything, only the device limits it. */
         unsigned index = (unsigned)(claim - lease->claims);
         uint64_t own = lease_memory_used(lease, index);
         uint64_t taken = all.reserved + (all.used_unreserved > own ? all.used_unreserved - own : 0);
@@ -97,60 +100,61 @@ static void set_terms(struct book *book, unsigned device)
     }
 }
 
-static void review_queue(struct book *book)
+static void review_queue(struct lease_table *table)
 {
     struct precedence ahead = {0};
     unsigned position = 0;
-    for (struct lease *lease = TAILQ_FIRST(&book->queue), *next; lease; lease = next) {
+    for (struct lease *lease = TAILQ_FIRST(&table->queue), *next; lease; lease = next) {
         next = TAILQ_NEXT(lease, entry);
         struct fit fit;
-        fit_find(book, lease->key.tenant, &lease->request, &ahead, &fit);
+        fit_find(table, lease->key.tenant, &lease->request, &ahead, &fit);
         unsigned before = lease->position;
         if (fit_wanted(&lease->request, fit.available)) {
-            TAILQ_REMOVE(&book->queue, lease, entry);
+            TAILQ_REMOVE(&table->queue, lease, entry);
             grant(lease, &fit);
         } else if (fit_wanted(&lease->request, fit.possible)) {
             lease->position = ++position;
-            fit_note_waiter(book, lease, &ahead);
+            fit_note_waiter(table, lease, &ahead);
         } else {
             lease->position = 0;
         }
-        if (lease->on_news && (lease->position != before || lease->state == LEASE_ACTIVE))
-            lease->on_news(lease->context);
+        if (lease->on_update && (lease->position != before || lease->state == LEASE_ACTIVE))
+            lease->on_update(lease->context);
     }
 }
 
-void book_review(struct book *book)
+void lease_table_review(struct lease_table *table)
 {
-    review_queue(book);
-    for (unsigned device = 0; device < book->config->inventory.count; device++)
-        set_terms(book, device);
+    review_queue(table);
+    for (unsigned device = 0; device < table->config->inventory.count; device++)
+        set_terms(table, device);
 }
 
-void book_fit(const struct book *book, const char *tenant, const struct lease_request *request, struct fit *out)
+void lease_table_fit(const struct lease_table *table, const char *tenant, const struct lease_request *request,
+                     struct fit *out)
 {
     struct precedence ahead = {0};
     const struct lease *lease;
-    TAILQ_FOREACH (lease, &book->queue, entry)
+    TAILQ_FOREACH (lease, &table->queue, entry)
         if (lease->position)
-            fit_note_waiter(book, lease, &ahead);
-    fit_find(book, tenant, request, &ahead, out);
+            fit_note_waiter(table, lease, &ahead);
+    fit_find(table, tenant, request, &ahead, out);
 }
 
-struct lease *book_request(struct book *book, const struct key *key, const struct lease_request *request, bool wait,
-                           struct fit *fit)
+struct lease *lease_table_request(struct lease_table *table, const struct key *key, const struct lease_request *request,
+                                  bool wait, struct fit *fit)
 {
-    book_fit(book, key->tenant, request, fit);
+    lease_table_fit(table, key->tenant, request, fit);
     if (!fit_wanted(request, wait ? fit->possible : fit->available))
         return NULL;
-    struct lease *lease = create(book, key, request, LEASE_QUEUED, fit);
+    struct lease *lease = create(table, key, request, LEASE_QUEUED, fit);
     if (!lease)
         return NULL;
     if (fit_wanted(request, fit->available))
         grant(lease, fit);
     else
-        TAILQ_INSERT_TAIL(&book->queue, lease, entry);
-    book_review(book);
+        TAILQ_INSERT_TAIL(&table->queue, lease, entry);
+    lease_table_review(table);
     return lease;
 }
 
@@ -164,11 +168,12 @@ static bool replace_account(struct lease *lease, int account_fd)
     return dup3(account_fd, lease->account_fd, O_CLOEXEC) >= 0;
 }
 
-struct lease *book_restore(struct book *book, const struct lease_record *record, const struct key *key, int account_fd)
+struct lease *lease_table_restore(struct lease_table *table, const struct lease_record *record, const struct key *key,
+                                  int account_fd)
 {
-    struct lease *lease = create(book, key, &record->request, LEASE_VISITOR, &(struct fit){0});
+    struct lease *lease = create(table, key, &record->request, LEASE_OBSERVER, &(struct fit){0});
     if (lease && account_fd >= 0 && !replace_account(lease, account_fd)) {
-        book_release(lease);
+        lease_table_release(lease);
         return NULL;
     }
     if (!lease)
@@ -179,7 +184,7 @@ struct lease *book_restore(struct book *book, const struct lease_record *record,
         struct claim *claim = &lease->claims[i];
         claim->device = lease->devices.numbers[i];
         claim->memory = record->memory[i];
-        sharer_init(&claim->sharer);
+        contender_init(&claim->contender);
         if (claim->memory)
             lease->account->terms[i].limit = lease->account->terms[i].size = claim->memory;
     }
@@ -189,27 +194,28 @@ struct lease *book_restore(struct book *book, const struct lease_record *record,
     lease->total.lease_seconds = lease->ended - lease->started;
     lease->metered_until = deadline_in(0);
     lease->id = record->id;
-    book->last_id = record->id > book->last_id ? record->id : book->last_id;
+    table->last_id = record->id > table->last_id ? record->id : table->last_id;
     lease->state = LEASE_ACTIVE;
-    TAILQ_INSERT_TAIL(&book->leases, lease, entry);
-    book->on_change(book->context);
+    TAILQ_INSERT_TAIL(&table->leases, lease, entry);
+    table->on_change(table->context);
     return lease;
 }
 
-struct lease *book_visit(struct book *book, const struct key *key, const struct device_list *devices, struct fit *fit)
+struct lease *lease_table_observe(struct lease_table *table, const struct key *key, const struct device_list *devices,
+                                  struct fit *fit)
 {
     const struct lease_request request = {.devices = *devices};
-    book_fit(book, key->tenant, &request, fit);
-    struct lease *lease = fit->possible ? create(book, key, &request, LEASE_VISITOR, fit) : NULL;
+    lease_table_fit(table, key->tenant, &request, fit);
+    struct lease *lease = fit->possible ? create(table, key, &request, LEASE_OBSERVER, fit) : NULL;
     if (lease)
         lease->devices = fit->devices;
     return lease;
 }
 
-struct lease *book_join(struct book *book, const char *tenant, const uint8_t token[PROTOCOL_TOKEN_SIZE])
+struct lease *lease_table_join(struct lease_table *table, const char *tenant, const uint8_t token[PROTOCOL_TOKEN_SIZE])
 {
     struct lease *lease;
-    TAILQ_FOREACH (lease, &book->leases, entry) {
+    TAILQ_FOREACH (lease, &table->leases, entry) {
         if (lease->state == LEASE_ACTIVE && strcmp(lease->key.tenant, tenant) == 0 &&
             CRYPTO_memcmp(lease->token, token, sizeof lease->token) == 0) {
             lease->references++;
@@ -219,45 +225,45 @@ struct lease *book_join(struct book *book, const char *tenant, const uint8_t tok
     return NULL;
 }
 
-struct lease *book_join_by_text(struct book *book, const char *tenant, const char *token)
+struct lease *lease_table_join_by_text(struct lease_table *table, const char *tenant, const char *token)
 {
     uint8_t bytes[PROTOCOL_TOKEN_SIZE];
-    return servers_parse_token(token, bytes) ? book_join(book, tenant, bytes) : NULL;
+    return servers_parse_token(token, bytes) ? lease_table_join(table, tenant, bytes) : NULL;
 }
 
-void book_release(struct lease *lease)
+void lease_table_release(struct lease *lease)
 {
     if (--lease->references > 0)
         return;
-    struct book *book = lease->book;
+    struct lease_table *table = lease->table;
     lease_collect(lease);
     close_account(lease);
     explicit_bzero(lease->key.secret, sizeof lease->key.secret);
     if (lease->state == LEASE_ACTIVE) {
         lease->state = LEASE_ENDED;
-        if (book->state)
-            state_drop_lease(book->state, lease->id);
+        if (table->state)
+            state_drop_lease(table->state, lease->id);
         log_info("lease %" PRId64 " has ended.", lease->id);
-        book->on_change(book->context);
+        table->on_change(table->context);
     } else {
         if (lease->state == LEASE_QUEUED)
-            TAILQ_REMOVE(&book->queue, lease, entry);
+            TAILQ_REMOVE(&table->queue, lease, entry);
         free(lease);
     }
-    book_review(book);
+    lease_table_review(table);
 }
 
-void book_forget(struct lease *lease)
+void lease_table_forget(struct lease *lease)
 {
-    TAILQ_REMOVE(&lease->book->leases, lease, entry);
+    TAILQ_REMOVE(&lease->table->leases, lease, entry);
     free(lease);
 }
 
-struct occupancy book_occupancy(const struct book *book, unsigned device, const char *tenant)
+struct occupancy lease_table_occupancy(const struct lease_table *table, unsigned device, const char *tenant)
 {
     struct occupancy sum = {0};
     struct lease *lease;
-    TAILQ_FOREACH (lease, &book->leases, entry) {
+    TAILQ_FOREACH (lease, &table->leases, entry) {
         const struct claim *claim = lease->state == LEASE_ACTIVE ? lease_claim_on(lease, device) : NULL;
         if (!claim || (tenant && strcmp(tenant, lease->key.tenant) != 0))
             continue;
@@ -269,8 +275,8 @@ struct occupancy book_occupancy(const struct book *book, unsigned device, const 
         sum.reserved += claim->memory;
         sum.used += used;
         sum.used_unreserved += claim->memory ? 0 : used;
-        sum.load += claim->sharer.load;
-        sum.utilisation += claim->sharer.utilisation;
+        sum.load += claim->contender.load;
+        sum.utilisation += claim->contender.utilisation;
     }
     return sum;
 }

@@ -87,7 +87,8 @@ void inventory_take(enum device kind, struct inventory *out)
     int ends[2];
     ssize_t size = 0;
     if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) == 0) {
-        pid_t child = spawn_driver_process((char *[]){"/proc/self/exe", PROBE_COMMAND, driver, NULL}, ends[1], NULL);
+        pid_t child =
+            spawn_driver_process((char *[]){"/proc/self/exe", DEVICE_PROBE_COMMAND, driver, NULL}, ends[1], NULL);
         close(ends[1]);
         if (child > 0)
             waitpid(child, NULL, 0);

@@ -1,5 +1,6 @@
 #include "server/process/launch.h"
 
+#include "base/filesystem.h"
 #include "base/layout.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -11,7 +12,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* If the server was given a list itself, its entries are passed on as they are: they may name MIG instances. */
+/* Gives the worker's CUDA_VISIBLE_DEVICES. If the server has that variable itself, its entries are passed on as they
+ * are, since they may name MIG instances. Otherwise the devices are named by UUID. */
 static void name_devices(const struct inventory *inventory, const struct device_list *devices, char *text,
                          size_t capacity)
 {
@@ -32,7 +34,7 @@ static void grant_cache(const struct server_config *config, struct link_grant *g
     const char *root = config->cache_folder;
     if (!*root)
         return;
-    int status = cache_prepare(root, grant->tenant, grant->cache_folder, sizeof grant->cache_folder);
+    int status = module_cache_prepare(root, grant->tenant, grant->cache_folder, sizeof grant->cache_folder);
     if (status == 0 && config->sandbox)
         status = sandbox_hand_over(config->sandbox, grant->cache_folder);
     if (status == 0)
@@ -44,7 +46,8 @@ static void grant_cache(const struct server_config *config, struct link_grant *g
     warned = true;
 }
 
-/* For the CPU device's compiler. Without one, that makes do with the tenant's folder. */
+/* Makes a private folder for the temporary files of the CPU device's compiler. If that fails, the compiler uses the
+ * tenant's cache folder. */
 static void make_scratch(const struct sandbox *sandbox, struct process *process)
 {
     const char *parent = getenv("TMPDIR");
@@ -66,13 +69,14 @@ int launch_worker(const struct server_config *config, const struct launch *launc
     snprintf(grant->tenant, sizeof grant->tenant, "%s", launch->tenant);
     grant_cache(config, grant);
 
-    bool is_cuda = launch->kind == REQUEST_CUDA, is_meter = launch->kind == REQUEST_PROBE;
-    char program[PATH_MAX] = "/proc/self/exe", driver[PATH_MAX] = METER_COMMAND, visible[ACCOUNT_MAX_DEVICES * 64] = "";
-    if (!is_meter && layout_find(is_cuda ? "lib/yonder/yonder-worker" : "lib/yonder/yonder-nvml-worker", program) < 0)
+    bool is_cuda = launch->kind == REQUEST_CUDA, is_probe = launch->kind == REQUEST_PROBE;
+    char program[PATH_MAX] = "/proc/self/exe", driver[PATH_MAX] = LINK_PROBE_COMMAND,
+         visible[ACCOUNT_MAX_DEVICES * 64] = "";
+    if (!is_probe && layout_find(is_cuda ? "lib/yonder/yonder-worker" : "lib/yonder/yonder-nvml-worker", program) < 0)
         return -ENOENT;
-    if (!is_meter && inventory->kind == DEVICE_CPU)
+    if (!is_probe && inventory->kind == DEVICE_CPU)
         layout_path(LAYOUT_CPU_DRIVER, driver);
-    else if (!is_meter)
+    else if (!is_probe)
         snprintf(driver, sizeof driver, "%s", is_cuda ? "libcuda.so.1" : "libnvidia-ml.so.1");
     name_devices(inventory, &launch->devices, visible, sizeof visible);
     if (config->sandbox && is_cuda && inventory->kind == DEVICE_CPU)
@@ -80,13 +84,13 @@ int launch_worker(const struct server_config *config, const struct launch *launc
 
     const struct spawn_setting setting = {
         .visible = inventory->count > 1 ? visible : NULL,
-        .place = launch->place,
+        .server_index = launch->server_index,
         .lasting = launch->lasting,
         .sandbox = config->sandbox,
-        .cell = {.driver = is_meter ? NULL : driver,
-                 .home = *grant->cache_folder ? grant->cache_folder : NULL,
-                 .scratch = *out->scratch ? out->scratch : NULL,
-                 .has_gpu = !is_meter && inventory->kind == DEVICE_GPU},
+        .scope = {.driver = is_probe ? NULL : driver,
+                  .home = *grant->cache_folder ? grant->cache_folder : NULL,
+                  .scratch = *out->scratch ? out->scratch : NULL,
+                  .has_gpu = !is_probe && inventory->kind == DEVICE_GPU},
     };
     out->pid = spawn_with_channel((char *[]){program, driver, launch->warm ? "--warm" : NULL, NULL}, &setting,
                                   &out->control_fd);
@@ -100,5 +104,5 @@ int launch_worker(const struct server_config *config, const struct launch *launc
 void launch_clean_up(const struct process *process)
 {
     if (*process->scratch)
-        cache_remove_tree(process->scratch);
+        filesystem_remove_tree(process->scratch);
 }

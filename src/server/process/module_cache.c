@@ -1,5 +1,7 @@
 #include "server/process/module_cache.h"
 
+#include "base/filesystem.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -10,52 +12,20 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { DEEPEST = 16 };
-
 struct module {
     const char *name;
     uint64_t size;
     struct timespec used;
 };
 
-void cache_make_parents(char *path)
-{
-    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        mkdir(path, 0700);
-        *slash = '/';
-    }
-}
-
-int cache_prepare(const char *root, const char *tenant, char *path, size_t capacity)
+int module_cache_prepare(const char *root, const char *tenant, char *path, size_t capacity)
 {
     if ((size_t)snprintf(path, capacity, "%s/%s", root, tenant) >= capacity)
         return -ENAMETOOLONG;
-    cache_make_parents(path);
+    filesystem_make_parents(path);
     if (mkdir(path, 0700) < 0 && errno != EEXIST)
         return -errno;
     return access(path, W_OK | X_OK) < 0 ? -errno : 0;
-}
-
-static void remove_at(int parent, const char *name, int depth) // NOLINT(misc-no-recursion)
-{
-    if (unlinkat(parent, name, 0) == 0 || depth == DEEPEST)
-        return;
-    int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    DIR *folder = fd < 0 ? NULL : fdopendir(fd);
-    for (const struct dirent *entry; folder && (entry = readdir(folder));)
-        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
-            remove_at(fd, entry->d_name, depth + 1);
-    if (folder)
-        closedir(folder);
-    else if (fd >= 0)
-        close(fd);
-    unlinkat(parent, name, AT_REMOVEDIR);
-}
-
-void cache_remove_tree(const char *path)
-{
-    remove_at(AT_FDCWD, path, 0);
 }
 
 static int is_module(const struct dirent *entry)
@@ -86,7 +56,8 @@ static void trim_entries(int folder, struct dirent **entries, size_t entry_count
     qsort(modules, count, sizeof *modules, newest_first);
     uint64_t total = 0;
     for (size_t i = 0; i < count; i++) {
-        /* One that could never fit must not push out all the others. */
+        /* A module larger than the whole limit is removed without being counted, or it would push out all the older
+         * ones. */
         if (modules[i].size <= limit)
             total += modules[i].size;
         if (modules[i].size > limit || total > limit)
@@ -95,7 +66,7 @@ static void trim_entries(int folder, struct dirent **entries, size_t entry_count
     free(modules);
 }
 
-void cache_trim(const char *root, const char *tenant, uint64_t limit)
+void module_cache_trim(const char *root, const char *tenant, uint64_t limit)
 {
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/%s", root, tenant);

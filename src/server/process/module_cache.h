@@ -5,14 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Makes the folders above `path`, where it can. */
-void cache_make_parents(char *path);
-
 /* Makes the tenant's folder and gives its path. Returns a negative errno if it cannot. */
-int cache_prepare(const char *root, const char *tenant, char *path, size_t capacity);
-
-/* Removes a folder that a worker could write to, and never follows a link out of it. */
-void cache_remove_tree(const char *path);
+int module_cache_prepare(const char *root, const char *tenant, char *path, size_t capacity);
 
 /* Removes the least recently used modules until the rest take at most `limit` bytes. Other files are left alone. */
-void cache_trim(const char *root, const char *tenant, uint64_t limit);
+void module_cache_trim(const char *root, const char *tenant, uint64_t limit);

@@ -34,7 +34,8 @@ static bool change_user(const struct sandbox *sandbox)
 
 enum trial { TRIAL_PASSED, TRIAL_NO_USER, TRIAL_NO_GPU };
 
-/* Root in a container may have no other user to become. */
+/* Tries in a child process whether root can become the workers' user, which in a container it may not, and whether that
+ * user can open the GPUs. */
 static enum trial try_user(const struct sandbox *sandbox, bool has_gpu)
 {
     pid_t child = fork();
@@ -58,7 +59,7 @@ static int choose_user(struct sandbox *sandbox, const char *name, bool has_gpu)
     sandbox->group_count = SANDBOX_MOST_GROUPS - 1;
     if (getgrouplist(name, sandbox->group, sandbox->groups, &sandbox->group_count) < 0)
         sandbox->group_count = SANDBOX_MOST_GROUPS - 1;
-    /* Some distributions keep the GPUs for one group. */
+    /* Some distributions let only one group open the GPUs' device files, so workers join that group. */
     struct stat node;
     if (has_gpu && stat(GPU_NODE, &node) == 0 && node.st_gid != 0)
         sandbox->groups[sandbox->group_count++] = node.st_gid;
@@ -96,7 +97,7 @@ static void remember(struct sandbox *sandbox, const char *path)
     char *copy = strdup(path);
     char **more = copy ? reallocarray(sandbox->secrets, sandbox->secret_count + 1, sizeof *more) : NULL;
     if (!more)
-        abort(); /* rather than serve with a key in the open */
+        abort(); /* to go on would leave a key within workers' reach */
     sandbox->secrets = more;
     more[sandbox->secret_count++] = copy;
 }
@@ -105,7 +106,7 @@ void sandbox_add_secret(struct sandbox *sandbox, const char *path)
 {
     char folder[PATH_MAX], real[PATH_MAX];
     snprintf(folder, sizeof folder, "%s", path);
-    /* What does not exist yet is hidden with all that comes to lie beside it. */
+    /* The path may not exist yet. Then its nearest existing folder is resolved, and the rest is appended as written. */
     char *name = folder + strlen(folder);
     while (!realpath(*folder ? folder : *path == '/' ? "/" : ".", real)) {
         if (!*folder)
@@ -138,10 +139,11 @@ static void limit_resources(const struct sandbox *sandbox)
     lower(RLIMIT_RTPRIO, 0);
     lower(RLIMIT_NICE, 0);
     lower(RLIMIT_MSGQUEUE, 0);
-    /* The kernel counts by user, so for the server's own this would count all else that it runs. */
+    /* The limit counts all the processes of a user. If workers run as the server's own user, it would count whatever
+     * else that user runs, so it is not set. */
     if (sandbox->changes_user)
         lower(RLIMIT_NPROC, sandbox->most_tasks);
-    /* When memory runs out, a worker goes before the server. */
+    /* When memory runs out, the kernel should kill a worker and not the server. */
     int fd = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
     if (fd >= 0) {
         dprintf(fd, "1000");
@@ -163,29 +165,30 @@ static bool drop_capabilities(void)
     return syscall(SYS_capset, &header, none) == 0 && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0;
 }
 
-/* Drivers keep their caches where these say. The tenant's folder is reached as the working one, since the
- * folders above it are closed. */
-static bool settle(const struct cell *cell)
+/* Points the variables by which drivers find their caches at the tenant's folder. They name it as the working folder,
+ * since the worker may not pass through the folders above it. */
+static bool enter_home(const struct sandbox_scope *scope)
 {
-    const char *home = cell->home ? cell->home : cell->scratch, *here = "/proc/self/cwd";
+    const char *home = scope->home ? scope->home : scope->scratch, *here = "/proc/self/cwd";
     return chdir(home ? home : "/") == 0 && setenv("HOME", here, 1) == 0 && setenv("XDG_CACHE_HOME", here, 1) == 0 &&
            setenv("CUDA_CACHE_PATH", "/proc/self/cwd/cuda", 1) == 0 &&
            (home || setenv("CUDA_CACHE_DISABLE", "1", 1) == 0) &&
-           setenv("TMPDIR", cell->scratch ? cell->scratch : here, 1) == 0;
+           setenv("TMPDIR", scope->scratch ? scope->scratch : here, 1) == 0;
 }
 
-bool sandbox_enter(const struct sandbox *sandbox, const struct cell *cell)
+bool sandbox_enter(const struct sandbox *sandbox, const struct sandbox_scope *scope)
 {
-    /* RDMA locks its rings, and may lock as much as the server could. */
+    /* RDMA needs locked memory. The worker loses CAP_IPC_LOCK below, so if the server has that, the worker gets an
+     * unlimited RLIMIT_MEMLOCK instead. */
     if (may_lock_any_memory())
         setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){RLIM_INFINITY, RLIM_INFINITY});
     int rules = -1, status = 0;
     if (sandbox->confines) {
         limit_resources(sandbox);
-        if (sandbox_paths_are_enforced() && (rules = sandbox_paths_draw(sandbox, cell)) < 0)
+        if (sandbox_paths_are_enforced() && (rules = sandbox_paths_draw(sandbox, scope)) < 0)
             status = rules;
     }
-    if (status == 0 && !settle(cell))
+    if (status == 0 && !enter_home(scope))
         status = -errno;
     if (status == 0 && sandbox->changes_user && !change_user(sandbox))
         status = -errno;

@@ -20,8 +20,8 @@ struct sandbox {
     size_t secret_count;
 };
 
-/* One worker's part of the machine. Each path may be null. */
-struct cell {
+/* What one worker may reach besides the system's files. Each path may be null. */
+struct sandbox_scope {
     const char *program, *driver;
     const char *home;    /* the tenant's folder */
     const char *scratch; /* the worker's own */
@@ -34,8 +34,9 @@ int sandbox_init(struct sandbox *sandbox, bool confines, const char *user, bool 
 /* Keeps workers from this file or folder, and as far as possible from the folder that it lies in. */
 void sandbox_add_secret(struct sandbox *sandbox, const char *path);
 
-/* Makes the folder the workers' user's. Returns a negative errno if it cannot. */
+/* Gives the folder to the user that workers run as. Returns a negative errno if it cannot. */
 int sandbox_hand_over(const struct sandbox *sandbox, const char *folder);
 
-/* For the child of a fork. There is no way back, even from a failure, which it logs. */
-bool sandbox_enter(const struct sandbox *sandbox, const struct cell *cell);
+/* Confines the calling process, which is the child of a fork. After a failure, which it logs, the process may be
+ * confined in part and must exit. */
+bool sandbox_enter(const struct sandbox *sandbox, const struct sandbox_scope *scope);

@@ -75,8 +75,8 @@ static const int refused[] = {
     SCMP_SYS(ioperm),
 };
 
-/* Landlock does not see these either. A worker's files are for its own user alone, so they can do nothing and succeed,
- * which no driver will mind. */
+/* Landlock does not govern these calls either. They do nothing and report success: a worker's files are for its own
+ * user alone, so their modes do not matter, and a driver might not tolerate an error. */
 static const int ignored[] = {SCMP_SYS(chmod), SCMP_SYS(fchmodat), SYSCALL_FCHMODAT2,
                               SCMP_SYS(chown), SCMP_SYS(lchown),   SCMP_SYS(fchownat)};
 
@@ -99,13 +99,14 @@ static struct scmp_arg_cmp differs(unsigned argument, uint64_t value)
     return (struct scmp_arg_cmp){argument, SCMP_CMP_NE, value, 0};
 }
 
-/* The kernel reads only the lower half of an int. */
+/* Refuses a call with one value of an int argument. The kernel ignores the upper 32 bits of such an argument, so the
+ * filter must too. */
 static void refuse_value(struct filter *filter, int call, unsigned argument, uint32_t value)
 {
     add(filter, REFUSE, call, 1, &(struct scmp_arg_cmp){argument, SCMP_CMP_MASKED_EQ, UINT32_MAX, value});
 }
 
-/* Signal 0 only asks whether a process lives. */
+/* A worker may signal only itself. Signal 0 is allowed to any process, since it only asks whether that lives. */
 static void keep_signals_within(struct filter *filter)
 {
     const struct scmp_arg_cmp other = differs(0, (uint64_t)getpid());
@@ -113,26 +114,28 @@ static void keep_signals_within(struct filter *filter)
     add(filter, REFUSE, SCMP_SYS(tgkill), 2, (struct scmp_arg_cmp[]){other, differs(2, 0)});
     add(filter, REFUSE, SCMP_SYS(rt_sigqueueinfo), 1, &other);
     add(filter, REFUSE, SCMP_SYS(rt_tgsigqueueinfo), 1, &other);
-    /* A file's owner gets its signals, and a process that passes a limit gets one too. */
+    /* These would signal another process indirectly: by lowering its limits, or by making it the receiver of a file's
+     * SIGIO. */
     add(filter, REFUSE, SCMP_SYS(prlimit64), 2, (struct scmp_arg_cmp[]){differs(0, 0), differs(2, 0)});
     refuse_value(filter, SCMP_SYS(fcntl), 1, F_SETOWN);
     refuse_value(filter, SCMP_SYS(fcntl), 1, F_SETOWN_EX);
     refuse_value(filter, SCMP_SYS(ioctl), 1, FIOSETOWN);
     refuse_value(filter, SCMP_SYS(ioctl), 1, SIOCSPGRP);
-    /* Its standard error may be the operator's terminal. */
+    /* A worker's standard error may be the operator's terminal, which it must not type into or take over. */
     refuse_value(filter, SCMP_SYS(ioctl), 1, TIOCSTI);
     refuse_value(filter, SCMP_SYS(ioctl), 1, TIOCLINUX);
     refuse_value(filter, SCMP_SYS(ioctl), 1, TIOCSPGRP);
 }
 
-/* The server makes a worker's connections. */
+/* A worker gets its network connections from the server, so it may open only local and netlink sockets. */
 static void keep_sockets_local(struct filter *filter)
 {
     const uint32_t absent = SCMP_ACT_ERRNO(EAFNOSUPPORT);
     for (uint64_t family = AF_UNIX + 1; family < AF_NETLINK; family++)
         add(filter, absent, SCMP_SYS(socket), 1, &(struct scmp_arg_cmp){0, SCMP_CMP_EQ, family, 0});
     add(filter, absent, SCMP_SYS(socket), 1, &(struct scmp_arg_cmp){0, SCMP_CMP_GT, AF_NETLINK, 0});
-    /* This would connect a socket that it has been given, and has disconnected, without Landlock's check. */
+    /* With MSG_FASTOPEN a worker could connect a socket that it was given to another address, and Landlock would not
+     * check that. */
     const uint64_t fast = MSG_FASTOPEN;
     add(filter, REFUSE, SCMP_SYS(sendto), 1, &(struct scmp_arg_cmp){3, SCMP_CMP_MASKED_EQ, fast, fast});
     add(filter, REFUSE, SCMP_SYS(sendmsg), 1, &(struct scmp_arg_cmp){2, SCMP_CMP_MASKED_EQ, fast, fast});
@@ -141,7 +144,7 @@ static void keep_sockets_local(struct filter *filter)
 
 bool sandbox_calls_are_enforced(void)
 {
-    /* With no program it fails either way, but only with this error where filters exist. */
+    /* With a null filter the call always fails, but with EFAULT only if the kernel has seccomp filters. */
     return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, NULL, 0, 0) < 0 && errno == EFAULT;
 }
 
@@ -157,7 +160,7 @@ int sandbox_calls_enforce(void)
         add(&filter, REFUSE, refused[i], 0, NULL);
     for (size_t i = 0; i < COUNT(ignored); i++)
         add(&filter, SCMP_ACT_ERRNO(0), ignored[i], 0, NULL);
-    /* The flags of clone3 are out of a filter's sight. The C library falls back on clone. */
+    /* clone3 has its flags in memory, where a filter cannot read them. ENOSYS makes the C library use clone instead. */
     add(&filter, SCMP_ACT_ERRNO(ENOSYS), SYSCALL_CLONE3, 0, NULL);
     add(&filter, REFUSE, SCMP_SYS(clone), 1,
         &(struct scmp_arg_cmp){0, SCMP_CMP_MASKED_EQ, CLONE_NEWUSER, CLONE_NEWUSER});

@@ -63,7 +63,7 @@ bool sandbox_paths_are_enforced(void)
     return version() >= 1;
 }
 
-/* What cannot be opened, the worker does without. */
+/* A path that cannot be opened gets no rule, so the worker cannot reach it. */
 static void add(struct rules *rules, const char *path, uint64_t access)
 {
     struct landlock_path_beneath_attr rule = {.parent_fd = open(path, O_PATH | O_NOFOLLOW | O_CLOEXEC)};
@@ -84,7 +84,7 @@ static bool lies_in(const char *path, const char *folder)
     return strncmp(path, folder, length) == 0 && (path[length] == '/' || !path[length]);
 }
 
-/* `path` is real, and empty for the root. */
+/* Allows all under `path` but the holes. It has no links in it, and is empty for the root. */
 static void allow_around(struct rules *rules, char path[PATH_MAX], uint64_t access) // NOLINT(misc-no-recursion)
 {
     bool whole = true;
@@ -114,7 +114,7 @@ static void allow(struct rules *rules, const char *path, uint64_t access)
         allow_around(rules, strcmp(real, "/") == 0 ? memset(real, 0, 1) : real, access);
 }
 
-/* Where the server was told to look for libraries and programs. */
+/* Allows reading the folders or files in a variable such as LD_LIBRARY_PATH, even within a private folder. */
 static void allow_list(struct rules *rules, const char *variable)
 {
     char *list = getenv(variable) ? strdup(getenv(variable)) : NULL, *rest = list;
@@ -150,7 +150,7 @@ static void allow_system(struct rules *rules, const struct sandbox *sandbox)
         add_hole(rules, folder_around(sandbox->secrets[i]));
     for (size_t i = 0; i < sizeof private_folders / sizeof *private_folders; i++)
         add_hole(rules, realpath(private_folders[i], NULL));
-    /* A system account's home may be a folder of the system's. */
+    /* The server's home is private too, unless it is a folder of the system's, as a system account's may be. */
     if (getenv("HOME") && *getenv("HOME") && strchr(getenv("HOME") + 1, '/') && !lies_in(getenv("HOME"), "/usr"))
         add_hole(rules, realpath(getenv("HOME"), NULL));
     allow(rules, "/", READ);
@@ -165,12 +165,12 @@ static void allow_devices(struct rules *rules, bool has_gpu)
         allow(rules, plain[i], READ | WRITE);
     if (!has_gpu)
         return;
-    /* Their owners and modes still count. NVIDIA's driver keeps its IPC events in /dev/shm. */
+    /* The device files' own modes still apply. NVIDIA's driver keeps its IPC events in /dev/shm. */
     allow(rules, "/dev", READ | WRITE);
     allow(rules, "/dev/shm", OWN);
 }
 
-int sandbox_paths_draw(const struct sandbox *sandbox, const struct cell *cell)
+int sandbox_paths_draw(const struct sandbox *sandbox, const struct sandbox_scope *scope)
 {
     long known = version();
     struct {
@@ -192,16 +192,16 @@ int sandbox_paths_draw(const struct sandbox *sandbox, const struct cell *cell)
         rules.hole_count++;
     }
     allow_system(&rules, sandbox);
-    allow_devices(&rules, cell->has_gpu);
+    allow_devices(&rules, scope->has_gpu);
     allow(&rules, "/proc", READ | WRITE); /* a thread gets its name by a write there */
     allow_list(&rules, "LD_LIBRARY_PATH");
     allow_list(&rules, "LD_PRELOAD");
     allow_list(&rules, "PATH");
     allow_list(&rules, "YONDER_CC");
-    allow(&rules, cell->program, READ);
-    allow(&rules, cell->driver, READ);
-    allow(&rules, cell->home, OWN);
-    allow(&rules, cell->scratch, OWN);
+    allow(&rules, scope->program, READ);
+    allow(&rules, scope->driver, READ);
+    allow(&rules, scope->home, OWN);
+    allow(&rules, scope->scratch, OWN);
     free((void *)rules.holes);
     return rules.error ? rules.error : rules.fd;
 }

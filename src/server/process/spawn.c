@@ -16,9 +16,10 @@
 #include <sys/sendfile.h>
 #include <unistd.h>
 
-#define PLACE_VARIABLE "YONDER_WORKER_PLACE"
+#define SERVER_INDEX_VARIABLE "YONDER_WORKER_PLACE"
 
-/* Any installation's client folder, under any name: each has a worker beside it. */
+/* Whether the folder holds a Yonder client: this installation's, or another's, which is known by the worker beside
+ * it. */
 static bool is_client_folder(const char *folder)
 {
     char path[PATH_MAX];
@@ -37,7 +38,7 @@ static void leave_client_environment(void)
     unsetenv("YONDER_KEY");
     unsetenv(SERVERS_LEASE_VARIABLE);
     unsetenv("YONDER_STATS_DIR");
-    unsetenv(PLACE_VARIABLE);
+    unsetenv(SERVER_INDEX_VARIABLE);
     const char *inherited = getenv("LD_LIBRARY_PATH");
     char *folders = inherited ? strdup(inherited) : NULL;
     char *kept = folders ? calloc(strlen(folders) + 2, 1) : NULL;
@@ -55,13 +56,13 @@ static void leave_client_environment(void)
 
 static bool apply(const struct spawn_setting *setting)
 {
-    char place[12];
-    snprintf(place, sizeof place, "%u", setting->place);
+    char server_index[12];
+    snprintf(server_index, sizeof server_index, "%u", setting->server_index);
     return (!setting->visible || setenv("CUDA_VISIBLE_DEVICES", setting->visible, 1) == 0) &&
-           (!setting->place || setenv(PLACE_VARIABLE, place, 1) == 0);
+           (!setting->server_index || setenv(SERVER_INDEX_VARIABLE, server_index, 1) == 0);
 }
 
-/* Where the loader will find it, if that is by a path or through LD_LIBRARY_PATH. */
+/* Finds a library that is named by a path or lies in LD_LIBRARY_PATH. Returns false for one in the system's folders. */
 static bool locate(const char *name, char path[PATH_MAX])
 {
     snprintf(path, PATH_MAX, "%s", name);
@@ -77,8 +78,9 @@ static bool locate(const char *name, char path[PATH_MAX])
     return false;
 }
 
-/* Root may run Yonder from where the workers' user cannot look. Then `path` becomes a way to the file through `fd`,
- * which was opened before, or to a copy if even the file is closed to that user. */
+/* Yonder may be installed in a folder that the workers' user cannot enter, such as /root. Then `path` is replaced by a
+ * /proc path to `fd`, which was opened before the change of user, or to a copy in memory if that user may not even read
+ * the file. */
 static void keep_within_reach(char path[PATH_MAX], int fd, int mode, bool past_exec)
 {
     if (fd < 0 || access(path, mode) == 0)
@@ -96,26 +98,26 @@ static void keep_within_reach(char path[PATH_MAX], int fd, int mode, bool past_e
 }
 
 /* Returns the program to run, and may change the driver's name in `words`. */
-static const char *contain(const struct spawn_setting *setting, char **words)
+static const char *enter_sandbox(const struct spawn_setting *setting, char **words)
 {
     static char program[PATH_MAX], driver[PATH_MAX];
-    struct cell cell = setting->cell;
+    struct sandbox_scope scope = setting->scope;
     snprintf(program, sizeof program, "%s", words[0]);
-    cell.program = program;
-    cell.driver = cell.driver && locate(cell.driver, driver) ? driver : NULL;
-    int driver_fd = cell.driver ? open(driver, O_RDONLY | O_CLOEXEC) : -1;
+    scope.program = program;
+    scope.driver = scope.driver && locate(scope.driver, driver) ? driver : NULL;
+    int driver_fd = scope.driver ? open(driver, O_RDONLY | O_CLOEXEC) : -1;
     int program_fd = open(program, O_RDONLY | O_CLOEXEC);
-    if (!sandbox_enter(setting->sandbox, &cell))
+    if (!sandbox_enter(setting->sandbox, &scope))
         _exit(1);
     keep_within_reach(program, program_fd, X_OK, false);
-    if (cell.driver && access(driver, R_OK) < 0) {
+    if (scope.driver && access(driver, R_OK) < 0) {
         keep_within_reach(driver, driver_fd, R_OK, true);
         words[1] = driver;
     }
     return program;
 }
 
-static _Noreturn void become(char *const argv[], int channel, const struct spawn_setting *setting, pid_t parent)
+static _Noreturn void exec_child(char *const argv[], int channel, const struct spawn_setting *setting, pid_t parent)
 {
     setpgid(0, 0);
     for (int number = 1; number < SIGRTMIN; number++)
@@ -136,8 +138,9 @@ static _Noreturn void become(char *const argv[], int channel, const struct spawn
     char *words[LINK_MAX_DEVICES + 3] = {argv[0]};
     for (size_t i = 1; argv[i] && i + 1 < sizeof words / sizeof *words; i++)
         words[i] = argv[i];
-    const char *program = setting && setting->sandbox ? contain(setting, words) : argv[0];
-    /* Last, since a change of user would clear the signal. The reader of the log may end with the server. */
+    const char *program = setting && setting->sandbox ? enter_sandbox(setting, words) : argv[0];
+    /* The death signal is set last, since a change of user would clear it. A worker that outlasts the server ignores
+     * SIGPIPE instead, because whatever reads its log may end with the server. */
     if (setting && setting->lasting)
         signal(SIGPIPE, SIG_IGN);
     else if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent)
@@ -149,14 +152,15 @@ static _Noreturn void become(char *const argv[], int channel, const struct spawn
 
 pid_t spawn_driver_process(char *const argv[], int channel, const struct spawn_setting *setting)
 {
-    /* Until the child has reset them, the server's handlers would report the child's signals to the server. */
+    /* Signals stay blocked until the child has reset their handlers. libevent's handlers write to a pipe that the child
+     * shares, so the server would take the child's signals for its own. */
     sigset_t all, before;
     sigfillset(&all);
     sigprocmask(SIG_SETMASK, &all, &before);
     pid_t parent = getpid();
     pid_t child = fork();
     if (child == 0)
-        become(argv, channel, setting, parent);
+        exec_child(argv, channel, setting, parent);
     if (child < 0)
         child = -errno;
     else

@@ -4,11 +4,11 @@
 #include "server/process/sandbox.h"
 
 struct spawn_setting {
-    const char *visible; /* its CUDA_VISIBLE_DEVICES, or null for ours */
-    unsigned place;      /* as in admission_request */
+    const char *visible;   /* its CUDA_VISIBLE_DEVICES, or null for ours */
+    unsigned server_index; /* as in admission_request */
     bool lasting;
     const struct sandbox *sandbox; /* null for none */
-    struct cell cell;              /* its driver is argv[1], and its program is filled in */
+    struct sandbox_scope scope;    /* its driver is argv[1], and its program is filled in */
 };
 
 /* Runs argv[0] in a process group of its own, with `channel` as LINK_CONTROL_FD, standard error, and no other file
@@ -19,5 +19,5 @@ pid_t spawn_driver_process(char *const argv[], int channel, const struct spawn_s
 /* The same with a new sequenced-packet socket as the channel, of which it gives our end. */
 pid_t spawn_with_channel(char *const argv[], const struct spawn_setting *setting, int *channel);
 
-/* The worker of a meter is "yonder METER_COMMAND". */
-#define METER_COMMAND "meter-worker"
+/* The worker of a link probe is "yonder LINK_PROBE_COMMAND". */
+#define LINK_PROBE_COMMAND "link-probe-worker"

@@ -2,6 +2,7 @@
 
 #include "base/compat.h"
 #include "base/log.h"
+#include "link/core/net.h"
 #include "server/process/launch.h"
 #include "server/process/module_cache.h"
 
@@ -20,7 +21,8 @@
 
 enum {
     LEAVING_S = 3,
-    /* Two processes that start NVIDIA's driver at once slow each other, so the client's own goes first. */
+    /* Two processes that start NVIDIA's driver at once slow each other. So a warm worker is replaced only after the
+     * client's own worker has had this long. */
     REFILL_DELAY_S = 1,
     TRIM_PERIOD_S = 60,
     GOODBYES_US = 1000000,
@@ -35,7 +37,7 @@ struct worker {
     struct launch launch;
     struct process process;
     struct link_grant grant;
-    struct event *grace, *farewell;
+    struct event *grace, *client_gone;
     struct event *death; /* of an adopted one, which is not our child */
     bool recorded;
     struct key key;      /* its client's */
@@ -51,7 +53,7 @@ struct workers {
     const struct server_config *config;
     LIST_HEAD(, worker) all;
     unsigned counts[WORKER_LEAVING + 1];
-    struct event *refill, *stand_down, *trim;
+    struct event *refill, *stop_warm, *trim;
     char last_tenants[ACCOUNT_MAX_DEVICES][64];
     struct state *state;
 };
@@ -73,7 +75,7 @@ static void notify(const struct worker *worker, char packet)
     send(worker->process.control_fd, &packet, 1, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-static void on_farewell(evutil_socket_t fd, short what, void *context)
+static void on_client_gone(evutil_socket_t fd, short what, void *context)
 {
     (void)what;
     if (recv(fd, &(char){0}, 1, MSG_DONTWAIT) > 0)
@@ -90,9 +92,9 @@ static void on_grace_over(evutil_socket_t fd, short what, void *context)
 
 static void close_channel(struct worker *worker)
 {
-    if (worker->farewell)
-        event_free(worker->farewell);
-    worker->farewell = NULL;
+    if (worker->client_gone)
+        event_free(worker->client_gone);
+    worker->client_gone = NULL;
     if (worker->process.control_fd >= 0)
         close(worker->process.control_fd);
     worker->process.control_fd = -1;
@@ -101,7 +103,8 @@ static void close_channel(struct worker *worker)
 static void dismiss(struct worker *worker)
 {
     set_state(worker, WORKER_LEAVING);
-    /* Merely to close the channel would say that the server has gone. */
+    /* The packet is needed: a channel that merely closes tells the worker that the server has gone, and it would wait
+     * to be adopted. */
     notify(worker, PROTOCOL_CLIENT_GONE);
     close_channel(worker);
     start_timer(worker->grace, LEAVING_S);
@@ -123,7 +126,7 @@ static void forget(struct worker *worker)
         state_drop_worker(worker->workers->state, worker->process.pid);
     if (worker->lease) {
         lease_free_slot(worker->lease, worker->slot);
-        book_release(worker->lease);
+        lease_table_release(worker->lease);
     }
     explicit_bzero(worker, sizeof *worker);
     free(worker);
@@ -155,13 +158,14 @@ static bool is_warm_on(const struct worker *worker, unsigned device)
     return worker->state == WORKER_WARM && worker->launch.devices.numbers[0] == device;
 }
 
-/* A worker's sandbox is closed before its driver loads, so a warm one is for one tenant: the device's last. */
+/* A worker enters its sandbox before it loads the driver, so a warm one can serve only the tenant that it was started
+ * for. That is the tenant that last used the device. */
 static void refill_device(struct workers *workers, unsigned device)
 {
-    const struct roster *roster = &workers->config->roster;
-    const struct tenant *likely = roster_find(roster, workers->last_tenants[device]);
+    const struct tenant_table *tenants = &workers->config->tenants;
+    const struct tenant *likely = tenants_find(tenants, workers->last_tenants[device]);
     struct launch launch = {.kind = REQUEST_CUDA, .devices = {1, {(uint8_t)device}}, .warm = true};
-    snprintf(launch.tenant, sizeof launch.tenant, "%s", likely ? likely->name : roster->keys->tenant);
+    snprintf(launch.tenant, sizeof launch.tenant, "%s", likely ? likely->name : tenants->keys->tenant);
     unsigned count = 0;
     for (struct worker *worker = LIST_FIRST(&workers->all); worker; worker = LIST_NEXT(worker, entry)) {
         if (is_warm_on(worker, device) && strcmp(worker->launch.tenant, launch.tenant) != 0)
@@ -179,10 +183,10 @@ static void refill(evutil_socket_t fd, short what, void *context)
     struct workers *workers = context;
     for (unsigned device = 0; device < workers->config->inventory.count; device++)
         refill_device(workers, device);
-    start_timer(workers->stand_down, workers->config->warm_idle_s);
+    start_timer(workers->stop_warm, workers->config->warm_idle_s);
 }
 
-static void stand_down(evutil_socket_t fd, short what, void *context)
+static void stop_warm(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
     struct workers *workers = context;
@@ -196,15 +200,15 @@ static void stand_down(evutil_socket_t fd, short what, void *context)
 static void trim_cache(const struct server_config *config, const char *tenant)
 {
     if (*config->cache_folder)
-        cache_trim(config->cache_folder, tenant, config->cache_size);
+        module_cache_trim(config->cache_folder, tenant, config->cache_size);
 }
 
 static void trim_caches(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
     struct workers *workers = context;
-    for (size_t i = 0; i < workers->config->roster.tenant_count; i++)
-        trim_cache(workers->config, workers->config->roster.tenants[i].name);
+    for (size_t i = 0; i < workers->config->tenants.tenant_count; i++)
+        trim_cache(workers->config, workers->config->tenants.all[i].name);
     if (workers->counts[WORKER_SERVING] > 0)
         start_timer(workers->trim, TRIM_PERIOD_S);
 }
@@ -218,9 +222,9 @@ struct workers *workers_create(struct event_base *events, const struct server_co
     workers->config = config;
     workers->state = state;
     workers->refill = evtimer_new(events, refill, workers);
-    workers->stand_down = evtimer_new(events, stand_down, workers);
+    workers->stop_warm = evtimer_new(events, stop_warm, workers);
     workers->trim = evtimer_new(events, trim_caches, workers);
-    if (!workers->refill || !workers->stand_down || !workers->trim) {
+    if (!workers->refill || !workers->stop_warm || !workers->trim) {
         workers_destroy(workers);
         return NULL;
     }
@@ -260,7 +264,7 @@ void workers_destroy(struct workers *workers)
             trim_cache(workers->config, worker->lease->key.tenant);
         forget(worker);
     }
-    struct event *timers[] = {workers->refill, workers->stand_down, workers->trim};
+    struct event *timers[] = {workers->refill, workers->stop_warm, workers->trim};
     for (int i = 0; i < 3; i++)
         if (timers[i])
             event_free(timers[i]);
@@ -279,7 +283,7 @@ void workers_hand_over(struct workers *workers)
 
 static void finish(struct worker *worker)
 {
-    kill(-worker->process.pid, SIGKILL); /* what it left running */
+    kill(-worker->process.pid, SIGKILL); /* any processes that it has left in its group */
     if (worker->state == WORKER_SERVING)
         worker_release(worker);
     if (worker->lease)
@@ -309,7 +313,7 @@ void workers_reap(struct workers *workers)
         // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it does not see LIST_REMOVE change the head
         while (worker && worker->process.pid != end.si_pid)
             worker = LIST_NEXT(worker, entry);
-        /* Before it is collected, while its id cannot yet be reused. */
+        /* The process is collected only after its group has been killed, since until then no other can get its id. */
         if (worker) {
             log_end(worker, &end);
             finish(worker);
@@ -323,11 +327,11 @@ void workers_expect_client(struct workers *workers)
     start_timer(workers->refill, 0);
 }
 
-/* The one that has had the longest to get ready. */
+/* Returns the oldest warm worker that fits, which has had the longest to get ready, or null. */
 static struct worker *find_warm(struct workers *workers, const struct launch *launch)
 {
     struct worker *oldest = NULL;
-    if (launch->kind != REQUEST_CUDA || launch->place != 0 || launch->devices.count != 1)
+    if (launch->kind != REQUEST_CUDA || launch->server_index != 0 || launch->devices.count != 1)
         return NULL;
     snprintf(workers->last_tenants[launch->devices.numbers[0]], sizeof *workers->last_tenants, "%s", launch->tenant);
     for (struct worker *worker = LIST_FIRST(&workers->all); worker; worker = LIST_NEXT(worker, entry))
@@ -336,7 +340,7 @@ static struct worker *find_warm(struct workers *workers, const struct launch *la
     return oldest;
 }
 
-/* The record's ticket, key and slot become the worker's. */
+/* The record's ticket, key and slot exec_child the worker's. */
 static void begin_service(struct worker *worker, const struct worker_record *record, const struct key *key,
                           struct lease *lease)
 {
@@ -347,9 +351,9 @@ static void begin_service(struct worker *worker, const struct worker_record *rec
     lease->references++;
     lease->processes += record->kind == REQUEST_CUDA;
     worker->key = *key;
-    worker->farewell = event_new(workers->events, worker->process.control_fd, EV_READ, on_farewell, worker);
-    if (worker->farewell)
-        event_add(worker->farewell, NULL);
+    worker->client_gone = event_new(workers->events, worker->process.control_fd, EV_READ, on_client_gone, worker);
+    if (worker->client_gone)
+        event_add(worker->client_gone, NULL);
     memcpy(worker->ticket, record->ticket, sizeof worker->ticket);
     memcpy(worker->secret, record->secret, sizeof worker->secret);
     if (!evtimer_pending(workers->trim, NULL))
@@ -357,7 +361,8 @@ static void begin_service(struct worker *worker, const struct worker_record *rec
     log_info("worker %d serves tenant \"%s\".", worker->process.pid, lease->key.tenant);
 }
 
-/* It is on record before it hears of its client, so that it is never out of the next server's sight. */
+/* Assigns the worker its client. Its record is saved first, so that if this server dies in between, the next still
+ * finds it. */
 static bool tell(struct worker *worker, struct worker_record *record, const struct lease *lease)
 {
     if (!worker)
@@ -365,18 +370,18 @@ static bool tell(struct worker *worker, struct worker_record *record, const stru
     struct state *state = worker->workers->state;
     record->pid = worker->process.pid;
     snprintf(record->scratch, sizeof record->scratch, "%s", worker->process.scratch);
-    int door = state_save_worker(state, record), channel = worker->process.control_fd;
-    worker->recorded = door >= 0;
+    int listener = state_save_worker(state, record), channel = worker->process.control_fd;
+    worker->recorded = listener >= 0;
     struct assignment assignment = {
-        .grant = worker->grant, .slot = record->slot, .grace_s = (uint32_t)net_grace_s(), .has_door = door >= 0};
+        .grant = worker->grant, .slot = record->slot, .grace_s = (uint32_t)net_grace_s(), .adoptable = listener >= 0};
     memcpy(assignment.secret, record->secret, sizeof assignment.secret);
     const char *tenant = assignment.grant.tenant;
     bool told = HMAC(EVP_sha256(), state->secret, sizeof state->secret, (const uint8_t *)tenant, strlen(tenant),
                      assignment.grant.tenant_secret, NULL) &&
                 net_send_descriptor(channel, &assignment, sizeof assignment, lease->account_fd) == 0 &&
-                (door < 0 || net_send_descriptor(channel, "", 1, door) == 0);
-    if (door >= 0)
-        close(door);
+                (listener < 0 || net_send_descriptor(channel, "", 1, listener) == 0);
+    if (listener >= 0)
+        close(listener);
     if (!told)
         dismiss(worker);
     return told;
@@ -387,7 +392,7 @@ enum verdict workers_assign(struct workers *workers, const struct admission_requ
 {
     enum request_kind kind = request->kind;
     struct launch launch = {
-        .kind = kind, .devices = lease->devices, .place = kind == REQUEST_CUDA ? request->place : 0};
+        .kind = kind, .devices = lease->devices, .server_index = kind == REQUEST_CUDA ? request->server_index : 0};
     snprintf(launch.tenant, sizeof launch.tenant, "%s", lease->key.tenant);
     if (workers->counts[WORKER_SERVING] >= workers->config->max_clients)
         return VERDICT_FULL;
@@ -489,11 +494,11 @@ void workers_note_lease_released(struct workers *workers, const struct lease *le
 void workers_revoke(struct workers *workers)
 {
     for (struct worker *worker = LIST_FIRST(&workers->all); worker; worker = LIST_NEXT(worker, entry)) {
-        if (worker->state == WORKER_SERVING && !roster_has_key(&workers->config->roster, &worker->key)) {
+        if (worker->state == WORKER_SERVING && !tenants_has_key(&workers->config->tenants, &worker->key)) {
             log_warn("ending a program of tenant \"%s\", whose key is revoked.", worker->key.tenant);
             worker_release(worker);
         }
-        /* Its sandbox does not know of the new keys. */
+        /* A warm worker's sandbox was built before the reload, and does not hide the key files that are new. */
         if (worker->state == WORKER_WARM) {
             dismiss(worker);
             workers_expect_client(workers);

@@ -23,7 +23,7 @@ bool workers_adopt(struct workers *workers, const struct worker_record *record, 
 /* Collects those that have ended. Call it on SIGCHLD. */
 void workers_reap(struct workers *workers);
 
-/* Notes that a client is about to come, and warms a worker for it if they have stood down. */
+/* Notes that a client is about to come, and starts warm workers again if they were stopped for being idle. */
 void workers_expect_client(struct workers *workers);
 
 /* Gives the lease a worker, which holds a reference to it until it is dead, and puts its ticket into `reply`. */
@@ -40,7 +40,7 @@ void workers_release_by_ticket(struct workers *workers, const struct lease *leas
 /* Tells the lease's workers that its holder has released it, so that they no longer wait out an outage. */
 void workers_note_lease_released(struct workers *workers, const struct lease *lease);
 
-/* Releases the workers whose clients' keys are no longer in the roster, and replaces the warm ones. */
+/* Releases the workers whose clients' keys are no longer in the tenants, and replaces the warm ones. */
 void workers_revoke(struct workers *workers);
 
 /* Returns the worker whose ticket the claim names and proves, once only; else null. */

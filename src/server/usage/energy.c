@@ -23,7 +23,8 @@ double energy_divide(struct energy *energy, double joules, double seconds, bool 
 {
     energy->watts = joules / seconds;
     energy->idle_readings = used ? 0 : energy->idle_readings + 1;
-    /* A counter lags, so the first reading after work may hold some of that work. */
+    /* A counter lags, so the first idle reading after work may hold some of that work. Idle power is learnt from the
+     * second on. */
     if (energy->idle_readings > 1)
         energy->learnt_idle_watts +=
             (energy->watts - energy->learnt_idle_watts) * (energy->learnt_idle_watts > 0 ? 0.2 : 1);
@@ -49,7 +50,7 @@ double rapl_read(struct rapl *rapl)
     double joules = -1;
     char name[32], count[32], range[32];
     for (int zone = 0; zone < RAPL_MAX_PACKAGES && read_line(rapl, zone, "name", name); zone++) {
-        /* The other zones, such as the whole platform's, include the packages. */
+        /* Only the packages' zones are added up. The others, such as the whole platform's, include the packages. */
         if (strncmp(name, "package", strlen("package")) != 0 || !read_line(rapl, zone, "energy_uj", count) ||
             !read_line(rapl, zone, "max_energy_range_uj", range))
             continue;

@@ -17,11 +17,11 @@ static char *add_history(struct ledger *ledger, json_t *input, const char *write
     (void)write_problem;
     json_t *offer;
     const char *tenant, *job;
-    json_int_t first_unpriced;
-    if (json_unpack(input, "[o, s, s, I]", &offer, &tenant, &job, &first_unpriced) < 0)
+    json_int_t first_unattributed;
+    if (json_unpack(input, "[o, s, s, I]", &offer, &tenant, &job, &first_unattributed) < 0)
         return NULL;
     const char *device = json_string_value(json_object_get(offer, "device"));
-    struct history history = ledger_history(ledger, tenant, job, device, first_unpriced);
+    struct history history = ledger_history(ledger, tenant, job, device, first_unattributed);
     json_object_set_new(offer, "history",
                         json_pack("{s:i, s:f, s:f, s:f, s:f, s:i, s:f, s:b}", "runs", history.runs, "seconds",
                                   history.seconds, "gpu_seconds", history.gpu_seconds, "round_trips",
@@ -37,7 +37,7 @@ struct recorder_job *answer_with_history(struct metering *metering, json_t *offe
     return recorder_submit(metering->recorder, (struct recorder_task){false, add_history, input, done, context});
 }
 
-/* Rows become text one by one, which takes a tenth of the memory of holding them all as objects. */
+/* Rows become text one by one, since a JSON object takes far more memory than its text. */
 static bool append_row(void *context, json_t *row)
 {
     struct buffer *text = context;

@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 struct history ledger_history(struct ledger *ledger, const char *tenant, const char *job, const char *device_name,
-                              int64_t first_unpriced)
+                              int64_t first_unattributed)
 {
     sqlite3_stmt *statement = ledger_prepare(
         ledger,
@@ -13,7 +13,7 @@ struct history ledger_history(struct ledger *ledger, const char *tenant, const c
         " iif(id < ?4, sum(joules), NULL)"
         " FROM (SELECT * FROM leases WHERE tenant = ?1 AND job = ?2 AND device = ?3 AND processes > 0"
         " AND status IS NOT NULL ORDER BY id DESC LIMIT 5) JOIN usage ON lease = id GROUP BY id ORDER BY id DESC",
-        "ttti", tenant, job, device_name, first_unpriced);
+        "ttti", tenant, job, device_name, first_unattributed);
     struct history history = {0};
     for (bool newest = true; sqlite3_step(statement) == SQLITE_ROW; newest = false) {
         bool failed = sqlite3_column_int(statement, 0) != 0;

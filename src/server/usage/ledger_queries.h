@@ -6,10 +6,10 @@
 
 #include <stdint.h>
 
-/* The tenant's last few runs of a job on devices of that name. From lease `first_unpriced` on, their energy is left
+/* The tenant's last few runs of a job on devices of that name. From lease `first_unattributed` on, their energy is left
  * out. */
 struct history ledger_history(struct ledger *ledger, const char *tenant, const char *job, const char *device_name,
-                              int64_t first_unpriced);
+                              int64_t first_unattributed);
 
 /* A lease as a whole. Its GPU time and joules are sums over its devices. */
 struct ledger_run {

@@ -1,5 +1,6 @@
 #include "server/usage/metering.h"
 
+#include "base/deadline.h"
 #include "base/log.h"
 #include "server/process/spawn.h"
 
@@ -15,14 +16,14 @@
 #include <time.h>
 #include <unistd.h>
 
-/* In microseconds. */
+/* Periods, in microseconds. */
 enum {
     STEP_CONTENDED = 2000,
     STEP_SHARED = 20000, /* two leases have workers on a device, and may start to contend */
     STEP_CALM = 250000,
     STEP_VACANT = 1000000,
     REVIEW_PERIOD = 20000,
-    PRICE_PERIOD = 1000000,
+    ENERGY_PERIOD = 1000000,
     SENSOR_PATIENCE = 3000000,
     RECORD_PERIOD = 1000000,
     RECORD_PERIOD_VACANT = 60000000,
@@ -32,18 +33,18 @@ static size_t gather(struct metering *metering, unsigned device)
 {
     size_t count = 0;
     struct lease *lease;
-    TAILQ_FOREACH (lease, &metering->book->leases, entry) {
+    TAILQ_FOREACH (lease, &metering->table->leases, entry) {
         struct claim *claim = lease_claim_on(lease, device);
         if (!claim)
             continue;
-        if (count == metering->sharer_capacity) {
-            struct sharer **more = reallocarray(metering->sharers, 2 * count + 8, sizeof *more);
+        if (count == metering->contender_capacity) {
+            struct contender **more = reallocarray(metering->contenders, 2 * count + 8, sizeof *more);
             if (!more)
                 break;
-            metering->sharers = more;
-            metering->sharer_capacity = 2 * count + 8;
+            metering->contenders = more;
+            metering->contender_capacity = 2 * count + 8;
         }
-        metering->sharers[count++] = &claim->sharer;
+        metering->contenders[count++] = &claim->contender;
     }
     return count;
 }
@@ -54,25 +55,25 @@ static int step_device(struct metering *metering, unsigned device, double elapse
     size_t count = gather(metering, device);
     if (count == 0)
         return STEP_VACANT;
-    shares_step(metering->book->config->scheduler, metering->sharers, count, elapsed);
+    scheduler_step(metering->table->config->scheduler, metering->contenders, count, elapsed);
     unsigned occupied = 0, contending = 0;
     struct lease *lease;
-    TAILQ_FOREACH (lease, &metering->book->leases, entry) {
+    TAILQ_FOREACH (lease, &metering->table->leases, entry) {
         struct claim *claim = lease_claim_on(lease, device);
         if (!claim)
             continue;
-        double seconds = claim->sharer.used / 1e6;
-        claim->sharer.busy = claim->sharer.used = 0;
-        claim->unpriced_seconds += seconds;
+        double seconds = claim->contender.used / 1e6;
+        claim->contender.busy = claim->contender.used = 0;
+        claim->unattributed_seconds += seconds;
         metering->devices[device].gpu_seconds += seconds;
         lease_add_usage(lease, (struct usage){.gpu_seconds = seconds});
         if (!lease->account)
             continue;
         unsigned index = (unsigned)(claim - lease->claims);
-        account_hold(lease->account, index, claim->sharer.held);
-        lease->account->terms[index].contended = claim->sharer.contended;
+        account_hold(lease->account, index, claim->contender.held);
+        lease->account->terms[index].contended = claim->contender.contended;
         occupied += lease->workers > 0;
-        contending += lease->workers > 0 && claim->sharer.contended;
+        contending += lease->workers > 0 && claim->contender.contended;
     }
     return occupied < 2 ? STEP_CALM : contending == occupied ? STEP_CONTENDED : STEP_SHARED;
 }
@@ -83,22 +84,22 @@ static void wake_in(struct metering *metering, int64_t microseconds)
     evtimer_add(metering->timer, &delay);
 }
 
-/* Returns how soon the next is needed. */
+/* Collects usage and runs the scheduler on every device. Returns how soon the next step is needed. */
 static int step(struct metering *metering)
 {
-    struct book *book = metering->book;
+    struct lease_table *table = metering->table;
     struct lease *lease;
-    TAILQ_FOREACH (lease, &book->leases, entry)
+    TAILQ_FOREACH (lease, &table->leases, entry)
         lease_collect(lease);
     int64_t now = deadline_in(0);
     double elapsed = fmax((double)(now - metering->stepped_at), 1);
     metering->stepped_at = now;
     int period = STEP_VACANT;
-    for (unsigned device = 0; device < book->config->inventory.count; device++)
+    for (unsigned device = 0; device < table->config->inventory.count; device++)
         period = (int)fmin(period, step_device(metering, device, elapsed));
     if (now - metering->reviewed_at >= REVIEW_PERIOD) {
         metering->reviewed_at = now;
-        book_review(book);
+        lease_table_review(table);
     }
     return period;
 }
@@ -110,22 +111,22 @@ void metering_step(struct metering *metering)
 
 double metering_idle_watts(const struct metering *metering, unsigned device)
 {
-    double configured = metering->book->config->idle_watts;
+    double configured = metering->table->config->idle_watts;
     return configured >= 0 ? configured : metering->devices[device].energy.learnt_idle_watts;
 }
 
 /* Gives the leases the energy that the device has drawn since it was last read, by their time on it. With no counter,
  * `joules` is ignored. */
-static void price(struct metering *metering, unsigned device, enum energy_source source, double joules)
+static void attribute_energy(struct metering *metering, unsigned device, enum energy_source source, double joules)
 {
-    const struct server_config *config = metering->book->config;
-    struct device_meter *meter = &metering->devices[device];
-    double seconds = fmax((double)(metering->stepped_at - meter->read_at), 1) / 1e6, used = 0;
-    meter->read_at = metering->stepped_at;
+    const struct server_config *config = metering->table->config;
+    struct device_usage *counters = &metering->devices[device];
+    double seconds = fmax((double)(metering->stepped_at - counters->read_at), 1) / 1e6, used = 0;
+    counters->read_at = metering->stepped_at;
     struct lease *lease;
-    TAILQ_FOREACH (lease, &metering->book->leases, entry) {
+    TAILQ_FOREACH (lease, &metering->table->leases, entry) {
         const struct claim *claim = lease_claim_on(lease, device);
-        used += claim ? claim->unpriced_seconds : 0;
+        used += claim ? claim->unattributed_seconds : 0;
     }
     double idle_watts = config->idle_watts;
     if (source == ENERGY_UNKNOWN && config->watts > 0) {
@@ -133,25 +134,26 @@ static void price(struct metering *metering, unsigned device, enum energy_source
         idle_watts = fmax(idle_watts, 0);
         joules = idle_watts * seconds + (config->watts - idle_watts) * used;
     }
-    meter->energy.source = source;
-    double work = source == ENERGY_UNKNOWN ? 0 : energy_divide(&meter->energy, joules, seconds, used > 0, idle_watts);
-    TAILQ_FOREACH (lease, &metering->book->leases, entry) {
+    counters->energy.source = source;
+    double work =
+        source == ENERGY_UNKNOWN ? 0 : energy_divide(&counters->energy, joules, seconds, used > 0, idle_watts);
+    TAILQ_FOREACH (lease, &metering->table->leases, entry) {
         struct claim *claim = lease_claim_on(lease, device);
-        if (claim && claim->unpriced_seconds > 0) {
-            lease_add_usage(lease, (struct usage){.joules = work * claim->unpriced_seconds / used});
-            claim->unpriced_seconds = 0;
+        if (claim && claim->unattributed_seconds > 0) {
+            lease_add_usage(lease, (struct usage){.joules = work * claim->unattributed_seconds / used});
+            claim->unattributed_seconds = 0;
         }
     }
 }
 
-/* For the devices that the sensor does not read. */
-static void price_the_rest(struct metering *metering)
+/* Attributes energy for the devices that the NVML sensor does not read, from RAPL or from the configured watts. */
+static void attribute_other_energy(struct metering *metering)
 {
-    const struct inventory *inventory = &metering->book->config->inventory;
+    const struct inventory *inventory = &metering->table->config->inventory;
     for (unsigned device = 0; device < inventory->count; device++) {
         double joules = inventory->kind == DEVICE_CPU ? rapl_read(&metering->rapl) : -1;
         if (!metering->devices[device].millijoules)
-            price(metering, device, joules >= 0 ? ENERGY_RAPL : ENERGY_UNKNOWN, joules);
+            attribute_energy(metering, device, joules >= 0 ? ENERGY_RAPL : ENERGY_UNKNOWN, joules);
     }
 }
 
@@ -179,28 +181,30 @@ static void on_sensor(evutil_socket_t fd, short what, void *context)
     }
     metering->sensor_is_asked = false;
     step(metering);
-    for (unsigned device = 0; device < metering->book->config->inventory.count; device++) {
-        struct device_meter *meter = &metering->devices[device];
-        uint64_t before = meter->millijoules, now = reading.millijoules[device];
-        meter->millijoules = now;
+    for (unsigned device = 0; device < metering->table->config->inventory.count; device++) {
+        struct device_usage *counters = &metering->devices[device];
+        uint64_t before = counters->millijoules, now = reading.millijoules[device];
+        counters->millijoules = now;
         if (before && now >= before) {
-            price(metering, device, ENERGY_NVML, (double)(now - before) / 1e3);
+            attribute_energy(metering, device, ENERGY_NVML, (double)(now - before) / 1e3);
         } else if (now) {
             /* The first reading, or the first since the driver was loaded again, only marks a start. */
-            meter->energy.source = ENERGY_NVML;
-            meter->read_at = metering->stepped_at;
+            counters->energy.source = ENERGY_NVML;
+            counters->read_at = metering->stepped_at;
         }
     }
 }
 
-/* One question at a time, so that an answer is never stale. A sensor that has died is found by on_sensor. */
+/* Only one question is outstanding at a time, so that an answer is never stale. on_sensor notices a sensor that has
+ * died. */
 static void ask_sensor(struct metering *metering)
 {
     if (metering->sensor && !metering->sensor_is_asked)
         metering->sensor_is_asked = send(metering->sensor_fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) == 1;
 }
 
-/* For the server's start and end, so that no work falls before the first reading or after the last. */
+/* Waits for a reading. The server does so as it starts and stops, so that no work falls before the first reading or
+ * after the last. */
 static void await_sensor(struct metering *metering)
 {
     ask_sensor(metering);
@@ -213,7 +217,7 @@ static void await_sensor(struct metering *metering)
 
 static void start_sensor(struct metering *metering, struct event_base *events)
 {
-    const struct inventory *inventory = &metering->book->config->inventory;
+    const struct inventory *inventory = &metering->table->config->inventory;
     char *argv[ACCOUNT_MAX_DEVICES + 3] = {"/proc/self/exe", SENSOR_COMMAND};
     for (unsigned device = 0; device < inventory->count; device++)
         argv[2 + device] = (char *)inventory->devices[device].uuid;
@@ -228,22 +232,22 @@ static void start_sensor(struct metering *metering, struct event_base *events)
 
 static void retire(struct metering *metering, struct lease *lease)
 {
-    struct tally *tally = SLIST_FIRST(&metering->tallies);
-    while (tally && strcmp(tally->tenant, lease->key.tenant) != 0)
-        tally = SLIST_NEXT(tally, entry);
-    if (!tally && (tally = calloc(1, sizeof *tally))) {
-        memcpy(tally->tenant, lease->key.tenant, sizeof tally->tenant);
-        SLIST_INSERT_HEAD(&metering->tallies, tally, entry);
+    struct tenant_total *total = SLIST_FIRST(&metering->tenant_totals);
+    while (total && strcmp(total->tenant, lease->key.tenant) != 0)
+        total = SLIST_NEXT(total, entry);
+    if (!total && (total = calloc(1, sizeof *total))) {
+        memcpy(total->tenant, lease->key.tenant, sizeof total->tenant);
+        SLIST_INSERT_HEAD(&metering->tenant_totals, total, entry);
     }
-    if (tally)
-        usage_add(&tally->usage, &lease->total);
-    book_forget(lease);
+    if (total)
+        usage_add(&total->usage, &lease->total);
+    lease_table_forget(lease);
 }
 
-static bool is_priced(const struct lease *lease)
+static bool has_its_energy(const struct lease *lease)
 {
     for (unsigned i = 0; i < lease->devices.count; i++)
-        if (lease->claims[i].unpriced_seconds > 0)
+        if (lease->claims[i].unattributed_seconds > 0)
             return false;
     return true;
 }
@@ -251,18 +255,18 @@ static bool is_priced(const struct lease *lease)
 int64_t metering_record_job(struct metering *metering, const char *job)
 {
     /* A run's status is known before its lease ends, which waits for its workers to die. */
-    const struct lease *lease = TAILQ_FIRST(&metering->book->leases);
+    const struct lease *lease = TAILQ_FIRST(&metering->table->leases);
     while (lease && (lease->status == LEASE_NO_STATUS || strcmp(lease->request.job, job) != 0))
         lease = TAILQ_NEXT(lease, entry);
     if (lease)
         metering_record(metering);
     /* A run that awaits the next reading of its device would seem cheaper than it was. */
-    int64_t unpriced = INT64_MAX;
-    TAILQ_FOREACH (lease, &metering->book->leases, entry)
-        if (lease->status != LEASE_NO_STATUS && strcmp(lease->request.job, job) == 0 && lease->id < unpriced &&
-            !is_priced(lease))
-            unpriced = lease->id;
-    return unpriced;
+    int64_t unattributed = INT64_MAX;
+    TAILQ_FOREACH (lease, &metering->table->leases, entry)
+        if (lease->status != LEASE_NO_STATUS && strcmp(lease->request.job, job) == 0 && lease->id < unattributed &&
+            !has_its_energy(lease))
+            unattributed = lease->id;
+    return unattributed;
 }
 
 /* The lease as it stands, with the usage that has not been recorded yet. */
@@ -275,13 +279,13 @@ static json_t *describe_lease(const struct metering *metering, const struct leas
     double delayed = 0;
     uint64_t reserved = 0;
     for (unsigned i = 0; i < lease->devices.count; i++) {
-        delayed += lease->claims[i].sharer.delayed / 1e6 / lease->devices.count;
+        delayed += lease->claims[i].contender.delayed / 1e6 / lease->devices.count;
         reserved += lease->claims[i].memory;
     }
     json_t *record =
         json_pack("{s:I, s:s, s:s, s:s, s:s, s:i, s:I, s:I, s:i, s:i, s:f, s:f, s:f, s:i, s:o*, s:f}", "id",
                   (json_int_t)lease->id, "tenant", lease->key.tenant, "program", request->program, "job", request->job,
-                  "device", metering->book->config->inventory.devices[first].name, "gpus", lease->devices.count,
+                  "device", metering->table->config->inventory.devices[first].name, "gpus", lease->devices.count,
                   "memory", (json_int_t)lease->claims[0].memory, "reserved", (json_int_t)reserved, "share",
                   request->share, "exclusive", request->exclusive, "latency", request->latency, "started",
                   lease->started, "ended", lease->ended, "processes", lease->processes, "status",
@@ -298,26 +302,26 @@ static json_t *describe_lease(const struct metering *metering, const struct leas
 /* Hands the recorder what has been used since the last time, and frees the ended leases whose energy is known. */
 static void record(struct metering *metering)
 {
-    const struct inventory *inventory = &metering->book->config->inventory;
+    const struct inventory *inventory = &metering->table->config->inventory;
     json_int_t hour = time(NULL) / 3600 * 3600;
     json_t *records = json_array();
     metering->recorded_at = metering->stepped_at;
-    for (struct lease *lease = TAILQ_FIRST(&metering->book->leases), *next; lease; lease = next) {
+    for (struct lease *lease = TAILQ_FIRST(&metering->table->leases), *next; lease; lease = next) {
         next = TAILQ_NEXT(lease, entry);
         if (json_array_append_new(records, describe_lease(metering, lease, hour)) < 0)
             continue;
         lease->unrecorded = (struct usage){0};
-        if (lease->state == LEASE_ENDED && is_priced(lease))
+        if (lease->state == LEASE_ENDED && has_its_energy(lease))
             retire(metering, lease);
     }
     for (unsigned device = 0; device < inventory->count; device++) {
-        struct device_meter *meter = &metering->devices[device];
-        double joules = meter->energy.idle_joules - meter->recorded_idle_joules;
+        struct device_usage *counters = &metering->devices[device];
+        double joules = counters->energy.idle_joules - counters->recorded_idle_joules;
         if (joules > 0 &&
-            json_array_append_new(records, json_pack("{s:I, s:s, s:i, s:f}", "hour", hour, "device",
-                                                     inventory->devices[device].uuid, "estimated",
-                                                     meter->energy.source == ENERGY_ESTIMATE, "joules", joules)) == 0)
-            meter->recorded_idle_joules = meter->energy.idle_joules;
+            json_array_append_new(
+                records, json_pack("{s:I, s:s, s:i, s:f}", "hour", hour, "device", inventory->devices[device].uuid,
+                                   "estimated", counters->energy.source == ENERGY_ESTIMATE, "joules", joules)) == 0)
+            counters->recorded_idle_joules = counters->energy.idle_joules;
     }
     recorder_add(metering->recorder, records);
 }
@@ -325,7 +329,7 @@ static void record(struct metering *metering)
 void metering_record(struct metering *metering)
 {
     step(metering);
-    price_the_rest(metering);
+    attribute_other_energy(metering);
     record(metering);
 }
 
@@ -334,12 +338,12 @@ static void on_timer(evutil_socket_t fd, short what, void *context)
     (void)fd, (void)what;
     struct metering *metering = context;
     wake_in(metering, step(metering));
-    if (metering->stepped_at - metering->priced_at >= PRICE_PERIOD) {
-        metering->priced_at = metering->stepped_at;
+    if (metering->stepped_at - metering->attributed_at >= ENERGY_PERIOD) {
+        metering->attributed_at = metering->stepped_at;
         ask_sensor(metering);
-        price_the_rest(metering);
+        attribute_other_energy(metering);
     }
-    bool vacant = TAILQ_EMPTY(&metering->book->leases);
+    bool vacant = TAILQ_EMPTY(&metering->table->leases);
     if (metering->stepped_at - metering->recorded_at >= (vacant ? RECORD_PERIOD_VACANT : RECORD_PERIOD))
         record(metering);
 }
@@ -350,9 +354,9 @@ static void on_change(void *context)
     event_active(metering->timer, EV_TIMEOUT, 0);
 }
 
-struct metering *metering_create(struct event_base *events, struct book *book)
+struct metering *metering_create(struct event_base *events, struct lease_table *table)
 {
-    const struct server_config *config = book->config;
+    const struct server_config *config = table->config;
     struct metering *metering = calloc(1, sizeof *metering);
     if (!metering || !(metering->timer = evtimer_new(events, on_timer, metering))) {
         log_error("there is no memory left for a server. Free some and try again.");
@@ -366,10 +370,10 @@ struct metering *metering_create(struct event_base *events, struct book *book)
         free(metering);
         return NULL;
     }
-    metering->book = book;
-    book->last_id = recorder_last_lease(metering->recorder);
-    book->on_change = on_change;
-    book->context = metering;
+    metering->table = table;
+    table->last_id = recorder_last_lease(metering->recorder);
+    table->on_change = on_change;
+    table->context = metering;
     metering->stepped_at = metering->recorded_at = deadline_in(0);
     for (unsigned device = 0; device < ACCOUNT_MAX_DEVICES; device++)
         metering->devices[device].read_at = metering->stepped_at;
@@ -378,8 +382,8 @@ struct metering *metering_create(struct event_base *events, struct book *book)
     if (config->inventory.kind == DEVICE_GPU && config->reads_energy)
         start_sensor(metering, events);
     await_sensor(metering);
-    metering->priced_at = metering->stepped_at;
-    price_the_rest(metering);
+    metering->attributed_at = metering->stepped_at;
+    attribute_other_energy(metering);
     wake_in(metering, STEP_VACANT);
     return metering;
 }
@@ -390,19 +394,19 @@ void metering_destroy(struct metering *metering)
         return;
     await_sensor(metering);
     metering_record(metering);
-    while (!TAILQ_EMPTY(&metering->book->leases))
-        book_forget(TAILQ_FIRST(&metering->book->leases));
+    while (!TAILQ_EMPTY(&metering->table->leases))
+        lease_table_forget(TAILQ_FIRST(&metering->table->leases));
     if (metering->sensor_pid > 0 && waitpid(metering->sensor_pid, NULL, WNOHANG) == 0) {
         kill(metering->sensor_pid, SIGKILL);
         waitpid(metering->sensor_pid, NULL, 0);
     }
     stop_sensor(metering);
-    for (struct tally *tally = SLIST_FIRST(&metering->tallies), *next; tally; tally = next) {
-        next = SLIST_NEXT(tally, entry);
-        free(tally);
+    for (struct tenant_total *total = SLIST_FIRST(&metering->tenant_totals), *next; total; total = next) {
+        next = SLIST_NEXT(total, entry);
+        free(total);
     }
     event_free(metering->timer);
     recorder_destroy(metering->recorder);
-    free(metering->sharers);
+    free(metering->contenders);
     free(metering);
 }

@@ -1,4 +1,5 @@
-/* The server's clock: reads the leases' accounts, runs the scheduler, divides the energy and writes the ledger. */
+/* The server's periodic work: it reads the leases' accounts, runs the scheduler, attributes energy to leases and hands
+ * the figures to the recorder. */
 #pragma once
 
 #include "server/lease/table.h"
@@ -8,13 +9,13 @@
 struct event_base;
 
 /* What a tenant has used since the server started. */
-struct tally {
-    SLIST_ENTRY(tally) entry;
+struct tenant_total {
+    SLIST_ENTRY(tenant_total) entry;
     char tenant[64];
     struct usage usage;
 };
 
-struct device_meter {
+struct device_usage {
     struct energy energy;
     uint64_t millijoules; /* the sensor's last reading, or 0 */
     int64_t read_at;
@@ -23,25 +24,25 @@ struct device_meter {
 };
 
 struct metering {
-    struct book *book;
+    struct lease_table *table;
     struct recorder *recorder;
-    struct device_meter devices[ACCOUNT_MAX_DEVICES];
-    SLIST_HEAD(, tally) tallies; /* of the leases that are no longer in the book */
+    struct device_usage devices[ACCOUNT_MAX_DEVICES];
+    SLIST_HEAD(, tenant_total) tenant_totals; /* of the leases that are no longer in the table */
 
     struct event *timer, *sensor;
     int sensor_fd;
     pid_t sensor_pid;
     bool sensor_is_asked;
     struct rapl rapl;
-    int64_t stepped_at, reviewed_at, priced_at, recorded_at;
-    struct sharer **sharers;
-    size_t sharer_capacity;
+    int64_t stepped_at, reviewed_at, attributed_at, recorded_at;
+    struct contender **contenders;
+    size_t contender_capacity;
 };
 
 /* Logs a failure and returns null. */
-struct metering *metering_create(struct event_base *events, struct book *book);
+struct metering *metering_create(struct event_base *events, struct lease_table *table);
 
-/* Records and frees the book's leases, which must all have ended. */
+/* Records and frees the table's leases, which must all have ended. */
 void metering_destroy(struct metering *metering);
 
 /* Brings the leases' figures up to the present. */

@@ -1,5 +1,4 @@
-/* Prometheus's text format, version 0.0.4. No label holds a program's name: anyone who can connect may read these. */
-#include "server/usage/status.h"
+#include "server/usage/metrics.h"
 
 #include <event2/buffer.h>
 #include <event2/http.h>
@@ -52,30 +51,30 @@ static void add_escaped(struct evbuffer *out, const char *text)
 
 static void print_devices(struct evbuffer *out, const struct metering *metering)
 {
-    const struct inventory *inventory = &metering->book->config->inventory;
+    const struct inventory *inventory = &metering->table->config->inventory;
     introduce(out, "device_", &(struct family){"info", "What the device is, and where its energy is read."});
     for (unsigned device = 0; device < inventory->count; device++) {
         const char *source = energy_source_name(metering->devices[device].energy.source);
         evbuffer_add_printf(out, "yonder_device_info{device=\"%u\",kind=\"%s\",energy_source=\"%s\",name=\"", device,
-                            report_kind(inventory), source ? source : "");
+                            inventory_kind_name(inventory), source ? source : "");
         add_escaped(out, inventory->devices[device].name);
         evbuffer_add_printf(out, "\"} 1\n");
     }
     for (size_t family = 0; family < COUNT(device_families); family++) {
         introduce(out, "device_", &device_families[family]);
         for (unsigned device = 0; device < inventory->count; device++) {
-            const struct device_meter *meter = &metering->devices[device];
-            struct occupancy all = book_occupancy(metering->book, device, NULL);
-            bool metered = meter->energy.source != ENERGY_UNKNOWN;
+            const struct device_usage *counters = &metering->devices[device];
+            struct occupancy all = lease_table_occupancy(metering->table, device, NULL);
+            bool metered = counters->energy.source != ENERGY_UNKNOWN;
             const double values[COUNT(device_families)] = {
                 (double)inventory->devices[device].memory,
                 (double)all.reserved,
                 (double)all.used,
                 all.share / 100.0,
                 all.leases,
-                meter->gpu_seconds,
-                metered ? meter->energy.joules : NAN,
-                metered ? meter->energy.idle_joules : NAN,
+                counters->gpu_seconds,
+                metered ? counters->energy.joules : NAN,
+                metered ? counters->energy.idle_joules : NAN,
             };
             if (!isnan(values[family]))
                 evbuffer_add_printf(out, "yonder_device_%s{device=\"%u\"} %.15g\n", device_families[family].name,
@@ -88,12 +87,12 @@ static double tenant_value(const struct metering *metering, const char *tenant, 
 {
     struct usage sum = {0};
     double leases = 0, waiting = 0, memory = 0;
-    const struct tally *tally;
-    SLIST_FOREACH (tally, &metering->tallies, entry)
-        if (strcmp(tally->tenant, tenant) == 0)
-            sum = tally->usage;
+    const struct tenant_total *total;
+    SLIST_FOREACH (total, &metering->tenant_totals, entry)
+        if (strcmp(total->tenant, tenant) == 0)
+            sum = total->usage;
     const struct lease *lease;
-    TAILQ_FOREACH (lease, &metering->book->leases, entry) {
+    TAILQ_FOREACH (lease, &metering->table->leases, entry) {
         if (strcmp(lease->key.tenant, tenant) != 0)
             continue;
         usage_add(&sum, &lease->total);
@@ -101,7 +100,7 @@ static double tenant_value(const struct metering *metering, const char *tenant, 
         for (unsigned i = 0; i < lease->devices.count; i++)
             memory += (double)lease_memory_used(lease, i);
     }
-    TAILQ_FOREACH (lease, &metering->book->queue, entry)
+    TAILQ_FOREACH (lease, &metering->table->queue, entry)
         waiting += lease->position && strcmp(lease->key.tenant, tenant) == 0;
     const double values[COUNT(tenant_families)] = {
         leases,
@@ -119,10 +118,10 @@ static double tenant_value(const struct metering *metering, const char *tenant, 
 
 static void print_tenants(struct evbuffer *out, const struct metering *metering)
 {
-    const struct roster *roster = &metering->book->config->roster;
+    const struct tenant_table *tenants = &metering->table->config->tenants;
     for (size_t family = 0; family < COUNT(tenant_families); family++) {
         introduce(out, "tenant_", &tenant_families[family]);
-        for (const struct tenant *tenant = roster->tenants; tenant < roster->tenants + roster->tenant_count; tenant++)
+        for (const struct tenant *tenant = tenants->all; tenant < tenants->all + tenants->tenant_count; tenant++)
             evbuffer_add_printf(out, "yonder_tenant_%s{tenant=\"%s\"} %.15g\n", tenant_families[family].name,
                                 tenant->name, tenant_value(metering, tenant->name, family));
     }
@@ -134,7 +133,7 @@ static void on_request(struct evhttp_request *request, void *context)
     metering_step(metering);
     struct evbuffer *out = evhttp_request_get_output_buffer(request);
     introduce(out, "", &(struct family){"draining", "1 while the server grants no leases."});
-    evbuffer_add_printf(out, "yonder_draining %d\n", metering->book->draining);
+    evbuffer_add_printf(out, "yonder_draining %d\n", metering->table->draining);
     print_devices(out, metering);
     print_tenants(out, metering);
     evhttp_add_header(evhttp_request_get_output_headers(request), "Content-Type",
@@ -142,7 +141,7 @@ static void on_request(struct evhttp_request *request, void *context)
     evhttp_send_reply(request, HTTP_OK, "OK", NULL);
 }
 
-struct evhttp *report_serve_metrics(struct event_base *events, struct metering *metering, int listen_fd)
+struct evhttp *metrics_serve(struct event_base *events, struct metering *metering, int listen_fd)
 {
     struct evhttp *http = evhttp_new(events);
     if (!http || evhttp_set_cb(http, "/metrics", on_request, metering) != 0 ||

@@ -2,16 +2,11 @@
 
 #include <string.h>
 
-const char *report_kind(const struct inventory *inventory)
-{
-    return inventory->kind == DEVICE_CPU ? "cpu" : "gpu";
-}
-
 static json_t *describe_device(const struct metering *metering, unsigned device)
 {
-    const struct device_facts *facts = &metering->book->config->inventory.devices[device];
+    const struct device_facts *facts = &metering->table->config->inventory.devices[device];
     const struct energy *energy = &metering->devices[device].energy;
-    struct occupancy all = book_occupancy(metering->book, device, NULL);
+    struct occupancy all = lease_table_occupancy(metering->table, device, NULL);
     bool metered = energy->source != ENERGY_UNKNOWN;
     return json_pack("{s:i, s:s, s:s, s:I, s:I, s:I, s:i, s:i, s:b, s:f, s:o?, s:o?, s:s?}", "number", device, "name",
                      facts->name, "uuid", facts->uuid, "memory", (json_int_t)facts->memory, "memory_reserved",
@@ -38,7 +33,7 @@ static json_t *describe_lease(const struct metering *metering, const struct leas
     for (unsigned i = 0; i < lease->devices.count; i++) {
         json_array_append_new(devices, json_integer(lease->claims[i].device));
         used += lease_memory_used(lease, i);
-        utilisation += lease->claims[i].sharer.utilisation / lease->devices.count;
+        utilisation += lease->claims[i].contender.utilisation / lease->devices.count;
     }
     const struct usage *total = &lease->total;
     bool metered = metering->devices[lease->claims[0].device].energy.source != ENERGY_UNKNOWN;
@@ -59,18 +54,18 @@ static bool may_see(const char *tenant, const struct lease *lease)
     return !tenant || strcmp(tenant, lease->key.tenant) == 0;
 }
 
-json_t *report_status(const struct metering *metering, const char *tenant)
+json_t *status_describe(const struct metering *metering, const char *tenant)
 {
-    const struct book *book = metering->book;
+    const struct lease_table *table = metering->table;
     json_t *devices = json_array(), *leases = json_array(), *queue = json_array();
-    for (unsigned device = 0; device < book->config->inventory.count; device++)
+    for (unsigned device = 0; device < table->config->inventory.count; device++)
         json_array_append_new(devices, describe_device(metering, device));
     const struct lease *lease;
-    TAILQ_FOREACH (lease, &book->leases, entry)
+    TAILQ_FOREACH (lease, &table->leases, entry)
         if (lease->state == LEASE_ACTIVE && may_see(tenant, lease))
             json_array_append_new(leases, describe_lease(metering, lease));
     int waiting = 0;
-    TAILQ_FOREACH (lease, &book->queue, entry) {
+    TAILQ_FOREACH (lease, &table->queue, entry) {
         waiting += lease->position > 0;
         if (lease->position && may_see(tenant, lease)) {
             json_t *description = describe_request(lease);
@@ -79,7 +74,7 @@ json_t *report_status(const struct metering *metering, const char *tenant)
         }
     }
     return json_pack("{s:s, s:s, s:s, s:b, s:i, s:o, s:o, s:o}", "release", YONDER_VERSION, "kind",
-                     report_kind(&book->config->inventory), "scheduler",
-                     book->config->scheduler == SCHEDULER_CREDIT ? "credit" : "least-attained", "draining",
-                     book->draining, "waiting", waiting, "devices", devices, "leases", leases, "queue", queue);
+                     inventory_kind_name(&table->config->inventory), "scheduler",
+                     table->config->scheduler == SCHEDULER_CREDIT ? "credit" : "least-attained", "draining",
+                     table->draining, "waiting", waiting, "devices", devices, "leases", leases, "queue", queue);
 }

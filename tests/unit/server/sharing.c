@@ -21,25 +21,25 @@ enum { TICK = 50, STEP = 2000, SECOND = 1000000, MOST = 3 };
 struct program {
     double weight, kernel, pause;
     double start;
-    struct sharer sharer;
+    struct contender contender;
     double left, ready_at, served;
 };
 
 /* The device serves all that have work equally. */
 static void simulate(enum scheduler scheduler, struct program *programs, size_t count, int duration)
 {
-    struct sharer *sharers[MOST];
+    struct contender *contenders[MOST];
     for (size_t i = 0; i < count; i++) {
-        sharer_init(sharers[i] = &programs[i].sharer);
-        sharers[i]->weight = programs[i].weight;
+        contender_init(contenders[i] = &programs[i].contender);
+        contenders[i]->weight = programs[i].weight;
         programs[i].ready_at = programs[i].start;
     }
     for (int now = TICK; now <= duration; now += TICK) {
         int working = 0;
         for (struct program *program = programs; program < programs + count; program++) {
             bool ready = program->left <= 0 && now >= program->ready_at;
-            program->sharer.waiting = ready && program->sharer.held;
-            if (ready && !program->sharer.held)
+            program->contender.waiting = ready && program->contender.held;
+            if (ready && !program->contender.held)
                 program->left += program->kernel;
             working += program->left > 0;
         }
@@ -48,13 +48,13 @@ static void simulate(enum scheduler scheduler, struct program *programs, size_t 
                 continue;
             program->left -= (double)TICK / working;
             program->served += (double)TICK / working / duration;
-            program->sharer.busy += TICK;
+            program->contender.busy += TICK;
             program->ready_at = now + program->pause;
         }
         if (now % STEP == 0) {
-            shares_step(scheduler, sharers, count, STEP);
+            scheduler_step(scheduler, contenders, count, STEP);
             for (size_t i = 0; i < count; i++)
-                sharers[i]->busy = 0;
+                contenders[i]->busy = 0;
         }
     }
 }
@@ -96,7 +96,7 @@ static void a_lone_lease_is_never_held(void **state)
     struct program programs[] = {{.weight = 1, .kernel = 500}, {.weight = 99, .start = INFINITY}};
     simulate(SCHEDULER_CREDIT, programs, 2, 2 * SECOND);
     assert_float_equal(programs[0].served, 1, 1e-6);
-    assert_false(programs[0].sharer.contended);
+    assert_false(programs[0].contender.contended);
 }
 
 static void least_attained_lets_a_newcomer_run_alone(void **state)
@@ -113,15 +113,15 @@ static void least_attained_lets_a_newcomer_run_alone(void **state)
 static void work_that_never_ends_does_not_hold_its_lease_for_ever(void **state)
 {
     (void)state;
-    struct sharer stuck, rival, *sharers[] = {&stuck, &rival};
-    sharer_init(&stuck);
-    sharer_init(&rival);
+    struct contender stuck, rival, *contenders[] = {&stuck, &rival};
+    contender_init(&stuck);
+    contender_init(&rival);
     rival.weight = 9;
     int held = 0, longest = 0;
     for (int now = 0; now < 8 * SECOND; now += STEP) {
         stuck.busy = rival.busy = STEP;
         stuck.waiting = stuck.held;
-        shares_step(SCHEDULER_CREDIT, sharers, 2, STEP);
+        scheduler_step(SCHEDULER_CREDIT, contenders, 2, STEP);
         held = stuck.held ? held + STEP : 0;
         longest = held > longest ? held : longest;
     }
@@ -132,23 +132,23 @@ static void what_a_ceiling_keeps_from_a_tenant_goes_to_the_rest(void **state)
 {
     (void)state;
     static struct tenant tenants[] = {{.name = "tiny", .share = 10}, {.name = "small", .share = 22}, {.name = "free"}};
-    static const struct server_config config = {.roster = {tenants, COUNT(tenants)}};
+    static const struct server_config config = {.tenants = {tenants, COUNT(tenants)}};
     static struct lease leases[] = {{.key.tenant = "tiny"},
                                     {.key.tenant = "tiny"},
                                     {.key.tenant = "small"},
                                     {.key.tenant = "free"},
                                     {.key.tenant = "free", .request.share = 30}};
     const double weights[COUNT(leases)] = {5, 5, 22, 38, 30};
-    static struct book book = {.config = &config, .leases = TAILQ_HEAD_INITIALIZER(book.leases)};
+    static struct lease_table table = {.config = &config, .leases = TAILQ_HEAD_INITIALIZER(table.leases)};
     for (struct lease *lease = leases; lease < leases + COUNT(leases); lease++) {
-        lease->book = &book;
+        lease->table = &table;
         lease->state = LEASE_ACTIVE;
         lease->devices.count = 1;
-        TAILQ_INSERT_TAIL(&book.leases, lease, entry);
+        TAILQ_INSERT_TAIL(&table.leases, lease, entry);
     }
-    fit_weigh(&book, 0);
+    fit_weigh(&table, 0);
     for (size_t i = 0; i < COUNT(leases); i++)
-        assert_float_equal(leases[i].claims[0].sharer.weight, weights[i], 1e-6);
+        assert_float_equal(leases[i].claims[0].contender.weight, weights[i], 1e-6);
 }
 
 static void energy_above_the_learnt_idle_is_work(void **state)

@@ -1,0 +1,70 @@
+#include "cli/support/pool_options.h"
+
+#include "base/log.h"
+#include "base/options.h"
+
+#include <errno.h>
+#include <strings.h>
+
+enum { MOST_GPUS = LINK_MAX_SERVERS * LINK_MAX_DEVICES, LEAST_MEMORY = 1 << 20 };
+
+int pool_read_options(struct pool_config *out)
+{
+    *out = (struct pool_config){0};
+    int status = servers_read(&out->servers);
+    if (status == -ENOENT)
+        log_error("no server is set. Give --server, or set YONDER_SERVERS or \"server\" in the configuration.");
+    if (status == 0 && (status = admission_read_settings(&out->settings)) < 0)
+        pool_config_fini(out);
+    out->grace_s = net_grace_s();
+    return status;
+}
+
+static int read_amounts(struct request *request)
+{
+    const char *gpus = option_text(OPTION_GPUS), *share = option_text(OPTION_SHARE);
+    request->states_gpus = gpus != NULL;
+    request->gpus = !gpus;
+    if (gpus && strcasecmp(gpus, "all") != 0 && !option_parse_number(gpus, 1, MOST_GPUS, &request->gpus))
+        return option_refuse(OPTION_GPUS, "a whole number from 1 to 512, or all");
+    if (share && !option_parse_percent(share, &request->share))
+        return option_refuse(OPTION_SHARE, "a whole number from 1 to 100");
+    const char *memory = option_text(OPTION_MEMORY);
+    if (memory && (!option_parse_size(memory, &request->memory) || request->memory < LEAST_MEMORY))
+        return option_refuse(OPTION_MEMORY, "a size of 1M or more, such as 20G");
+    return 0;
+}
+
+int request_read(char **argv, struct request *out)
+{
+    *out = (struct request){0};
+    unsigned policy, device = DEVICE_NONE;
+    if (read_amounts(out) < 0 || option_switch(OPTION_EXCLUSIVE, &out->exclusive) < 0 ||
+        option_switch(OPTION_WAIT, &out->wait) < 0 || option_choice(OPTION_POLICY, &policy) < 0 ||
+        (option_text(OPTION_DEVICE) && option_choice(OPTION_DEVICE, &device) < 0))
+        return -EINVAL;
+    out->policy = policy;
+    out->device = device;
+    request_name_job(out, option_text(OPTION_NAME), argv);
+    return 0;
+}
+
+bool request_is_stated(void)
+{
+    static const enum option_id stating[] = {OPTION_SERVER,    OPTION_KEY,    OPTION_DEVICE,
+                                             OPTION_GPUS,      OPTION_MEMORY, OPTION_SHARE,
+                                             OPTION_EXCLUSIVE, OPTION_POLICY, OPTION_DRY_RUN};
+    for (size_t i = 0; i < sizeof stating / sizeof *stating; i++)
+        if (option_flag(stating[i]))
+            return true;
+    return false;
+}
+
+json_t *ask_all_servers(json_t *question)
+{
+    struct pool_config config;
+    json_t *answers = pool_read_options(&config) == 0 ? fanout_ask_all(&config, question) : NULL;
+    pool_config_fini(&config);
+    json_decref(question);
+    return answers;
+}

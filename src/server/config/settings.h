@@ -1,0 +1,36 @@
+/* All that a server is told when it starts. The command line fills it in, and the server's parts only read it. */
+#pragma once
+
+#include "server/config/inventory.h"
+#include "server/config/tenants.h"
+
+#include <limits.h>
+
+struct sandbox;
+
+/* In the order of the --scheduler option. */
+enum scheduler { SCHEDULER_CREDIT, SCHEDULER_LEAST_ATTAINED };
+
+struct server_config {
+    struct inventory inventory;
+    enum transport transport;
+    bool allow_unencrypted;
+    const char *shm_socket;      /* null for an abstract socket */
+    char cache_folder[900];      /* empty for none */
+    char ledger_path[PATH_MAX];  /* empty to keep the ledger in memory */
+    bool ledger_is_optional;     /* if its file cannot be used, keep it in memory */
+    char state_folder[PATH_MAX]; /* empty if workers end with the server */
+    bool state_is_optional;
+    bool reads_energy;
+    struct sandbox *sandbox; /* null if the workers are the user's own */
+
+    /* Runs on SIGHUP, and may change the fields below. Null if there is nothing to read again. */
+    void (*reload)(struct server_config *config);
+    struct tenant_table tenants;
+    enum scheduler scheduler;
+    unsigned max_clients;
+    unsigned warm_workers;
+    unsigned warm_idle_s;
+    uint64_t cache_size;
+    double watts, idle_watts; /* negative unless stated */
+};
