@@ -1,11 +1,11 @@
 #include "worker/dispatch.h"
 
 #include "base/pace.h"
+#include "worker/core/activity.h"
 #include "worker/core/commands.h"
 #include "worker/core/outbox.h"
 #include "worker/execute.h"
 #include "worker/helper.h"
-#include "worker/limits/throttle.h"
 #include "worker/sync/callback.h"
 #include "worker/transfer/coherence.h"
 
@@ -51,7 +51,7 @@ static void await_call(bool replied)
 {
     for (int64_t since = pace_now_us(); !commands_poll(); replied = false) {
         callback_look_ahead();
-        bool working = throttle_poll(replied);
+        bool working = activity_poll(replied);
         if (!pace_spin(since, COMMANDS_SPIN_US))
             lane_wait(commands_lane(), working ? MAX(pace_nap_us(since), METERING_NAP_US) : -1);
     }

@@ -2,6 +2,7 @@
 
 #include "account/account.h"
 #include "generated/worker.h"
+#include "worker/core/activity.h"
 #include "worker/core/context.h"
 #include "worker/core/device.h"
 #include "worker/core/outbox.h"
@@ -31,6 +32,13 @@ static struct object *dropped_object(const struct job *job)
                                                         : NULL;
 }
 
+/* Of the calls that name a stream, Yonder's own only wait for it or query it, unless they give it work. */
+static bool may_change_stream(const struct job *job)
+{
+    unsigned flags = job->request.call->flags;
+    return flags & CALL_WORK || (job->stream && !(flags & (CALL_OWN | CALL_BLOCKS)));
+}
+
 CUresult execute_run(struct job *job)
 {
     if (job->refusal)
@@ -42,12 +50,17 @@ CUresult execute_run(struct job *job)
     bool strict = job->frame.flags & FRAME_STRICT, metered = job->request.call->flags & CALL_METERED;
     if (metered)
         throttle_begin(job);
+    bool changes_stream = may_change_stream(job);
+    if (changes_stream)
+        activity_begin_call();
     if (strict)
         context_set_capture_mode(CU_STREAM_CAPTURE_MODE_GLOBAL);
     CUresult result =
         job->deferred.run ? job->deferred.run(job) : worker_invoke(job, job->frame.type, job->request.arguments);
     if (strict)
         context_set_capture_mode(CU_STREAM_CAPTURE_MODE_RELAXED);
+    if (changes_stream)
+        activity_end_call(job, result);
     if (metered && !result)
         throttle_end();
     bool destroyed = job->frame.subject && !job->origin.context;

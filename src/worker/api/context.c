@@ -1,6 +1,7 @@
 #include "worker/api/context.h"
 
 #include "generated/worker.h"
+#include "worker/core/activity.h"
 #include "worker/core/context.h"
 #include "worker/core/device.h"
 #include "worker/core/job.h"
@@ -24,6 +25,7 @@ static void release_own_resources(CUcontext context)
     completion_sweep();
     completion_drop_context(context);
     throttle_drop_context(context);
+    activity_drop_context(context);
     transfer_cancel(context);
     transfer_drop_context(context);
     context_enter(before);

@@ -2,9 +2,9 @@
 #include "base/pace.h"
 #include "generated/worker.h"
 #include "worker/api/wait.h"
+#include "worker/core/activity.h"
 #include "worker/core/context.h"
 #include "worker/core/job.h"
-#include "worker/limits/throttle.h"
 #include "worker/sync/completion.h"
 #include "worker/sync/gate.h"
 #include "worker/transfer/coherence.h"
@@ -58,7 +58,7 @@ CUresult worker_ydQueryStream(struct job *job, CUstream stream, uint64_t sequenc
 CUresult worker_cuStreamDestroy_v2(struct job *job, CUstream hStream)
 {
     if (job->stream)
-        throttle_forget_stream(job_stream_context(job, hStream), hStream);
+        activity_forget_stream(job_stream_context(job, hStream), hStream);
     return driver.cuStreamDestroy_v2(hStream);
 }
 

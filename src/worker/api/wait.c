@@ -1,8 +1,8 @@
 #include "worker/api/wait.h"
 
 #include "base/pace.h"
+#include "worker/core/activity.h"
 #include "worker/core/commands.h"
-#include "worker/limits/throttle.h"
 #include "worker/sync/callback.h"
 #include "worker/sync/completion.h"
 
@@ -15,7 +15,7 @@ bool wait_pause(int64_t since_us)
     if (pace_now_us() - since_us < LANE_IGNORED_US)
         return true;
     if (!pace_spin(since_us, COMMANDS_SPIN_US)) {
-        throttle_poll(false);
+        activity_poll(false);
         lane_wait(commands_lane(), pace_nap_us(since_us));
     }
     return !commands_poll();
