@@ -3,10 +3,11 @@
 
 enum : uint32_t { LANES = 32, READS_PER_BLOCK = 4, WORDS = MAX_READ_BASES / 32 + 1 };
 
-/* A read that needs more substitutions than this is more likely foreign than faulty. */
+/* A read may have one substitution in BASES_PER_EDIT bases, or MIN_EDIT_LIMIT if that is more. One that needs more is
+ * more likely from another genome than faulty. */
 enum { MIN_EDIT_LIMIT = 4, BASES_PER_EDIT = 8 };
 
-/* A base of at least this quality is not changed on the word of one k-mer, unless it lies in no other. */
+/* A base of at least this quality is changed only if that makes two k-mers solid, or the only one that holds it. */
 enum { TRUSTED_QUALITY = '!' + 30 };
 
 /* Each array has a bit for each position. A k-mer's position is that of its first base. */
@@ -23,7 +24,7 @@ struct read_state {
     uint32_t length, kmers, lane;
 };
 
-/* At most 31 bits. */
+/* Returns `count` bits of the plane from bit `start` on. `count` is at most 31. */
 static __device__ uint32_t window(const uint32_t *plane, uint32_t start, uint32_t count)
 {
     return __funnelshift_r(plane[start / 32], plane[start / 32 + 1], start) & ((1U << count) - 1);

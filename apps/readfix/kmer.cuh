@@ -24,7 +24,7 @@ static __device__ kmer reverse_complement(kmer forward, uint32_t k)
     return {__brev(~forward.high) >> (32 - k), __brev(forward.low) >> (32 - k)};
 }
 
-/* The same for both strands. The mixing is SplitMix64's. */
+/* A k-mer and its reverse complement have one hash, so both strands count together. The mixing is SplitMix64's. */
 static __device__ uint64_t kmer_hash(kmer forward, kmer reverse)
 {
     uint64_t x = min((uint64_t)forward.high << 32 | forward.low, (uint64_t)reverse.high << 32 | reverse.low);
@@ -38,7 +38,7 @@ static __device__ uint64_t bucket_of(const filter &filter, uint64_t hash)
     return __umul64hi(hash, filter.buckets);
 }
 
-/* One from each quarter of the bucket. */
+/* Which of the bucket's counters is the k-mer's counter number `index`. Each lies in its own quarter of the bucket. */
 static __device__ uint32_t counter_of(uint64_t hash, uint32_t index)
 {
     return 8 * index + (hash >> 3 * index & 7);

@@ -19,7 +19,7 @@ void lines_close(struct lines *lines);
 /* Returns false at the end of the file. */
 bool lines_next(struct lines *lines, struct line *line);
 
-/* Of the line last taken. */
+/* The number of the line last taken, from 1. */
 uint64_t lines_number(const struct lines *lines);
 
 /* How much of the file has been taken, from 0 to 1. */

@@ -7,7 +7,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* Rank 0 has more batches, for its parser and its writer. */
+/* Each rank keeps IN_FLIGHT batches on its GPU. Rank 0 has more, for its parser and its writer to work on meanwhile. */
 enum { IN_FLIGHT = 2, MAX_BATCHES = IN_FLIGHT + 4 };
 
 struct job {
@@ -18,7 +18,7 @@ struct job {
     struct queue empty, parsed, corrected;
     struct writer *writer;
     struct survey survey;
-    int *bounds;           /* scratch, by rank */
+    int *bounds;           /* where each rank's part of a batch starts, for one scatter or gather at a time */
     uint64_t reads, bytes; /* that this pass has parsed */
 };
 
@@ -193,7 +193,7 @@ static void recycle(struct job *job, struct batch *batch)
     queue_put(&job->empty, batch);
 }
 
-/* Rank 0 decides, so that no difference between the ranks' libraries can part them. */
+/* Rank 0's estimate is sent to all: the ranks' maths libraries may round differently, and they need one threshold. */
 static struct spectrum measure(struct job *job)
 {
     unsigned long long counters[MAX_COUNT + 1], *on_device;
@@ -214,7 +214,8 @@ static struct spectrum measure(struct job *job)
     return spectrum;
 }
 
-/* In each round every rank hands out one piece of its part. Batches lend their pinned memory. */
+/* Gives every rank the solid bits of all. In each round every rank broadcasts one piece of its part, staged in the
+ * pinned memory of two batches, which are idle between the passes. */
 static void share_solid(struct job *job)
 {
     const uint64_t piece = BATCH_BYTES / sizeof *job->filter.solid, buckets = job->filter.buckets;

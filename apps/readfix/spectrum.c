@@ -2,7 +2,8 @@
 
 #include <math.h>
 
-/* Below either, k-mers that share counters cost accuracy. */
+/* The filter needs this much for each distinct k-mer and for each solid one. With less, so many k-mers share counters
+ * that erroneous ones pass for solid. */
 enum { BYTES_PER_KMER = 4, BYTES_PER_SOLID_KMER = 24 };
 
 enum { LEAST_THRESHOLD = 2 };

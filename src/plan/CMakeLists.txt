@@ -1,3 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_library(yonder_plan STATIC ${sources})
 target_link_libraries(yonder_plan PUBLIC yonder_server libz.a Threads::Threads)
+if(YONDER_FUZZ)
+    target_compile_definitions(yonder_plan PUBLIC TEXT_STREAM_PIECE=32)
+endif()

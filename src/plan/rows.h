@@ -3,7 +3,7 @@
 
 #include "plan/text_stream.h"
 
-enum { ROWS_MOST_CELLS = 1024, ROWS_LONGEST = 2 << 20 };
+enum { ROWS_MOST_CELLS = 1024, ROWS_LONGEST = 16 * TEXT_STREAM_PIECE };
 
 struct rows {
     struct text_stream *stream;

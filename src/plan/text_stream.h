@@ -4,8 +4,10 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-/* The room that text_stream_read needs. */
-enum { TEXT_STREAM_PIECE = 128 << 10 };
+/* The room that text_stream_read needs. The fuzzer's build makes it small, so that short inputs cross pieces. */
+#ifndef TEXT_STREAM_PIECE
+#define TEXT_STREAM_PIECE (128 << 10)
+#endif
 
 struct text_stream;
 
