@@ -1,5 +1,6 @@
 #include "client/api/memory.h"
 
+#include "base/log.h"
 #include "client/memory/coherence.h"
 #include "client/multi/detour.h"
 #include "client/multi/order.h"
@@ -151,4 +152,13 @@ CUresult client_cuMemPrefetchAsync(CUdeviceptr devPtr, size_t count, CUdevice ds
 CUresult client_cuMemAdvise(CUdeviceptr devPtr, size_t count, CUmem_advise advice, CUdevice device)
 {
     return client_cuMemAdvise_v2(devPtr, count, advice, memory_location(device));
+}
+
+bool memory_is_on_host(const CUmemLocation *location)
+{
+    bool host = location && location->type >= CU_MEM_LOCATION_TYPE_HOST &&
+                location->type <= CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT;
+    if (host)
+        log_info("pools and virtual memory on the host are not supported; the device's attributes say so");
+    return host;
 }

@@ -1,5 +1,5 @@
-/* Stream-ordered pools and virtual memory. Neither can hold host memory, which would be the server's. */
-#include "base/log.h"
+/* Stream-ordered pools. */
+#include "client/api/memory.h"
 #include "client/multi/detour.h"
 #include "client/multi/order.h"
 #include "client/state/context.h"
@@ -7,15 +7,6 @@
 #include "client/state/range.h"
 #include "client/work/allocation.h"
 #include "generated/client.h"
-
-static bool is_on_host(const CUmemLocation *location)
-{
-    bool host = location && location->type >= CU_MEM_LOCATION_TYPE_HOST &&
-                location->type <= CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT;
-    if (host)
-        log_info("pools and virtual memory on the host are not supported; the device's attributes say so");
-    return host;
-}
 
 /* The driver chooses these addresses by a rule of its own, and a pointer must say which server it belongs to. */
 static CUresult note_pooled(CUdeviceptr *address, size_t size, CUstream handle, CUresult result)
@@ -65,71 +56,22 @@ CUresult client_cuMemFreeAsync(CUdeviceptr dptr, CUstream hStream)
 
 CUresult client_cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *poolProps)
 {
-    if (poolProps && (is_on_host(&poolProps->location) || poolProps->allocType == CU_MEM_ALLOCATION_TYPE_MANAGED))
+    if (poolProps &&
+        (memory_is_on_host(&poolProps->location) || poolProps->allocType == CU_MEM_ALLOCATION_TYPE_MANAGED))
         return CUDA_ERROR_NOT_SUPPORTED;
     return remote_cuMemPoolCreate(pool, poolProps);
 }
 
 CUresult client_cuMemGetDefaultMemPool(CUmemoryPool *pool_out, CUmemLocation *location, CUmemAllocationType type)
 {
-    if (is_on_host(location) || type == CU_MEM_ALLOCATION_TYPE_MANAGED)
+    if (memory_is_on_host(location) || type == CU_MEM_ALLOCATION_TYPE_MANAGED)
         return CUDA_ERROR_NOT_SUPPORTED;
     return remote_cuMemGetDefaultMemPool(pool_out, location, type);
 }
 
 CUresult client_cuMemGetMemPool(CUmemoryPool *pool, CUmemLocation *location, CUmemAllocationType type)
 {
-    if (is_on_host(location) || type == CU_MEM_ALLOCATION_TYPE_MANAGED)
+    if (memory_is_on_host(location) || type == CU_MEM_ALLOCATION_TYPE_MANAGED)
         return CUDA_ERROR_NOT_SUPPORTED;
     return remote_cuMemGetMemPool(pool, location, type);
-}
-
-/* ---- Virtual memory */
-
-CUresult client_cuMemMap(CUdeviceptr ptr, size_t size, size_t offset, CUmemGenericAllocationHandle handle,
-                         unsigned long long flags)
-{
-    return allocation_note(RANGE_MAPPED, &ptr, size, remote_cuMemMap(ptr, size, offset, handle, flags));
-}
-
-CUresult client_cuMemUnmap(CUdeviceptr ptr, size_t size)
-{
-    CUresult result = remote_cuMemUnmap(ptr, size);
-    for (struct range range; !result && range_find(ptr, size, &range);)
-        if (!range_take(range.span.start, 1 << RANGE_MAPPED, &range))
-            break;
-    return result;
-}
-
-CUresult client_cuMemGetAccess(unsigned long long *flags, const CUmemLocation *location, CUdeviceptr ptr)
-{
-    struct range range;
-    if (!flags || !location || !range_find(ptr, 1, &range) || range.kind != RANGE_PINNED)
-        return remote_cuMemGetAccess(flags, location, ptr);
-    *flags = CU_MEM_ACCESS_FLAGS_PROT_NONE; /* as NVIDIA's driver says */
-    return CUDA_SUCCESS;
-}
-
-static void open_range(struct range *range)
-{
-    range->closed = false;
-}
-
-static void close_range(struct range *range)
-{
-    range->closed = range->kind == RANGE_MAPPED;
-}
-
-CUresult client_cuMemSetAccess(CUdeviceptr ptr, size_t size, const CUmemAccessDesc *desc, size_t count)
-{
-    bool open = true;
-    for (size_t i = 0; desc && i < count; i++) {
-        if (is_on_host(&desc[i].location))
-            return CUDA_ERROR_NOT_SUPPORTED;
-        open &= desc[i].flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
-    }
-    CUresult result = remote_cuMemSetAccess(ptr, size, desc, count);
-    if (!result)
-        range_update((struct span){ptr, size}, open ? open_range : close_range);
-    return result;
 }

@@ -20,11 +20,13 @@ def user(server):
 
 
 def findings(result):
-    """The failures' texts and the checks that passed. Latency is left out, since it may be either."""
+    """The failures' texts and the checks that passed. Those that depend on this machine are left out."""
     rows = [re.fullmatch(r"(ok|warning|FAILED) +(\w+) +(.+)", line).groups() for line in result.stdout.splitlines()]
     failures = [f"{check}: {text}" for word, check, text in rows if word == "FAILED"]
     assert result.returncode == bool(failures), result
-    return failures, [check for word, check, _ in rows if word == "ok" and check not in ("latency", "driver")]
+    return failures, [
+        check for word, check, _ in rows if word == "ok" and check not in ("latency", "driver", "runtime")
+    ]
 
 
 def failure(user, *words, **env):
