@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_library(yonder_plan STATIC ${sources})
 target_link_libraries(yonder_plan PUBLIC yonder_server libz.a Threads::Threads)
 if(YONDER_FUZZ)

@@ -1,7 +1,7 @@
 /* A table of jobs, from its text to the replay. */
 #include "fuzz.h"
-#include "plan/job_table.h"
-#include "plan/replay.h"
+#include "plan/input/job_table.h"
+#include "plan/model/replay.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

@@ -3,7 +3,8 @@
 #include "base/options.h"
 #include "cli/commands/commands.h"
 #include "cli/support/table.h"
-#include "plan/page.h"
+#include "plan/input/job_file.h"
+#include "plan/report/page.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -164,7 +165,7 @@ static void print_tables(const struct summary *summary)
 static int plan(char **files, struct trace *trace, struct model *model, struct sweep *sweep, bool as_json)
 {
     for (char **file = files; *file; file++)
-        if (trace_read(trace, *file) < 0)
+        if (job_file_read(trace, *file) < 0)
             return EXIT_FAILURE;
     if (complete_watts(model, trace) < 0)
         return EXIT_USAGE;

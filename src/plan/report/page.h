@@ -1,7 +1,7 @@
 /* A plan as one HTML page, with charts in SVG. It loads nothing and runs no script. */
 #pragma once
 
-#include "plan/summary.h"
+#include "plan/report/summary.h"
 
 /* Fails, with a message, unless a page can be written there without the loss of anything but an earlier page. */
 int page_check_file(const char *path);

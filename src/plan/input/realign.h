@@ -3,7 +3,7 @@
  */
 #pragma once
 
-#include "plan/header.h"
+#include "plan/input/header.h"
 
 enum realignment {
     REALIGN_DONE,     /* the row's cells match the header's, though those of free text may be cut short */

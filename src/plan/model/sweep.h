@@ -1,7 +1,7 @@
 /* Replays the jobs on pools of many sizes, and finds the smallest that is fast enough. */
 #pragma once
 
-#include "plan/replay.h"
+#include "plan/model/replay.h"
 
 enum { SWEEP_MOST_ASKED = 64, SWEEP_MOST_SIZES = SWEEP_MOST_ASKED + 1 };
 

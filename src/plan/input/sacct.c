@@ -1,4 +1,4 @@
-#include "plan/sacct.h"
+#include "plan/input/sacct.h"
 
 #include "base/options.h"
 

@@ -1,7 +1,7 @@
-#include "plan/replay.h"
+#include "plan/model/replay.h"
 
-#include "plan/contention.h"
-#include "plan/site.h"
+#include "plan/model/contention.h"
+#include "plan/model/site.h"
 
 #include <math.h>
 #include <stdlib.h>

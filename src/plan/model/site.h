@@ -1,8 +1,8 @@
 /* The simulated servers of a replay. It places jobs on them with the code of `yonder run` and `yonder serve`. */
 #pragma once
 
-#include "plan/room_index.h"
-#include "plan/trace.h"
+#include "plan/model/room_index.h"
+#include "plan/model/trace.h"
 
 struct claim_on_device;
 

@@ -1,7 +1,7 @@
 /* How jobs that share a device slow each other. */
 #pragma once
 
-#include "plan/model.h"
+#include "plan/model/model.h"
 
 /* Each job goes back and forth between its own node and the device, which divides its time equally among those that
  * want it. Alone, job i would want it for the part `busy[i]` of its time. Sets `speeds[i]` to the job's speed as a

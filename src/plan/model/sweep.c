@@ -1,4 +1,4 @@
-#include "plan/sweep.h"
+#include "plan/model/sweep.h"
 
 #include "base/log.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/text.h"
-#include "plan/sweep.h"
+#include "plan/model/sweep.h"
 
 #include <jansson.h>
 

@@ -1,4 +1,4 @@
-#include "plan/site.h"
+#include "plan/model/site.h"
 
 #include "base/map.h"
 

@@ -1,9 +1,9 @@
 /* The header is a pattern. A column of free text matches one cell or more, and any other column matches one cell of its
  * form. The pattern is fitted twice, with every column as far left as it can be and as far right. Each possible reading
  * lies between those two, so if they agree on the columns that the plan uses, there is no other. */
-#include "plan/realign.h"
+#include "plan/input/realign.h"
 
-#include "plan/sacct.h"
+#include "plan/input/sacct.h"
 
 #include <string.h>
 

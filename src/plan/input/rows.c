@@ -1,4 +1,4 @@
-#include "plan/rows.h"
+#include "plan/input/rows.h"
 
 #include <stdlib.h>
 #include <string.h>

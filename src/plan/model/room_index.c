@@ -1,4 +1,4 @@
-#include "plan/room_index.h"
+#include "plan/model/room_index.h"
 
 #include "pool/policy.h"
 

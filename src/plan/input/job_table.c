@@ -1,11 +1,11 @@
-#include "plan/job_table.h"
+#include "plan/input/job_table.h"
 
 #include "base/log.h"
 #include "base/map.h"
 #include "base/options.h"
 #include "base/text.h"
-#include "plan/realign.h"
-#include "plan/sacct.h"
+#include "plan/input/realign.h"
+#include "plan/input/sacct.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -1,8 +1,8 @@
 /* The header of a table of jobs: which columns it has, and where. */
 #pragma once
 
-#include "plan/cell.h"
-#include "plan/rows.h"
+#include "plan/input/cell.h"
+#include "plan/input/rows.h"
 
 enum { HEADER_MOST_COLUMNS = 256, HEADER_LATEST_LINE = 30, HEADER_ABSENT = -1 };
 

@@ -1,4 +1,4 @@
-#include "plan/page.h"
+#include "plan/report/page.h"
 
 #include "base/log.h"
 #include "base/output.h"

@@ -5,7 +5,7 @@
  *
  * where weight(k) is k! over the device's efficiency with 1, 2, ... k jobs. A job's speed is the sum of these terms
  * without that job, over their sum with it. All the sums are taken together, from both ends of the list. */
-#include "plan/contention.h"
+#include "plan/model/contention.h"
 
 void contention_solve(const double *busy, unsigned count, double switching, double *speeds)
 {

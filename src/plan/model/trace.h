@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "plan/model.h"
+#include "plan/model/model.h"
 
 /* The limits on GPUs in a pool, on GPUs in one job, and on the rows that are jobs, with or without a GPU. */
 enum { TRACE_MOST_GPUS = 1 << 20, TRACE_WIDEST_JOB = 1 << 16, TRACE_MOST_JOBS = 50 * 1000 * 1000 };
@@ -31,7 +31,7 @@ struct trace {
     struct buffer jobs;
     struct buffer omitted_keys[OMISSIONS]; /* a uint64_t for each omitted job with an ID, so that it counts once */
     size_t records;
-    unsigned files;
+    unsigned files;           /* the readers count them */
     bool has_slurm_resources; /* a row had sacct's AllocTRES */
     double idle_watts;        /* the mean over the ledgers that have measured it */
     unsigned idle_ledgers;
@@ -45,9 +45,6 @@ struct trace {
     unsigned widest, peak; /* the most GPUs that one job holds, and that all hold at once */
     double seconds, gpu_seconds, joules;
 };
-
-/* Adds the jobs of a ledger or a table. Logs a failure. */
-int trace_read(struct trace *trace, const char *path);
 
 /* For the readers. Returns null, or what is wrong with the job. */
 const char *trace_add(struct trace *trace, const struct job *job);

@@ -1,4 +1,4 @@
-#include "plan/text_stream.h"
+#include "plan/input/text_stream.h"
 
 #include <errno.h>
 #include <iconv.h>

@@ -1,4 +1,4 @@
-#include "plan/summary.h"
+#include "plan/report/summary.h"
 
 #include "base/options.h"
 

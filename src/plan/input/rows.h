@@ -1,7 +1,7 @@
 /* Splits delimited text into rows of cells. Only a window of the text is in memory, and cells point into it. */
 #pragma once
 
-#include "plan/text_stream.h"
+#include "plan/input/text_stream.h"
 
 enum { ROWS_MOST_CELLS = 1024, ROWS_LONGEST = 16 * TEXT_STREAM_PIECE };
 

@@ -1,4 +1,4 @@
-#include "plan/header.h"
+#include "plan/input/header.h"
 
 #include <ctype.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* Plays the jobs through a pool of one size, from event to event. */
 #pragma once
 
-#include "plan/trace.h"
+#include "plan/model/trace.h"
 
 struct distribution {
     double mean, p95;

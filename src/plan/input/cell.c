@@ -1,4 +1,4 @@
-#include "plan/cell.h"
+#include "plan/input/cell.h"
 
 #include <ctype.h>
 #include <math.h>
