@@ -53,6 +53,8 @@ enum yd_wait_flags {
 
 CUresult ydWaitStream(CUstream stream, unsigned flags);
 CUresult ydWaitEvent(CUevent event);
+/* Waits for the current context as a free does. Unlike cuCtxSynchronize, that leaves captures in progress alone. */
+CUresult ydWaitContext(void);
 /* A stream that is not ready is watched, and `sequence` is pushed once its present work is done. */
 CUresult ydQueryStream(CUstream stream, uint64_t sequence);
 /* A nonzero `sequence` is pushed once the event has happened. */

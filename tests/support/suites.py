@@ -14,7 +14,7 @@ from support.routes import Failure, remote_route
 from support.toolchain import compile_program, toolkit
 from support.trial import workload_command
 
-SUITES = ["copies", "errors", "processes", "host_memory", "graphs", "streams", "modules", "semantics"]
+SUITES = ["copies", "errors", "processes", "host_memory", "graphs", "streams", "modules", "semantics", "ordering"]
 SURVEYS = ["survey_states", "survey_memory", "survey_objects"]
 # The waits in each kind of step of steps.cu. Queries of an event are answered by news, and cost no round trip.
 WAITS_IN_A_STEP = {"launches": 1, "questions": 1, "events": 1, "uploads": 1, "graphs": 1, "host_functions": 1}

@@ -11,6 +11,7 @@
 #include "client/state/settings.h"
 #include "client/state/thread.h"
 #include "client/work/allocation.h"
+#include "client/work/shared_event.h"
 #include "client/work/storage.h"
 #include "client/work/wait.h"
 #include "generated/client.h"
@@ -81,12 +82,12 @@ CUresult client_cuCtxSetCurrent(CUcontext ctx)
 
 CUresult client_cuCtxSynchronize_v2(CUcontext ctx)
 {
-    return wait_for_context(ctx);
+    return wait_synchronize_context(ctx);
 }
 
 CUresult client_cuCtxSynchronize(void)
 {
-    return wait_for_context(NULL);
+    return wait_synchronize_context(NULL);
 }
 
 /* ---- Creating and ending contexts */
@@ -105,6 +106,7 @@ static void begin_ending(struct context *context)
 static CUresult finish_ending(struct context *context, CUresult result)
 {
     context->fault = context->latched = CUDA_SUCCESS;
+    settings_clear(object_of(context));
     cache_flush();
     return result;
 }
@@ -166,6 +168,19 @@ CUresult client_cuCtxSetFlags(unsigned int flags)
     /* cuDevicePrimaryCtxGetState goes on giving the flags that the context was made with. */
     CUresult result = remote_cuCtxSetFlags(flags);
     settings_touch(object_find(this_thread.current, KIND_CONTEXT));
+    return result;
+}
+
+/* After the stack has been made smaller, kernels that ran before can grow it again, and that can fail. So each of their
+ * launches must be checked anew. */
+CUresult client_cuCtxSetLimit(CUlimit limit, size_t value)
+{
+    size_t before;
+    bool shrinks = limit == CU_LIMIT_STACK_SIZE && !context_check() &&
+                   (remote_cuCtxGetLimit_with(OPTIONS(.internal = true), &before, limit) || value < before);
+    CUresult result = remote_cuCtxSetLimit(limit, value);
+    if (shrinks && !result)
+        settings_touch(object_find(this_thread.current, KIND_CONTEXT));
     return result;
 }
 
@@ -239,7 +254,9 @@ CUresult client_cuCtxDetach(CUcontext ctx)
 CUresult client_cuCtxRecordEvent(CUcontext hCtx, CUevent hEvent)
 {
     event_untrack(hEvent);
-    return remote_cuCtxRecordEvent(hCtx, hEvent);
+    const struct event *event = event_find(hEvent);
+    CUresult result = remote_cuCtxRecordEvent(hCtx, hEvent);
+    return !result && event && event->shared ? shared_event_release_context(event->context, hEvent) : result;
 }
 
 CUresult client_cuCtxWaitEvent(CUcontext hCtx, CUevent hEvent)
@@ -252,6 +269,8 @@ CUresult client_cuCtxWaitEvent(CUcontext hCtx, CUevent hEvent)
     if (!result && context) {
         progress_submit(&context->legacy);
         progress_gate(&context->legacy);
+        if (event && event_find(hEvent)->shared)
+            result = shared_event_acquire_context(context, hEvent);
     }
     return result;
 }
@@ -302,7 +321,20 @@ CUresult client_cuGreenCtxDestroy(CUgreenCtx hCtx)
 CUresult client_cuGreenCtxRecordEvent(CUgreenCtx hCtx, CUevent hEvent)
 {
     event_untrack(hEvent);
-    return remote_cuGreenCtxRecordEvent(hCtx, hEvent);
+    const struct event *event = event_find(hEvent);
+    CUresult result = remote_cuGreenCtxRecordEvent(hCtx, hEvent);
+    return !result && event && event->shared ? shared_event_release_context(event->context, hEvent) : result;
+}
+
+CUresult client_cuGreenCtxWaitEvent(CUgreenCtx hCtx, CUevent hEvent)
+{
+    CUcontext context;
+    CUresult result = remote_cuGreenCtxWaitEvent(hCtx, hEvent);
+    const struct event *event = event_find(hEvent);
+    if (result || !event || !event->shared)
+        return result;
+    result = client_cuCtxFromGreenCtx(&context, hCtx);
+    return result ? result : shared_event_acquire_context(context_find(context), hEvent);
 }
 
 CUresult client_cuCtxCreate_v3(CUcontext *pctx, CUexecAffinityParam *paramsArray, int numParams, unsigned int flags,

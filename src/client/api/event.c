@@ -7,6 +7,7 @@
 #include "client/state/progress.h"
 #include "client/state/shortcut.h"
 #include "client/state/stats.h"
+#include "client/work/shared_event.h"
 #include "client/work/stream.h"
 #include "generated/client.h"
 
@@ -39,8 +40,10 @@ CUresult client_cuEventRecordWithFlags(CUevent hEvent, CUstream hStream, unsigne
     /* Another process may be told to wait for a shared event as soon as this returns. */
     bool plain = !flags && !event->shared && event->context == stream->context;
     event->epoch = progress_epoch();
-    CUresult result =
-        remote_ydRecordEvent_with(OPTIONS(.mode = plain ? MODE_BY_CLASS : MODE_WAIT), hEvent, hStream, flags, sequence);
+    CUresult result = event->shared ? shared_event_release(stream) : CUDA_SUCCESS;
+    if (!result)
+        result = remote_ydRecordEvent_with(OPTIONS(.mode = plain ? MODE_BY_CLASS : MODE_WAIT), hEvent, hStream, flags,
+                                           sequence);
     if (result)
         return result;
     if (sequence)
@@ -64,7 +67,7 @@ CUresult client_cuStreamWaitEvent(CUstream hStream, CUevent hEvent, unsigned int
         return result;
     if (event->capture_id)
         capture_join(stream, event->captured_in, event->capture_id);
-    return event->shared ? stream_note_gate(hStream, result) : result;
+    return event->shared ? stream_note_gate(hStream, shared_event_acquire(stream)) : result;
 }
 
 static bool is_ordinary(const struct event *event)

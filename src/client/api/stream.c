@@ -47,7 +47,7 @@ CUresult client_cuStreamCopyAttributes(CUstream dst, CUstream src)
 
 CUresult client_cuStreamSynchronize(CUstream hStream)
 {
-    return wait_for_stream(hStream);
+    return wait_synchronize_stream(hStream);
 }
 
 CUresult client_cuStreamQuery(CUstream hStream)

@@ -8,6 +8,7 @@
 #include "client/state/capture.h"
 #include "client/state/context.h"
 #include "client/state/device.h"
+#include "client/state/limit.h"
 #include "client/state/object.h"
 #include "client/state/progress.h"
 #include "client/state/session.h"
@@ -33,8 +34,9 @@ struct outgoing {
     struct context *context;
     struct object *subject; /* the first object among the arguments, streams aside */
     struct stream *stream;
-    bool doubtful;   /* a handle is not known, so only the driver can say what happens */
-    uint64_t states; /* of the settings of every object involved */
+    bool doubtful;    /* a handle is not known, so only the driver can say what happens */
+    uint64_t states;  /* of the settings of every object involved */
+    uint64_t changes; /* settings_changes() before those were read */
     size_t new_at;
 };
 
@@ -73,6 +75,7 @@ static void *keep_output(struct codec *codec, const void *bytes, size_t size)
 static CUresult encode(struct outgoing *out)
 {
     out->codec = (struct codec){.handle = inspect_handle};
+    out->changes = settings_changes();
     out->states = out->context ? settings_state(object_of(out->context)) : 0;
     buffer_reset(out->frame, KEEP_SIZE);
     buffer_extend(out->frame, sizeof(struct frame));
@@ -119,6 +122,7 @@ static CUresult post(struct outgoing *out)
 {
     sender_append(out->remote, out->frame->bytes, out->frame->size, out->options.wait_follows ? SEND_LATER : SEND_SOON);
     note_work(out);
+    limit_note_call(out->call->opcode, out->subject, true);
     stats_shortcut(SHORTCUT_POSTED);
     return CUDA_SUCCESS;
 }
@@ -138,6 +142,7 @@ static CUresult round_trip(struct outgoing *out)
     sender_append(out->remote, frame, size, SEND_NOW);
     note_work(out);
     CUresult result = receiver_await(out->remote, &reply);
+    limit_note_call(out->call->opcode, out->subject, false);
     if (stats_observing)
         stats_round_trip(since);
     if (result && result != CUDA_ERROR_NOT_READY)
@@ -165,6 +170,8 @@ static uint64_t setting_name(const struct outgoing *out, int setting)
 static uint64_t key_of(const struct outgoing *out)
 {
     uint64_t seed = out->states + 2ULL * out->remote->index + (out->stream && out->stream->capture);
+    if (out->call->opcode == OP_cuCtxGetLimit)
+        seed = hash_mix(seed, limit_epoch());
     return hash_bytes(seed, out->frame->bytes, out->frame->size);
 }
 
@@ -180,7 +187,8 @@ static CUresult call_cached(struct outgoing *out)
     }
     out->frame->size = request_size;
     CUresult result = round_trip(out);
-    if (!result)
+    /* Another thread's setting may have reached the driver first, and then the answer does not belong to the key. */
+    if (!result && settings_unchanged_since(out->changes))
         cache_store(key, out->frame->bytes, out->frame->size);
     return decode(out, result);
 }
@@ -225,9 +233,11 @@ static CUresult call_setting(struct outgoing *out, uint64_t key, int index)
         stats_shortcut(SHORTCUT_CACHE);
         return CUDA_SUCCESS;
     }
+    settings_begin_change();
     CUresult result = call_once(out, key);
     if (subject && !result)
         settings_set(subject, name, value);
+    settings_end_change();
     return result;
 }
 

@@ -37,7 +37,7 @@ bool capture_is_strict(void)
 
 bool capture_concerns(const struct stream *stream)
 {
-    return capture_count && (stream->capture || (!stream->handle && blocking_count) || capture_is_strict());
+    return capture_count && (stream->capture || (!stream->handle && blocking_count));
 }
 
 bool capture_allows_posting_slow(const struct stream *stream)

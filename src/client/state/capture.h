@@ -10,7 +10,7 @@ extern atomic_int capture_count;
 /* Whether the calling thread's mode forbids unsafe calls now. */
 bool capture_is_strict(void);
 
-/* Whether a capture could make a wait for this stream an error. */
+/* Whether a capture could make a wait for this stream an error, whatever the thread's mode. */
 bool capture_concerns(const struct stream *stream);
 
 bool capture_allows_posting_slow(const struct stream *stream);

@@ -8,6 +8,8 @@
 static pthread_mutex_t lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP; /* guards all settings; taken before the cache's */
 static struct map named_settings;
 
+static _Atomic uint64_t changes_begun, changes_ended;
+
 static uint64_t entry_of(uint64_t name, uint64_t value)
 {
     return hash_mix(hash_mix(0, name), value) | 1;
@@ -40,6 +42,36 @@ void settings_touch(struct object *object)
     static _Atomic uint64_t touches;
     if (object)
         settings_set(object, 0, ++touches);
+}
+
+void settings_clear(struct object *object)
+{
+    pthread_mutex_lock(&lock);
+    if (object->settings) {
+        map_fini(&object->settings->values);
+        object->settings->state = 0;
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+void settings_begin_change(void)
+{
+    changes_begun++;
+}
+
+void settings_end_change(void)
+{
+    changes_ended++;
+}
+
+uint64_t settings_changes(void)
+{
+    return changes_ended;
+}
+
+bool settings_unchanged_since(uint64_t changes)
+{
+    return changes_begun == changes;
 }
 
 struct settings *settings_of_name(const char *name)

@@ -22,6 +22,17 @@ bool settings_has(struct object *object, uint64_t name, uint64_t value);
 /* Makes every answer that depends on the object stale. */
 void settings_touch(struct object *object);
 
+/* Forgets the settings of a context that has been reset. */
+void settings_clear(struct object *object);
+
+/* These enclose the call that makes a setting, and settings_set. */
+void settings_begin_change(void);
+void settings_end_change(void);
+
+/* Whether no setting has been under way at any time since settings_changes returned `changes`. */
+uint64_t settings_changes(void);
+bool settings_unchanged_since(uint64_t changes);
+
 /* The settings that all functions and kernels of a name share, since setting one can change another. */
 struct settings *settings_of_name(const char *name);
 

@@ -36,11 +36,20 @@ CUresult wait_for_stream(CUstream handle)
 {
     struct stream *stream = stream_find(handle);
     if (!is_ordinary(stream))
-        return context_report(stream ? stream->context : NULL, remote_cuStreamSynchronize(handle));
+        return context_report(stream ? stream->context : NULL,
+                              remote_cuStreamSynchronize_with(OPTIONS(.internal = true), handle));
     struct progress_goal goal = progress_of_stream(stream);
     if (is_known_done(&goal))
         return context_report(stream->context, CUDA_SUCCESS);
     return wait_in_worker(stream, handle, goal);
+}
+
+CUresult wait_synchronize_stream(CUstream handle)
+{
+    const struct stream *stream = stream_find(handle);
+    if (capture_is_strict())
+        return context_report(stream ? stream->context : NULL, remote_cuStreamSynchronize(handle));
+    return wait_for_stream(handle);
 }
 
 CUresult wait_for_launch(CUstream handle)
@@ -52,7 +61,7 @@ CUresult wait_for_launch(CUstream handle)
 CUresult wait_query_stream(CUstream handle)
 {
     struct stream *stream = stream_find(handle);
-    if (!is_ordinary(stream) || !shortcut_enabled(SHORTCUT_IDLE))
+    if (!is_ordinary(stream) || capture_is_strict() || !shortcut_enabled(SHORTCUT_IDLE))
         return context_report(stream ? stream->context : NULL, remote_cuStreamQuery(handle));
     if (progress_of_stream(stream).watched)
         receiver_poll();
@@ -73,15 +82,19 @@ CUresult wait_query_stream(CUstream handle)
     return context_report(stream->context, result);
 }
 
-static CUresult wait_current(void)
+static CUresult wait_current(bool internal)
 {
     struct context *context = context_current();
-    if (!context_is_usable(context) || capture_count || context_any_green)
+    if (!context_is_usable(context) || (capture_count && !internal))
         return context_report(context, remote_cuCtxSynchronize());
+    if (context_any_green)
+        return context_report(context, capture_count ? remote_ydWaitContext() : remote_cuCtxSynchronize());
     struct progress_goal goal = progress_of_context(context);
     CUresult result = CUDA_SUCCESS;
     if (goal.reached && shortcut_enabled(SHORTCUT_IDLE))
         stats_shortcut(SHORTCUT_IDLE);
+    else if (capture_count && internal)
+        result = remote_ydWaitContext();
     else if (goal.alone && stream_find(goal.stream))
         result = remote_ydWaitStream(goal.stream, goal.settles ? YD_WAIT_SETTLES : 0);
     else
@@ -91,15 +104,25 @@ static CUresult wait_current(void)
     return context_report(context, result);
 }
 
-CUresult wait_for_context(CUcontext handle)
+static CUresult wait_in_context(CUcontext handle, bool internal)
 {
     if (handle && !context_find(handle))
         return CUDA_ERROR_INVALID_CONTEXT;
     CUcontext before = this_thread.current;
     this_thread.current = handle ? handle : before;
-    CUresult result = wait_current();
+    CUresult result = wait_current(internal);
     this_thread.current = before;
     return result;
+}
+
+CUresult wait_synchronize_context(CUcontext handle)
+{
+    return wait_in_context(handle, false);
+}
+
+CUresult wait_for_context(CUcontext handle)
+{
+    return wait_in_context(handle, true);
 }
 
 CUresult wait_for_all_contexts(void)

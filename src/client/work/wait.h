@@ -4,9 +4,15 @@
 #include "client/state/context.h"
 #include "client/support/environment.h"
 
-/* A null stream is the legacy one. */
-CUresult wait_for_stream(CUstream handle);
+/* The program's own waits and queries, which a capture in progress may forbid. A null stream is the legacy one, and a
+ * null context the current one. */
+CUresult wait_synchronize_stream(CUstream handle);
+CUresult wait_synchronize_context(CUcontext handle);
 CUresult wait_query_stream(CUstream handle);
+
+/* The rest are waits that the client makes within another call, such as a copy. The driver's own waits there are not
+ * subject to any thread's capture mode, so these leave alone every capture that the stream has no part in. */
+CUresult wait_for_stream(CUstream handle);
 
 /* Waits for the stream unless it is capturing. Unlike a wait of the program's, this never invalidates a capture. */
 CUresult wait_for_launch(CUstream handle);

@@ -127,6 +127,9 @@ static CUresult create(const CUDA_KERNEL_NODE_PARAMS_v3 *params, struct launch_a
     self->kernel = function->kernel;
     self->attributes = attributes;
     self->stack_bytes = context->limits[CU_LIMIT_STACK_SIZE];
+    /* As NVIDIA's driver does, this raises the limit for a kernel that needs more, and leaves it raised. */
+    if (kernel->local_bytes > self->stack_bytes)
+        self->stack_bytes = context->limits[CU_LIMIT_STACK_SIZE] = round_up(kernel->local_bytes, 16);
     self->heap_bytes = context->limits[CU_LIMIT_MALLOC_HEAP_SIZE];
 
     CUDA_KERNEL_NODE_PARAMS_v3 *described = &self->work.params.kernel;

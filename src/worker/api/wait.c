@@ -1,6 +1,7 @@
 #include "worker/api/wait.h"
 
 #include "base/pace.h"
+#include "generated/worker.h"
 #include "worker/core/activity.h"
 #include "worker/core/commands.h"
 #include "worker/sync/callback.h"
@@ -26,4 +27,13 @@ CUresult wait_conclude(CUresult result)
     if (result != CUDA_ERROR_NOT_READY)
         completion_sweep();
     return result;
+}
+
+/* No call of CUDA's only waits for a context and is allowed while a stream of it captures. But freeing pinned memory
+ * waits, and in the relaxed mode that is allowed. */
+CUresult worker_ydWaitContext(struct job *job)
+{
+    void *memory;
+    CUresult result = driver.cuMemAllocHost_v2(&memory, 1);
+    return result ? result : driver.cuMemFreeHost(memory);
 }
