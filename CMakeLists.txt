@@ -26,20 +26,24 @@ if(SKBUILD)
 endif()
 find_path(YONDER_CUDA bin/nvcc PATHS ${fetched} ENV CUDA_HOME /usr/local/cuda NO_DEFAULT_PATH
           DOC "A CUDA 13 toolkit: include/cuda.h and bin/nvcc")
-find_path(YONDER_NVML_INCLUDE nvml.h HINTS ${fetched}/include ${YONDER_CUDA}/include DOC "The folder of nvml.h")
-if(NOT YONDER_CUDA OR NOT YONDER_NVML_INCLUDE)
-    message(FATAL_ERROR "Found no CUDA toolkit with nvcc and nvml.h. Run `make setup`, or set CUDA_HOME.")
+if(NOT YONDER_CUDA)
+    message(FATAL_ERROR "Found no CUDA toolkit with nvcc. Run `make setup`, or set CUDA_HOME.")
 endif()
-# The driver API is that of the newest cuda.h, whatever nvcc's version, so that a server with a new driver offers it all.
+# cuda.h and nvml.h are the newest, whatever nvcc's version, so that a server with a new driver offers all that it has.
 find_path(YONDER_DRIVER_INCLUDE cudaTypedefs.h PATHS ${PROJECT_SOURCE_DIR}/.deps/cudart/include ${YONDER_CUDA}/include
           NO_DEFAULT_PATH NO_CACHE)
+find_path(YONDER_NVML_HEADERS nvml.h PATHS ${PROJECT_SOURCE_DIR}/.deps/nvml/nvidia/cu13/include ${YONDER_CUDA}/include
+          NO_DEFAULT_PATH NO_CACHE)
+if(NOT YONDER_NVML_HEADERS)
+    message(FATAL_ERROR "Found no nvml.h. Run `make setup`.")
+endif()
 option(YONDER_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(YONDER_SANITIZE_THREADS "Build with ThreadSanitizer" OFF)
 
 add_compile_definitions(_GNU_SOURCE YONDER_VERSION="${PROJECT_VERSION}")
 add_compile_options(-Wall -Wextra -Wshadow $<$<NOT:$<BOOL:${SKBUILD}>>:-Werror>)
 include_directories(src)
-include_directories(SYSTEM ${YONDER_DRIVER_INCLUDE} ${YONDER_CUDA}/include ${YONDER_NVML_INCLUDE})
+include_directories(SYSTEM ${YONDER_DRIVER_INCLUDE} ${YONDER_NVML_HEADERS} ${YONDER_CUDA}/include)
 if(YONDER_SANITIZE)
     add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=undefined -fno-omit-frame-pointer)
     add_link_options(-fsanitize=address,undefined)

@@ -35,8 +35,20 @@ typedef struct yd_variables {
 /* From a warm worker, whose driver has started with other values. The client then asks for a cold one. */
 #define YD_ERROR_WARM CUDA_ERROR_PRIMARY_CONTEXT_ACTIVE
 
+/* The client's process, as NVML is to show it. See base/pid_namespace.h. */
+typedef struct yd_process {
+    uint64_t pid_namespace;
+    uint64_t pid;
+} yd_process;
+
+/* See wire/pci.h. */
+typedef struct pci_address {
+    uint32_t domain, bus, device;
+} yd_pci_address;
+
 /* Stands for cuInit. */
-CUresult ydStart(const yd_variables *variables, int *count, CUuuid *uuids);
+CUresult ydStart(const yd_variables *variables, const yd_process *process, int *count, CUuuid *uuids,
+                 yd_pci_address *addresses);
 /* Gives each of the worker's devices the ordinal that the program knows it by, or a negative one if it is hidden. The
  * worker is one of `workers`, which divide the handles among them. */
 CUresult ydChoose(const int *ordinals, unsigned workers);

@@ -205,6 +205,25 @@ void account_lift_holds(void)
     }
 }
 
+void account_set_client(uint32_t pid, uint64_t pid_namespace)
+{
+    if (!attached)
+        return;
+    own->client_pid = pid;
+    own->client_pid_namespace = pid_namespace;
+}
+
+void account_count_context(unsigned device, int change)
+{
+    static atomic_int counts[ACCOUNT_MAX_DEVICES];
+    if (!attached || device >= ACCOUNT_MAX_DEVICES)
+        return;
+    /* The bit flips whenever the count leaves 0 or comes back to it. Flips commute, so threads need no lock. */
+    int before = atomic_fetch_add(&counts[device], change);
+    if ((before == 0) != (before + change == 0))
+        own->contexts ^= 1U << device;
+}
+
 void account_count_round_trip(void)
 {
     if (attached)

@@ -54,6 +54,13 @@ bool account_is_held(unsigned device);
  * waits for a later launch. */
 bool account_await_turn(unsigned device, int64_t timeout_us);
 
+/* ---- The client's process, which NVML lists on each device where it has a context */
+
+void account_set_client(uint32_t pid, uint64_t pid_namespace);
+
+/* `change` is 1 for a context that the client has got, and -1 for one that it has ended. */
+void account_count_context(unsigned device, int change);
+
 /* ---- Traffic. Lanes count their own bytes. */
 
 void account_count_round_trip(void);
@@ -69,6 +76,9 @@ struct account_slot {
     _Atomic uint64_t busy[ACCOUNT_MAX_DEVICES];
     atomic_uint waiting[ACCOUNT_MAX_DEVICES];
     atomic_bool leaving;
+    _Atomic uint32_t contexts; /* a bit for each device */
+    _Atomic uint32_t client_pid;
+    _Atomic uint64_t client_pid_namespace;
 };
 
 struct account {

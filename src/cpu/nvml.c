@@ -1,4 +1,5 @@
-/* The basic NVML functions, so that this library can stand in for libnvidia-ml.so.1 too. They need no cuInit. */
+/* The NVML functions that NCCL and the frameworks start with, so that this library can stand in for libnvidia-ml.so.1
+ * too. They need neither cuInit nor the driver's lock. */
 #include "cpu/core/device.h"
 #include "cpu/core/region.h"
 #include "ptx/program.h"
@@ -136,7 +137,8 @@ nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned size)
 nvmlReturn_t nvmlDeviceGetPciInfo(nvmlDevice_t device, nvmlPciInfo_t *pci)
 {
     CHECK(device, pci);
-    *pci = (nvmlPciInfo_t){.busIdLegacy = DEVICE_PCI_BUS_ID, .busId = "0000" DEVICE_PCI_BUS_ID};
+    *pci = (nvmlPciInfo_t){
+        .busIdLegacy = DEVICE_PCI_BUS_ID, .domain = DEVICE_PCI_DOMAIN, .busId = "0000" DEVICE_PCI_BUS_ID};
     return NVML_SUCCESS;
 }
 
@@ -168,9 +170,52 @@ nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int *major,
     return NVML_SUCCESS;
 }
 
+/* NCCL asks this of every pair of devices, also of a device and itself, and gives up on an error. */
+nvmlReturn_t nvmlDeviceGetP2PStatus(nvmlDevice_t device, nvmlDevice_t other, nvmlGpuP2PCapsIndex_t capability,
+                                    nvmlGpuP2PStatus_t *status)
+{
+    CHECK(device, other == &the_device && capability < NVML_P2P_CAPS_INDEX_UNKNOWN && status);
+    bool is_access = capability == NVML_P2P_CAPS_INDEX_READ || capability == NVML_P2P_CAPS_INDEX_WRITE;
+    *status = is_access ? NVML_P2P_STATUS_OK : NVML_P2P_STATUS_NOT_SUPPORTED;
+    return NVML_SUCCESS;
+}
+
 nvmlReturn_t nvmlDeviceGetComputeMode(nvmlDevice_t device, nvmlComputeMode_t *mode)
 {
     CHECK(device, mode);
     *mode = NVML_COMPUTEMODE_DEFAULT;
     return NVML_SUCCESS;
 }
+
+/* Programs that load NVML by hand call this without checking that it exists. */
+const char *nvmlErrorString(nvmlReturn_t result)
+{
+    switch (result) {
+    case NVML_SUCCESS:
+        return "Success";
+    case NVML_ERROR_UNINITIALIZED:
+        return "Uninitialized";
+    case NVML_ERROR_INVALID_ARGUMENT:
+        return "Invalid Argument";
+    case NVML_ERROR_NOT_FOUND:
+        return "Not Found";
+    case NVML_ERROR_INSUFFICIENT_SIZE:
+        return "Insufficient Size";
+    case NVML_ERROR_ARGUMENT_VERSION_MISMATCH:
+        return "Argument version mismatch";
+    default:
+        return "Unknown Error"; /* none that this library returns */
+    }
+}
+
+/* nvml.h turns these names into those of later versions, but NCCL looks up the first versions. */
+#undef nvmlInit
+#undef nvmlDeviceGetCount
+#undef nvmlDeviceGetHandleByIndex
+#undef nvmlDeviceGetHandleByPciBusId
+__typeof__(nvmlInit_v2) nvmlInit __attribute__((alias("nvmlInit_v2")));
+__typeof__(nvmlDeviceGetCount_v2) nvmlDeviceGetCount __attribute__((alias("nvmlDeviceGetCount_v2")));
+__typeof__(nvmlDeviceGetHandleByIndex_v2) nvmlDeviceGetHandleByIndex
+    __attribute__((alias("nvmlDeviceGetHandleByIndex_v2")));
+__typeof__(nvmlDeviceGetHandleByPciBusId_v2) nvmlDeviceGetHandleByPciBusId
+    __attribute__((alias("nvmlDeviceGetHandleByPciBusId_v2")));

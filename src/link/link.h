@@ -74,3 +74,7 @@ int link_port_accept(struct link_port *port, unsigned *index, struct lane **out)
 
 /* link_port_open_with, attached to the lease's account. */
 int link_port_open(int control_fd, struct link_grant *grant, struct link_port **out);
+
+/* Blocks until the server has answered. Fails while there is no server, or if it is silent for some seconds. One thread
+ * at a time. */
+int link_port_list_processes(struct link_port *port, struct process_question *question, struct process_answer *answer);

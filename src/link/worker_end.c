@@ -16,7 +16,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { HANDSHAKE_US = 30000000, LEAVING_US = 4000000 };
+enum { HANDSHAKE_US = 30000000, LEAVING_US = 4000000, ANSWER_S = 10 };
 
 /* In place of the grace period once the lease is released. A client that lives mends a reset well within it. */
 enum { RELEASED_GRACE_US = 2000000 };
@@ -38,7 +38,7 @@ struct link_port {
     atomic_int fixed_fd; /* the socket of a lane that cannot resume, or -1 */
 
     /* The monitor's. */
-    int control_fd;                            /* -1 while there is no server */
+    int control_fd;                            /* -1 while there is no server; changed only under the lock */
     int adoption_fd, successor_fd, account_fd; /* for the next server, or -1 */
     bool released;
     uint32_t attempts[PROTOCOL_ACK_CHANNEL + 1];
@@ -47,6 +47,9 @@ struct link_port {
     pthread_cond_t changed;
     struct arrival arrivals[PROTOCOL_MAX_LANES];
     int error;
+    pthread_cond_t answered;
+    struct process_answer *answer; /* where the answer with this serial is awaited, or null */
+    uint32_t serial;
 };
 
 /* ---- The monitor */
@@ -86,20 +89,42 @@ static void close_once(int *fd)
 
 static void lose_server(struct link_port *port)
 {
+    pthread_mutex_lock(&port->lock);
     close_once(&port->control_fd);
+    pthread_mutex_unlock(&port->lock);
     port->accounting->on_server_lost();
 }
 
 static void hear_successor(struct link_port *port)
 {
     uint8_t secret[PROTOCOL_SECRET_SIZE];
+    pthread_mutex_lock(&port->lock);
     if (recv(port->successor_fd, secret, sizeof secret, MSG_DONTWAIT) == sizeof secret &&
         CRYPTO_memcmp(secret, port->ticket_key.secret, sizeof secret) == 0 &&
         net_send_descriptor(port->successor_fd, "", 1, port->account_fd) == 0)
         port->control_fd = port->successor_fd;
     else
         close(port->successor_fd);
+    pthread_mutex_unlock(&port->lock);
     port->successor_fd = -1;
+}
+
+/* Takes the server's next packet if it is a process_answer, and returns whether it was. */
+static bool hear_answer(struct link_port *port)
+{
+    uint32_t serial;
+    if (recv(port->control_fd, &serial, sizeof serial, MSG_PEEK | MSG_TRUNC | MSG_DONTWAIT) != sizeof *port->answer)
+        return false;
+    pthread_mutex_lock(&port->lock);
+    if (port->answer && serial == port->serial) {
+        recv(port->control_fd, port->answer, sizeof *port->answer, 0);
+        port->answer = NULL;
+        pthread_cond_signal(&port->answered);
+    } else {
+        recv(port->control_fd, &serial, sizeof serial, 0);
+    }
+    pthread_mutex_unlock(&port->lock);
+    return true;
 }
 
 static void hear_server(struct link_port *port)
@@ -141,7 +166,7 @@ static void *monitor_main(void *context)
                                   {.fd = port->control_fd < 0 ? port->adoption_fd : -1, .events = POLLIN}};
         if (tcp_group_watch(port->group, others, sizeof others / sizeof *others, -1) < 0)
             break;
-        if (others[0].revents)
+        if (others[0].revents && !hear_answer(port))
             hear_server(port);
         if (others[1].revents)
             tcp_group_end(port->group, -ECONNRESET);
@@ -219,6 +244,7 @@ int link_port_open_with(int control_fd, const struct link_accounting *accounting
         .account_fd = account_fd,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .changed = PTHREAD_COND_INITIALIZER,
+        .answered = PTHREAD_COND_INITIALIZER,
     };
     memcpy(port->ticket_key.secret, assignment.secret, sizeof assignment.secret);
     status = port->group ? pace_start_thread("monitor", monitor_main, port) : -ENOMEM;
@@ -301,4 +327,18 @@ int link_port_accept(struct link_port *port, unsigned *index, struct lane **out)
             tcp_group_wake(port->group);
         return 0;
     }
+}
+
+int link_port_list_processes(struct link_port *port, struct process_question *question, struct process_answer *answer)
+{
+    const struct timespec deadline = {.tv_sec = time(NULL) + ANSWER_S};
+    pthread_mutex_lock(&port->lock);
+    question->serial = ++port->serial;
+    port->answer = answer;
+    int status = send(port->control_fd, question, sizeof *question, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 ? -errno : 0;
+    while (status == 0 && port->answer)
+        status = -pthread_cond_timedwait(&port->answered, &port->lock, &deadline);
+    port->answer = NULL;
+    pthread_mutex_unlock(&port->lock);
+    return status;
 }

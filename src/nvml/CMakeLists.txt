@@ -1,21 +1,29 @@
-set(generated ${CMAKE_CURRENT_BINARY_DIR}/table.c ${CMAKE_CURRENT_BINARY_DIR}/exports.c)
-add_custom_command(
-    OUTPUT ${generated}
-    COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/generate.py ${CMAKE_C_COMPILER}
-            ${YONDER_NVML_INCLUDE}/nvml.h ${CMAKE_CURRENT_BINARY_DIR}
-    DEPENDS generate.py queries.txt library.c ${YONDER_NVML_INCLUDE}/nvml.h)
+set(generated ${CMAKE_BINARY_DIR}/generated)
+set(outputs ${generated}/nvml_table.c ${generated}/nvml_remote.h ${generated}/nvml_exports.c)
+add_custom_command(OUTPUT ${outputs}
+    COMMAND ${CMAKE_COMMAND} -E env PYTHONPATH=${PROJECT_SOURCE_DIR}/api
+            ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/protocol/generate.py ${YONDER_NVML_HEADERS} ${generated}
+    DEPENDS protocol/generate.py protocol/queries.txt protocol/api.h ${PROJECT_SOURCE_DIR}/api/generator/header.py
+            ${YONDER_NVML_HEADERS}/nvml.h
+    COMMENT "Generating NVML's forwarding")
 
-add_library(yonder_nvml_query STATIC query.c ${CMAKE_CURRENT_BINARY_DIR}/table.c)
+# Programs call the functions that NVIDIA has deprecated, and older drivers lack their successors.
+add_compile_options(-Wno-deprecated-declarations)
 
-add_library(nvidia-ml SHARED library.c session.c ${CMAKE_CURRENT_BINARY_DIR}/exports.c)
+add_library(yonder_nvml_query STATIC protocol/query.c ${generated}/nvml_table.c)
+
+file(GLOB sources CONFIGURE_DEPENDS library/*.c)
+add_library(nvidia-ml SHARED ${sources} ${generated}/nvml_exports.c)
 target_link_libraries(nvidia-ml PRIVATE yonder_nvml_query yonder_link)
 target_link_options(nvidia-ml PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bsymbolic LINKER:--no-undefined)
 set_target_properties(nvidia-ml PROPERTIES SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${YONDER_CLIENT_LIB})
 
-add_executable(yonder-nvml-worker worker.c devices.c)
+file(GLOB sources CONFIGURE_DEPENDS worker/*.c)
+add_executable(yonder-nvml-worker ${sources})
 target_link_libraries(yonder-nvml-worker PRIVATE yonder_nvml_query yonder_link)
 set_target_properties(yonder-nvml-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${YONDER_PRIVATE})
 
-add_executable(nvidia-smi smi.c smi_fields.c)
+file(GLOB sources CONFIGURE_DEPENDS smi/*.c)
+add_executable(nvidia-smi ${sources})
 target_link_libraries(nvidia-smi PRIVATE nvidia-ml yonder_base)
 set_target_properties(nvidia-smi PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${YONDER_CLIENT_LIB}/bin)

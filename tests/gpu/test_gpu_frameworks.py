@@ -91,12 +91,3 @@ def test_pytorch_computes_on_two_servers(key, setting):
     with suites.two_servers(key, "gpu") as both:
         result = remote_route(both).run(command, {"PYTORCH_CUDA_ALLOC_CONF": setting}, timeout=100)
     assert result.returncode == 0 and result.stdout.endswith("finished\n"), result
-
-
-@pytest.mark.parametrize(
-    "flags", ["-L", "--query-gpu=index,name,uuid,pci.bus_id,memory.total,compute_cap,driver_version --format=csv"]
-)
-def test_nvidia_smi(routes, flags):
-    results = run_on(routes[:2], ["nvidia-smi", *flags.split()])
-    assert "GPU-" in results["local"].stdout
-    require_same(results)

@@ -1,5 +1,6 @@
 #include "client/api/device.h"
 
+#include "base/pid_namespace.h"
 #include "client/state/context.h"
 #include "client/state/device.h"
 #include "client/state/object.h"
@@ -7,8 +8,11 @@
 #include "client/support/environment.h"
 #include "client/support/visible.h"
 #include "generated/client.h"
+#include "wire/pci.h"
 
+#include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 /* What the server's device may have, but a program on another node cannot. */
 static const CUdevice_attribute local_only_attributes[] = {
@@ -45,12 +49,14 @@ static CUresult describe(CUdevice ordinal, struct remote *remote)
                                                    device->values, device->results);
     for (size_t i = 0; i < sizeof local_only_attributes / sizeof *local_only_attributes; i++)
         device->values[local_only_attributes[i]] = 0;
+    device->values[CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID] += remote->pci_shift;
     return result;
 }
 
 /* The devices of all workers, one worker's after another's. */
 struct offer {
     CUuuid uuids[LINK_MAX_SERVERS * YD_MOST_DEVICES];
+    struct pci_address addresses[LINK_MAX_SERVERS * YD_MOST_DEVICES];
     int ordinals[LINK_MAX_SERVERS * YD_MOST_DEVICES];
     int firsts[LINK_MAX_SERVERS + 1];
     unsigned workers;
@@ -58,12 +64,15 @@ struct offer {
 
 static CUresult gather(struct offer *offer)
 {
+    const yd_process process = {pid_namespace_id(), getpid()};
     FOR_EACH_REMOTE (remote) {
         int first = offer->firsts[offer->workers], count = 0;
-        CUresult result =
-            remote_ydStart_with(OPTIONS(.server = remote), &environment_variables, &count, offer->uuids + first);
+        CUresult result = remote_ydStart_with(OPTIONS(.server = remote), &environment_variables, &process, &count,
+                                              offer->uuids + first, offer->addresses + first);
         if (result || count < 0 || count > YD_MOST_DEVICES)
             return result ? result : CUDA_ERROR_UNKNOWN;
+        /* Hidden devices count too, as they do in NVML, which must come to the same addresses. */
+        remote->pci_shift = pci_shift_server(offer->addresses, first, count);
         offer->firsts[++offer->workers] = first + count;
     }
     return CUDA_SUCCESS;
@@ -143,7 +152,26 @@ CUresult client_cuDeviceGetHostAtomicCapabilities(unsigned int *capabilities, co
 CUresult client_cuDeviceGetByPCIBusId(CUdevice *dev, const char *pciBusId)
 {
     CUresult result = CUDA_ERROR_INVALID_DEVICE;
-    for (struct remote *remote = session.remotes; remote && result; remote = remote->next)
-        result = remote_cuDeviceGetByPCIBusId_with(OPTIONS(.server = remote), dev, pciBusId);
+    for (struct remote *remote = session.remotes; remote && result; remote = remote->next) {
+        char translated[64];
+        bool translates = pciBusId && remote->pci_shift;
+        if (translates && !pci_text_for_server(pciBusId, remote->pci_shift, translated, sizeof translated))
+            continue;
+        result = remote_cuDeviceGetByPCIBusId_with(OPTIONS(.server = remote), dev, translates ? translated : pciBusId);
+        /* The server's driver also finds a device that the client's CUDA_VISIBLE_DEVICES hides. */
+        if (!result && !device_primary(*dev))
+            result = CUDA_ERROR_INVALID_DEVICE;
+    }
+    return result;
+}
+
+CUresult client_cuDeviceGetPCIBusId(char *pciBusId, int len, CUdevice dev)
+{
+    CUresult result = remote_cuDeviceGetPCIBusId(pciBusId, len, dev);
+    if (!result && device_remote(dev)->pci_shift) {
+        const int *values = devices[dev].values;
+        snprintf(pciBusId, len, "%04X:%02X:%02X.0", values[CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID],
+                 values[CU_DEVICE_ATTRIBUTE_PCI_BUS_ID], values[CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID]);
+    }
     return result;
 }

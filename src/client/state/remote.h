@@ -40,6 +40,7 @@ struct remote {
     struct lane *command, *side;
     struct span window, pool_zone; /* the second is empty if the program had those addresses first */
     bool pinned_is_limited;        /* the lease has a ceiling on pinned memory there */
+    uint32_t pci_shift;            /* see wire/pci.h */
     struct remote *next;
 
     struct send_queue calls;

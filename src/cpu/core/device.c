@@ -4,6 +4,7 @@
 
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -25,6 +26,7 @@ static const int attributes[CU_DEVICE_ATTRIBUTE_MAX] = {
     A(CLOCK_RATE) = 1000000, /* kHz: %clock64 counts nanoseconds */
     A(MEMORY_CLOCK_RATE) = 1600000,
     A(GLOBAL_MEMORY_BUS_WIDTH) = 128,
+    A(PCI_DOMAIN_ID) = DEVICE_PCI_DOMAIN,
     A(SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO) = 2,
 
     A(WARP_SIZE) = PTX_WARP_SIZE,
@@ -116,10 +118,12 @@ CUuuid device_uuid(void)
     return uuid;
 }
 
-/* Accepts [domain:]bus:device[.function], with any number of digits in each part. */
+/* Accepts domain:bus:device[.function], with any number of digits in each part. */
 bool device_has_bus_id(const char *text)
 {
-    return strchr(text, ':') && strchr(text, '0') && text[strspn(text, "0:.")] == '\0';
+    char *rest;
+    return strtoul(text, &rest, 16) == DEVICE_PCI_DOMAIN && *rest == ':' && strchr(rest + 1, ':') &&
+           rest[strspn(rest, "0:.")] == '\0';
 }
 
 /* Half of the machine's memory, in whole 2 MiB. The other half is left to the program, which usually runs on the same

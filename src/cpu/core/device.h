@@ -20,8 +20,10 @@ enum {
     DEVICE_GREATEST_PRIORITY = -5,
 };
 
-/* The device is on no bus. This is the address of the host bridge, so no real card has it. */
-#define DEVICE_PCI_BUS_ID "0000:00:00.0"
+/* The device is on no bus. Its address is in a domain that machines do not use, because NCCL looks an address up in
+ * /sys and takes whatever it finds there for the GPU. */
+enum { DEVICE_PCI_DOMAIN = 0x9000 };
+#define DEVICE_PCI_BUS_ID "9000:00:00.0"
 
 CUresult device_check(CUdevice device);
 CUresult device_check_location(const CUmemLocation *location);

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "link/core/net.h"
 #include "server/process/launch.h"
+#include "server/process/listing.h"
 #include "server/process/module_cache.h"
 
 #include <errno.h>
@@ -75,11 +76,29 @@ static void notify(const struct worker *worker, char packet)
     send(worker->process.control_fd, &packet, 1, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-static void on_client_gone(evutil_socket_t fd, short what, void *context)
+static void list_processes(const struct worker *asker, const struct process_question *question)
+{
+    struct process_answer answer = {.serial = question->serial};
+    const struct worker *worker;
+    LIST_FOREACH (worker, &asker->workers->all, entry)
+        if (worker->state == WORKER_SERVING)
+            listing_add(&answer, question, asker->lease, worker->lease, worker->slot, worker->process.pid);
+    send(asker->process.control_fd, &answer, sizeof answer, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+/* A worker's packet is a question, after which more may come, or else says that its client has gone. */
+static void on_packet(evutil_socket_t fd, short what, void *context)
 {
     (void)what;
-    if (recv(fd, &(char){0}, 1, MSG_DONTWAIT) > 0)
-        worker_release(context);
+    struct worker *worker = context;
+    struct process_question question;
+    ssize_t size = recv(fd, &question, sizeof question, MSG_DONTWAIT);
+    if (size == sizeof question) {
+        list_processes(worker, &question);
+        event_add(worker->client_gone, NULL);
+    } else if (size > 0) {
+        worker_release(worker);
+    }
 }
 
 static void on_grace_over(evutil_socket_t fd, short what, void *context)
@@ -351,7 +370,7 @@ static void begin_service(struct worker *worker, const struct worker_record *rec
     lease->references++;
     lease->processes += record->kind == REQUEST_CUDA;
     worker->key = *key;
-    worker->client_gone = event_new(workers->events, worker->process.control_fd, EV_READ, on_client_gone, worker);
+    worker->client_gone = event_new(workers->events, worker->process.control_fd, EV_READ, on_packet, worker);
     if (worker->client_gone)
         event_add(worker->client_gone, NULL);
     memcpy(worker->ticket, record->ticket, sizeof worker->ticket);

@@ -1,5 +1,6 @@
 /* The calls that start a session and describe devices. */
 #include "worker/core/device.h"
+#include "account/account.h"
 #include "generated/worker.h"
 #include "worker/api/context.h"
 #include "worker/core/context.h"
@@ -19,9 +20,17 @@ CUresult worker_ydWelcome(struct job *job, yd_welcome *welcome)
     return CUDA_SUCCESS;
 }
 
-CUresult worker_ydStart(struct job *job, const yd_variables *variables, int *count, CUuuid *uuids)
+static uint32_t pci_attribute(CUdevice_attribute attribute, CUdevice device)
 {
-    if (!variables || !count || !uuids)
+    int value = 0;
+    driver.cuDeviceGetAttribute(&value, attribute, device);
+    return value;
+}
+
+CUresult worker_ydStart(struct job *job, const yd_variables *variables, const yd_process *process, int *count,
+                        CUuuid *uuids, yd_pci_address *addresses)
+{
+    if (!variables || !process || !count || !uuids || !addresses)
         return CUDA_ERROR_INVALID_VALUE;
     if (!environment_matches(variables)) {
         if (device_is_started())
@@ -31,8 +40,13 @@ CUresult worker_ydStart(struct job *job, const yd_variables *variables, int *cou
     }
     CUresult result = device_start(count);
     context_prepare_thread();
-    for (CUdevice device = 0; !result && device < *count; device++)
+    for (CUdevice device = 0; !result && device < *count; device++) {
         result = driver.cuDeviceGetUuid_v2(&uuids[device], device);
+        addresses[device] = (yd_pci_address){pci_attribute(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID, device),
+                                             pci_attribute(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, device),
+                                             pci_attribute(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID, device)};
+    }
+    account_set_client(process->pid, process->pid_namespace);
     return result;
 }
 

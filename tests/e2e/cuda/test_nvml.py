@@ -1,28 +1,14 @@
-"""NVML, nvidia-smi, and which devices a program sees."""
+"""NVML, and which devices a program sees."""
 
-import csv
 import os
-import re
 import signal
-import sys
-import textwrap
 
 import pytest
 from support import suites
+from support.harness import cpu_driver_environment
+from support.harness import run as run_here
+from support.nvml import python
 from support.routes import remote_route
-
-
-def python(source):
-    prologue = """
-        from pynvml import *
-        def code(function, *arguments):
-            try:
-                function(*arguments)
-                return 0
-            except NVMLError as error:
-                return error.value
-    """
-    return [sys.executable, "-uc", textwrap.dedent(prologue) + textwrap.dedent(source)]
 
 
 @pytest.fixture(scope="module")
@@ -87,34 +73,104 @@ def test_nvml_reports_a_lost_server(own_server):
     assert result.returncode == 0 and result.stderr.count("yonder: lost") == 1, result
 
 
-def test_smi_lists_and_summarises(run, seen):
-    assert re.fullmatch(rf"GPU 0: .*CPU device.* \(UUID: {seen['nvml'][0]}\)\n", run(["nvidia-smi", "-L"]).stdout)
-    summary = run(["nvidia-smi"])
-    assert summary.returncode == 0 and "CUDA Version: 13" in summary.stdout
-    assert f"{seen['memory'][0] >> 20}MiB" in summary.stdout
+@pytest.fixture(scope="module")
+def both(key):
+    with suites.two_servers(key, "cpu") as servers:
+        yield servers
 
 
-def test_smi_answers_queries(run, seen):
-    def rows(*flags):
-        result = run(["nvidia-smi", "--query-gpu=index,uuid,memory.total,fan.speed", *flags])
-        assert result.returncode == 0, result
-        return list(csv.reader(result.stdout.splitlines(), skipinitialspace=True))
+def test_affinity_is_what_the_program_may_use_on_its_own_machine(run):
+    source = """
+        import re, threading
+        nvmlInit()
+        device = nvmlDeviceGetHandleByIndex(0)
+        def bits(words):
+            return {64 * i + bit for i, word in enumerate(words) for bit in range(64) if word >> bit & 1}
+        allowed = os.sched_getaffinity(0)
+        assert bits(nvmlDeviceGetCpuAffinity(device, 200)) == allowed
+        os.sched_setaffinity(0, {max(allowed)})
+        assert bits(nvmlDeviceGetCpuAffinityWithinScope(device, 200, NVML_AFFINITY_SCOPE_SOCKET)) == {max(allowed)}
+        assert f"\\t{max(allowed)}\\t" in smi("topo", "-m")
+        seen = []
+        def bind():
+            nvmlDeviceClearCpuAffinity(device)
+            seen.append(os.sched_getaffinity(0) >= allowed)
+            nvmlDeviceSetCpuAffinity(device)
+            seen.append(os.sched_getaffinity(0))
+        thread = threading.Thread(target=bind)
+        thread.start()
+        thread.join()
+        assert seen == [True, {max(allowed)}]
+        nodes = int(re.search(r"Mems_allowed:\\s*(\\S+)", open("/proc/self/status").read())[1].replace(",", ""), 16)
+        assert nvmlDeviceGetMemoryAffinity(device, 1, NVML_AFFINITY_SCOPE_NODE)[0] == nodes
+        assert code(nvmlDeviceGetMemoryAffinity, device, 1, 7) == NVML_ERROR_INVALID_ARGUMENT
+        assert code(nvmlDeviceGetCpuAffinity, device, 0) == NVML_ERROR_INVALID_ARGUMENT
+        assert code(nvmlDeviceGetNumaNodeId, device) == NVML_ERROR_NOT_SUPPORTED
+        assert len(nvmlSystemGetTopologyGpuSet(0)) == 1
+    """
+    result = run(python(source))
+    assert result.returncode == 0, result
 
-    name, mebibytes = seen["nvml"][0], str(seen["memory"][0] >> 20)
-    header = ["index", "uuid", "memory.total [MiB]", "fan.speed [%]"]
-    assert rows("--format=csv") == [header, ["0", name, f"{mebibytes} MiB", "[N/A]"]]
-    assert rows("--format=csv,noheader,nounits", "-i", name) == [["0", name, mebibytes, "[N/A]"]]
+
+@pytest.mark.parametrize(("setting", "order"), [("0,1", [0, 1]), ("1,0", [1, 0]), ("1", [1])])
+def test_two_servers_gpus_have_bus_ids_of_their_own(both, setting, order):
+    source = f"""
+        nvmlInit()
+        infos = [nvmlDeviceGetPciInfo(nvmlDeviceGetHandleByIndex(index)) for index in range(2)]
+        assert [info.busId for info in infos] == ["00009000:00:00.0", "00009001:00:00.0"]
+        for index, info in enumerate(infos):
+            assert nvmlDeviceGetIndex(nvmlDeviceGetHandleByPciBusId(info.busId)) == index
+            row = smi("-i", info.busId, "--query-gpu=index,pci.domain", "--format=csv,noheader")
+            assert row == f"{{index}}, 0x900{{index}}\\n"
+        assert code(nvmlDeviceGetHandleByPciBusId, "9002:00:00.0") == NVML_ERROR_NOT_FOUND
+
+        cuda, text, number = ctypes.CDLL("libcuda.so.1"), ctypes.create_string_buffer(13), ctypes.c_int()
+        check(cuda.cuInit(0))
+        for index, info in enumerate(infos):
+            result = cuda.cuDeviceGetByPCIBusId(ctypes.byref(number), info.busId.encode())
+            if index not in {order}:
+                assert result == 101
+                continue
+            device = number.value
+            assert (result, device) == (0, {order}.index(index))
+            check(cuda.cuDeviceGetPCIBusId(text, len(text), device))
+            assert text.value.decode() == info.busId[4:] == info.busIdLegacy
+            check(cuda.cuDeviceGetAttribute(ctypes.byref(number), 50, device))  # its PCI domain
+            assert number.value == info.domain
+    """
+    result = both.run(python(source), {"CUDA_VISIBLE_DEVICES": setting})
+    assert result.returncode == 0, result
 
 
-@pytest.mark.parametrize(
-    ("flags", "status", "complaint"),
-    [
-        ("--query-gpu=colour --format=csv", 2, '"colour" is not a field'),
-        ("--query-gpu=name", 2, "--format=csv"),
-        ("--gpu-reset", 2, "not available"),
-        ("-i 7", 6, "7"),
-    ],
-)
-def test_smi_refuses(run, flags, status, complaint):
-    result = run(["nvidia-smi", *flags.split()])
-    assert result.returncode == status and complaint in result.stderr and not result.stdout, result
+# The calls with which NCCL starts, under the names that it looks up. It gives up if one fails.
+NCCL_START = """
+    nvml, count, status = ctypes.CDLL("libnvidia-ml.so.1"), ctypes.c_uint(), ctypes.c_uint()
+    check(nvml.nvmlInit_v2())
+    check(nvml.nvmlDeviceGetCount_v2(ctypes.byref(count)))
+    cuda, text = ctypes.CDLL("libcuda.so.1"), ctypes.create_string_buffer(17)
+    check(cuda.cuInit(0))
+    devices = [ctypes.c_void_p() for _ in range(count.value)]
+    for index, device in enumerate(devices):
+        check(nvml.nvmlDeviceGetHandleByIndex(index, ctypes.byref(device)))
+        check(nvml.nvmlDeviceGetCudaComputeCapability(device, ctypes.byref(status), ctypes.byref(status)))
+        check(cuda.cuDeviceGetPCIBusId(text, len(text), index))
+        assert not os.path.exists(f"/sys/bus/pci/devices/{text.value.decode()}")
+        found = ctypes.c_void_p()
+        check(nvml.nvmlDeviceGetHandleByPciBusId(text, ctypes.byref(found)))
+        assert found.value == device.value
+    for one in devices:
+        for other in devices:
+            for access in (0, 1):
+                check(nvml.nvmlDeviceGetP2PStatus(one, other, access, ctypes.byref(status)))
+                assert status.value == (NVML_P2P_STATUS_OK if one is other else NVML_P2P_STATUS_NOT_SUPPORTED)
+    nvml.nvmlErrorString.restype = ctypes.c_char_p
+    print(count.value, nvml.nvmlErrorString(NVML_ERROR_NOT_FOUND).decode())
+"""
+
+
+def test_nccl_finds_what_it_starts_with(both):
+    for result, count in (
+        (run_here(python(NCCL_START), cpu_driver_environment()), 1),
+        (both.run(python(NCCL_START)), 2),
+    ):
+        assert result.stdout == f"{count} Not Found\n", result

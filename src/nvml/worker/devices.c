@@ -1,16 +1,11 @@
-#include "nvml/devices.h"
+#include "nvml/worker/devices.h"
 
 #include <cuda.h>
-#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/log.h"
 
-/* Calls a function of a loaded library, or gives `missing`. */
-#define CALL(library, missing, name, ...)                                                                              \
-    (dlsym(library, #name) ? ((__typeof__(&name))dlsym(library, #name))(__VA_ARGS__) : (missing))
-#define NVML(...) CALL(devices->library, NVML_ERROR_FUNCTION_NOT_FOUND, __VA_ARGS__)
 #define CUDA(...) CALL(cuda, CUDA_ERROR_NOT_FOUND, __VA_ARGS__)
 
 static nvmlReturn_t add_by_uuid(struct devices *devices, const CUuuid *uuid)
@@ -24,7 +19,7 @@ static nvmlReturn_t add_by_uuid(struct devices *devices, const CUuuid *uuid)
             const char *dash = i == 0 || i == 4 || i == 6 || i == 8 || i == 10 ? "-" : "";
             length += snprintf(text + length, sizeof text - length, "%s%02x", dash, (unsigned char)uuid->bytes[i]);
         }
-        result = NVML(nvmlDeviceGetHandleByUUID, text, &devices->handles[devices->count]);
+        result = NVML(devices, nvmlDeviceGetHandleByUUID, text, &devices->handles[devices->count]);
     }
     devices->count += result == NVML_SUCCESS;
     return result;
@@ -32,7 +27,7 @@ static nvmlReturn_t add_by_uuid(struct devices *devices, const CUuuid *uuid)
 
 static nvmlReturn_t list_as_cuda_does(struct devices *devices)
 {
-    /* The CPU device is both libraries in one. */
+    /* The CPU device's one library has both NVML and the CUDA driver. */
     void *cuda = dlsym(devices->library, "cuInit") ? devices->library : dlopen("libcuda.so.1", RTLD_NOW);
     if (!cuda) {
         log_error("cannot load the CUDA driver: %s. Install NVIDIA's driver on this node.", dlerror());
@@ -57,6 +52,24 @@ static nvmlReturn_t list_as_cuda_does(struct devices *devices)
     return NVML_ERROR_DRIVER_NOT_LOADED;
 }
 
+static nvmlReturn_t list_the_only_one(struct devices *devices)
+{
+    devices->count = 1;
+    return NVML(devices, nvmlDeviceGetHandleByIndex_v2, 0, &devices->handles[0]);
+}
+
+/* A MIG instance has the address of the GPU that it is part of. */
+static nvmlReturn_t read_address(struct devices *devices, unsigned index)
+{
+    nvmlDevice_t gpu;
+    if (NVML(devices, nvmlDeviceGetDeviceHandleFromMigDeviceHandle, devices->handles[index], &gpu) != NVML_SUCCESS)
+        gpu = devices->handles[index];
+    nvmlPciInfo_t pci = {0};
+    nvmlReturn_t result = NVML(devices, nvmlDeviceGetPciInfo_v3, gpu, &pci);
+    devices->addresses[index] = (struct pci_address){pci.domain, pci.bus, pci.device};
+    return result == NVML_ERROR_NOT_SUPPORTED ? NVML_SUCCESS : result;
+}
+
 nvmlReturn_t devices_init(struct devices *devices, const char *path)
 {
     devices->count = 0;
@@ -66,14 +79,14 @@ nvmlReturn_t devices_init(struct devices *devices, const char *path)
         return NVML_ERROR_LIBRARY_NOT_FOUND;
     }
     unsigned count = 0;
-    nvmlReturn_t result = NVML(nvmlInit_v2);
+    nvmlReturn_t result = NVML(devices, nvmlInit_v2);
     if (result == NVML_SUCCESS)
-        result = NVML(nvmlDeviceGetCount_v2, &count);
+        result = NVML(devices, nvmlDeviceGetCount_v2, &count);
     if (result != NVML_SUCCESS)
         return result;
-    /* cuInit takes a tenth of a second, which is saved where it could neither hide nor reorder. */
-    if (count != 1 || getenv("CUDA_VISIBLE_DEVICES"))
-        return list_as_cuda_does(devices);
-    devices->count = 1;
-    return NVML(nvmlDeviceGetHandleByIndex_v2, 0, &devices->handles[0]);
+    /* cuInit takes a tenth of a second. With one GPU and no CUDA_VISIBLE_DEVICES, CUDA's list is NVML's anyway. */
+    result = count == 1 && !getenv("CUDA_VISIBLE_DEVICES") ? list_the_only_one(devices) : list_as_cuda_does(devices);
+    for (unsigned i = 0; i < devices->count && result == NVML_SUCCESS; i++)
+        result = read_address(devices, i);
+    return result;
 }

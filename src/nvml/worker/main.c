@@ -1,5 +1,4 @@
 /* yonder-nvml-worker DRIVER: answers one client's NVML queries from the library DRIVER. */
-#include <dlfcn.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,7 +6,8 @@
 #include "account/account.h"
 #include "base/log.h"
 #include "link/link.h"
-#include "nvml/devices.h"
+#include "nvml/worker/devices.h"
+#include "nvml/worker/processes.h"
 
 /* A client states the size of a versioned structure, but the driver goes by the version inside it, and a newer driver
  * knows larger ones. Every buffer has this much room to spare. */
@@ -66,7 +66,8 @@ static nvmlReturn_t bind_arguments(const struct devices *devices, struct call *c
     return NVML_SUCCESS;
 }
 
-/* Returns whether the lease's figures are other than the device's. */
+/* Replaces the device's figures with the lease's, if the lease has a limit that changes them. Returns whether it did.
+ */
 static bool show_lease(unsigned device, unsigned long long *total, unsigned long long *available,
                        unsigned long long *used)
 {
@@ -93,15 +94,10 @@ static void translate_memory(const struct call *call)
     }
 }
 
+/* A device that the driver found goes back as its index. One that is not the lease's is not found. */
 static nvmlReturn_t translate_outputs(const struct devices *devices, struct call *call)
 {
     translate_memory(call);
-    for (unsigned i = 0; i < call->query->count; i++) {
-        const struct query_parameter *parameter = &call->query->parameters[i];
-        if (parameter->kind == QUERY_PROCESSES)
-            for (size_t at = 0; at < query_reply_size(&call->request, i, &call->reply); at += parameter->size)
-                *(unsigned *)(call->buffers[i] + at) += QUERY_PID_OFFSET;
-    }
     if (!call->found)
         return NVML_SUCCESS;
     for (call->reply.number = 0; call->reply.number < devices->count; call->reply.number++)
@@ -110,12 +106,21 @@ static nvmlReturn_t translate_outputs(const struct devices *devices, struct call
     return NVML_ERROR_NOT_FOUND;
 }
 
+static void *find_function(const struct devices *devices, const char *name)
+{
+    if (strcmp(name, "yonderListProcesses") == 0)
+        return yonderListProcesses;
+    if (strcmp(name, "yonderSampleProcesses") == 0)
+        return yonderSampleProcesses;
+    return dlsym(devices->library, name);
+}
+
 static nvmlReturn_t perform(const struct devices *devices, struct call *call)
 {
     nvmlReturn_t result = bind_arguments(devices, call);
     if (result != NVML_SUCCESS)
         return result;
-    void *function = dlsym(devices->library, call->query->name);
+    void *function = find_function(devices, call->query->name);
     result = function ? call->query->invoke(function, call->arguments) : NVML_ERROR_NOT_SUPPORTED;
     return result == NVML_SUCCESS ? translate_outputs(devices, call) : result;
 }
@@ -163,7 +168,9 @@ int main(int argc, char **argv)
     static struct devices devices;
     struct query_hello ours = {.version = QUERY_VERSION, .result = devices_init(&devices, argv[1])};
     ours.devices = devices.count;
-    int error = lane_send(lane, &(struct iovec){&ours, sizeof ours}, 1);
+    processes_init(&devices, port);
+    const struct iovec parts[] = {{&ours, sizeof ours}, {devices.addresses, devices.count * sizeof *devices.addresses}};
+    int error = lane_send(lane, parts, devices.count ? 2 : 1);
     if (theirs.version != QUERY_VERSION || ours.result != NVML_SUCCESS)
         return 1;
     while (!error)

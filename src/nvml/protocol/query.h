@@ -1,30 +1,29 @@
 /* What the NVML library and its worker say to each other.
  *
- * The library opens one lane and sends a query_hello; the worker answers with its own. Each call is then a
- * query_request followed by the bytes of its inputs, and a query_reply followed, on success, by the bytes of its
- * outputs. No length travels: each end works them out from the request with query_size, which bounds them. */
+ * The library opens one lane and sends a query_hello; the worker answers with its own, and a struct pci_address for
+ * each device. Each call is then a query_request followed by the bytes of its inputs, and a query_reply followed, on
+ * success, by the bytes of its outputs. Their lengths are not sent: each end works them out from the request with
+ * query_size, which also bounds them. */
 #pragma once
 
-#define NVML_NO_UNVERSIONED_FUNC_DEFS
-#pragma GCC visibility push(default)
-#include <nvml.h>
-#pragma GCC visibility pop
+#include "nvml/protocol/api.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 enum {
-    QUERY_VERSION = 1,
+    QUERY_VERSION = 2,
     QUERY_OPCODES = 256,
     QUERY_MAX_PARAMETERS = 6,
     QUERY_MAX_DEVICES = 256,
     QUERY_MAX_ELEMENTS = 4096, /* of a text or an array */
     QUERY_STRING_SIZE = 128,
-    /* Added to the server's process ids. Linux's end at 4,194,304, so that none names a process of the client. */
-    QUERY_PID_OFFSET = 10000000,
+    QUERY_MAX_PROCESSES = 1024, /* on one device */
 };
 
-/* The comments end with what the request's `values` holds for the parameter. */
+/* What a parameter is. Where a comment has a semicolon, what follows it is what the request's `values` holds for the
+ * parameter. The kinds from QUERY_OUT on are those whose bytes come back with the reply. */
 enum query_kind {
     QUERY_DEVICE,    /* a device handle; its index */
     QUERY_VALUE,     /* a number; itself */
@@ -32,13 +31,13 @@ enum query_kind {
     QUERY_COUNT,     /* points to the room in the call's array, and receives the number of elements; the room */
     QUERY_FOUND,     /* receives a device handle */
     QUERY_STRING,    /* a short string to read */
+    QUERY_BUS_ID,    /* the same, holding a PCI address, which the library translates for each server */
     QUERY_IN,        /* a structure to read */
     QUERY_OUT,       /* a number or structure to write */
     QUERY_VERSIONED, /* a structure to read and write, whose first word has its size in the low 24 bits; that size */
     QUERY_TEXT,      /* a string to write */
     QUERY_FIELDS,    /* an array to read and write */
     QUERY_ARRAY,     /* an array to write */
-    QUERY_PROCESSES, /* the same, where each element starts with a process id */
 };
 
 struct query {
@@ -71,6 +70,7 @@ struct query_reply {
     uint32_t number; /* what a QUERY_COUNT receives, or the index for a QUERY_FOUND */
 };
 
+/* Whether a parameter's bytes follow the request, and whether they follow the reply. */
 bool query_is_read(enum query_kind kind);
 bool query_is_written(enum query_kind kind);
 

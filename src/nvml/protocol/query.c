@@ -1,8 +1,9 @@
-#include "nvml/query.h"
+#include "nvml/protocol/query.h"
 
 bool query_is_read(enum query_kind kind)
 {
-    return kind == QUERY_STRING || kind == QUERY_IN || kind == QUERY_VERSIONED || kind == QUERY_FIELDS;
+    return kind == QUERY_STRING || kind == QUERY_BUS_ID || kind == QUERY_IN || kind == QUERY_VERSIONED ||
+           kind == QUERY_FIELDS;
 }
 
 bool query_is_written(enum query_kind kind)
@@ -25,6 +26,7 @@ bool query_is_valid(const struct query_request *request)
     return true;
 }
 
+/* A call's texts and arrays all have the one length or count among its parameters. */
 static size_t elements(const struct query_request *request)
 {
     const struct query *query = &query_table[request->opcode];
@@ -41,6 +43,7 @@ size_t query_size(const struct query_request *request, unsigned index)
         return 0;
     switch (parameter->kind) {
     case QUERY_STRING:
+    case QUERY_BUS_ID:
         return QUERY_STRING_SIZE;
     case QUERY_IN:
     case QUERY_OUT:
@@ -50,7 +53,6 @@ size_t query_size(const struct query_request *request, unsigned index)
     case QUERY_TEXT:
     case QUERY_FIELDS:
     case QUERY_ARRAY:
-    case QUERY_PROCESSES:
         return parameter->size * elements(request);
     default:
         return 0;
@@ -61,7 +63,7 @@ size_t query_reply_size(const struct query_request *request, unsigned index, con
 {
     const struct query_parameter *parameter = &query_table[request->opcode].parameters[index];
     size_t room = query_is_written(parameter->kind) ? query_size(request, index) : 0;
-    if (parameter->kind != QUERY_ARRAY && parameter->kind != QUERY_PROCESSES)
+    if (parameter->kind != QUERY_ARRAY)
         return room;
     size_t filled = parameter->size * reply->number;
     return filled < room ? filled : room;

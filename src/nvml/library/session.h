@@ -2,12 +2,21 @@
  * nvmlShutdown; the child of a fork opens its own when it first needs one. Every function is safe from any thread. */
 #pragma once
 
-#include "nvml/query.h"
+#include "nvml/protocol/query.h"
 
 nvmlReturn_t session_open(void);
 nvmlReturn_t session_close(void);
 
+/* The error, if any, with which a call that is answered in the client ends. */
+nvmlReturn_t session_check(bool arguments_are_valid);
+
+struct device_location {
+    unsigned server;    /* its index among the run's servers */
+    uint32_t pci_shift; /* that server's: see wire/pci.h */
+};
+
 /* These leave the output alone if they fail. */
+nvmlReturn_t session_locate(nvmlDevice_t device, struct device_location *location);
 nvmlReturn_t session_device_count(unsigned *count);
 nvmlReturn_t session_device_at(unsigned index, nvmlDevice_t *device);
 nvmlReturn_t session_device_index(nvmlDevice_t device, unsigned *index);
@@ -15,5 +24,5 @@ nvmlReturn_t session_device_index(nvmlDevice_t device, unsigned *index);
 /* Forwards a call of queries.txt. */
 nvmlReturn_t session_query(unsigned opcode, const uintptr_t *arguments);
 
-/* The answer to any other call. */
+/* The answer to a call that is neither forwarded nor answered in the client. */
 nvmlReturn_t session_refuse(const char *function);

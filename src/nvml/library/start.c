@@ -1,5 +1,5 @@
-/* The functions of libnvidia-ml.so.1 that are answered in the client. generate.py writes all the others. */
-#include "nvml/session.h"
+/* Starting and ending NVML, counting devices, and the texts of errors. */
+#include "nvml/library/session.h"
 
 nvmlReturn_t nvmlInit(void)
 {
@@ -48,6 +48,15 @@ nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned *index)
     return session_device_index(device, index);
 }
 
+/* Units are the enclosures of Tesla S-class systems, and none is ever leased. */
+nvmlReturn_t nvmlUnitGetCount(unsigned *unitCount)
+{
+    nvmlReturn_t result = session_check(unitCount != NULL);
+    if (result == NVML_SUCCESS)
+        *unitCount = 0;
+    return result;
+}
+
 const char *nvmlErrorString(nvmlReturn_t result)
 {
     static const char *const texts[] = {
@@ -77,10 +86,11 @@ const char *nvmlErrorString(nvmlReturn_t result)
         [NVML_ERROR_INSUFFICIENT_RESOURCES] = "Insufficient Resources",
         [NVML_ERROR_FREQ_NOT_SUPPORTED] = "Frequency Not Supported",
         [NVML_ERROR_ARGUMENT_VERSION_MISMATCH] = "Argument version mismatch",
-        [NVML_ERROR_DEPRECATED] = "Deprecated",
+        [NVML_ERROR_DEPRECATED] = "Requested functionality has been deprecated",
         [NVML_ERROR_NOT_READY] = "Not Ready",
         [NVML_ERROR_GPU_NOT_FOUND] = "GPU Not Found",
         [NVML_ERROR_INVALID_STATE] = "Invalid State",
+        [NVML_ERROR_RESET_TYPE_NOT_SUPPORTED] = "Reset Type Not Supported",
     };
     return (size_t)result < sizeof texts / sizeof *texts ? texts[result] : "Unknown Error";
 }
