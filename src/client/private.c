@@ -18,7 +18,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum table_name { RUNTIME, ARRAYS, CURRENT, STORAGE, CHECKS, HANDSHAKE, IDS, HOPPER, MODULES, TABLE_COUNT };
+enum table_name { RUNTIME, ARRAYS, CURRENT, STORAGE, CHECKS, HANDSHAKE, IDS, HOPPER, MODULES, CUPTI, TABLE_COUNT };
 
 enum { MOST_SLOTS = 99 };
 
@@ -179,6 +179,9 @@ static const struct {
     [IDS] = {"\x21\x31\x8c\x60\x97\x14\x32\x48\x8c\xa6\x41\xff\x73\x24\xc8\xf2", 93},
     [HOPPER] = {"\x17\x34\xdc\x26\x80\x0d\x47\x45\x87\x26\xc0\xf1\xe7\xdd\x8b\xca", 17},
     [MODULES] = {"\x6e\x16\x3f\xbe\xb9\x58\x44\x4d\x83\x5c\xe1\x82\xaf\xf1\x99\x1e", MOST_SLOTS},
+    /* CUPTI 13.5 looks here for a version of itself in the driver, and uses its own if the table is too short to have
+     * one. With no table even cuptiGetVersion fails, and JAX then computes on the CPU. */
+    [CUPTI] = {"\x7c\xb6\x3f\x9b\x9c\xa4\x8e\x42\xa4\x84\xbe\xb6\x6e\x6a\xed\x7f", 1},
 };
 
 /* The runtime asks for this when it starts, and does without it. */

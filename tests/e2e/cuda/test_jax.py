@@ -50,3 +50,11 @@ sys.modules["jax._src.hardware_utils"] = {module}
 print(load().cuInit(0), other._NVIDIA_GPU_DEVICES)"""
     result = run([sys.executable, "-c", PRELUDE + steps])
     assert (result.stdout, result.stderr) == ("0 ()\n", ""), result
+
+
+def test_the_table_that_jaxs_check_of_cupti_needs_is_there_and_empty(run):
+    steps = """
+table = ctypes.POINTER(ctypes.c_size_t)()
+print(load().cuGetExportTable(ctypes.byref(table), bytes.fromhex("7cb63f9b9ca48e42a484beb66e6aed7f")), table[0])"""
+    result = run([sys.executable, "-c", PRELUDE + steps])
+    assert (result.stdout, result.stderr) == ("0 8\n", ""), result
