@@ -3,6 +3,7 @@
  *   ping       makes a round trip for each line of input; "nvml" does the same in that role
  *   fork       leaves a child behind that has abandoned the link, and prints its id
  *   receive, wait, spin, send    stays in that call until the lane is lost */
+#include "error_name.h"
 #include "link/link.h"
 
 #include <errno.h>
@@ -118,7 +119,7 @@ int main(int argc, char **argv)
     if (status == 0)
         printf("ready %s\n", link_transport_name(the_link));
     else
-        printf("%s\n", strerrorname_np(-status));
+        printf("%s\n", error_name(-status));
     bool good = status == 0 && act(argv + 1, lane);
     link_destroy(the_link);
     return !good;

@@ -1,6 +1,7 @@
 /* Stands in for a worker: says how it was started, and sends back whatever comes on each lane.
  * ECHO_WORKER=stuck makes it outlive its client, =deaf makes it never read, and =crash makes it end at once.
  * With =curious it takes each line for something to try, and says on standard error how that went. */
+#include "error_name.h"
 #include "link/link.h"
 
 #include <errno.h>
@@ -42,7 +43,7 @@ static void try_line(const char *line)
 {
     char verb[16], object[200];
     if (sscanf(line, "%15s %199s", verb, object) == 2)
-        fprintf(stderr, "%s %s: %s\n", verb, object, attempt(verb, object) < 0 ? strerrorname_np(errno) : "done");
+        fprintf(stderr, "%s %s: %s\n", verb, object, attempt(verb, object) < 0 ? error_name(errno) : "done");
 }
 
 static void *echo(void *lane)
