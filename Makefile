@@ -9,7 +9,7 @@ TEST_JOBS ?= 4
 GPU_PYTHON := $(shell command -v python3)
 export PATH := $(CURDIR)/.deps/venv/bin:$(PATH)
 
-.PHONY: all setup test check test-sanitized test-long test-races test-rdma test-gpu test-packages install portable package fuzz lint demo carry clean
+.PHONY: all setup test check test-sanitized test-long test-races test-rdma test-gpu test-packages test-latest install portable package fuzz lint demo carry clean
 
 all:
 	cmake -S . -B $(BUILD) -G Ninja $(CMAKE_FLAGS)
@@ -56,18 +56,26 @@ install: all
 # The programs as the packages have them: for glibc 2.28 and later, with a current OpenSSL.
 portable:
 	scripts/setup --package
-	cmake -S . -B $(PORTABLE) -G Ninja --toolchain packaging/portable/toolchain.cmake -DYONDER_READFIX=OFF $(CMAKE_FLAGS)
+	cmake -S . -B $(PORTABLE) -G Ninja --toolchain packaging/portable/toolchain.cmake --no-warn-unused-cli \
+		-DYONDER_READFIX=OFF $(CMAKE_FLAGS)
 	cmake --build $(PORTABLE) --target products
 
 # A .deb, a tarball and a wheel, in $(BUILD)/packages.
-package: all
+package: portable
 	rm -rf $(BUILD)/packages
-	cpack --config $(BUILD)/CPackConfig.cmake
+	cpack --config $(PORTABLE)/CPackConfig.cmake -B $(abspath $(BUILD))/packages
 	rm -rf $(BUILD)/packages/_CPack_Packages
-	python3 -m pip wheel --quiet --no-deps --wheel-dir $(BUILD)/packages .
+	python3 -m pip wheel --quiet --no-deps --wheel-dir $(BUILD)/packages . \
+		--config-settings=cmake.source-dir=packaging/portable --config-settings=build.targets=all \
+		--config-settings=cmake.define.YONDER_BUILT=$(abspath $(PORTABLE)) \
+		--config-settings=wheel.tags=py3-none-manylinux_2_28_x86_64
 
-test-packages: package
+test-packages: all package
 	YONDER_BUILD=$(BUILD) pytest tests/packages $(PYTEST_FLAGS)
+
+# Fetches the newest release of each framework into .deps/latest: about 20 GB, which later runs reuse.
+test-latest: all
+	YONDER_BUILD=$(BUILD) pytest tests/latest $(PYTEST_FLAGS)
 
 lint: all
 	BUILD=$(BUILD) scripts/lint
@@ -76,8 +84,8 @@ demo: setup
 	$(MAKE) all
 	YONDER_BUILD=$(BUILD) examples/demo
 
-carry: all
-	YONDER_BUILD=$(BUILD) scripts/carry $(CARRY)
+carry: all portable
+	YONDER_BUILD=$(BUILD) scripts/carry $(PORTABLE) $(CARRY)
 
 clean:
 	rm -rf $(BUILD) $(SANITIZED) $(PORTABLE) $(BUILD)-fuzz $(BUILD)-races $(CARRY)

@@ -1,5 +1,5 @@
-/* What the distribution's static libraries take from a glibc newer than 2.28. Yonder's own code must not use these:
- * it also compiles where that glibc is the machine's own. */
+/* What the static libraries of Debian 12 and 13 take from a glibc newer than 2.28. Yonder's own code must not use
+ * these: it also compiles where that glibc is the machine's own. */
 #include <errno.h>
 #include <inttypes.h>
 #include <stdarg.h>

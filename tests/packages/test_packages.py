@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from support import suites
+from support.container import cdi_mounts, in_namespace, install, under_cdi
 from support.harness import BUILD, ROOT, Server, run
 
 # Triton loads the library under its second name, after the runtime has loaded it under the first.
@@ -31,8 +32,7 @@ def package(pattern):
 
 
 def with_make(folder):
-    call("cmake", "--install", BUILD, "--prefix", folder / "a prefix")
-    return folder / "a prefix"
+    return install(folder / "a prefix")
 
 
 def from_the_deb(folder):
@@ -59,14 +59,6 @@ def from_git(folder):
     return with_pip(folder, f"git+{ROOT.as_uri()}")
 
 
-def in_namespace(script, *arguments):
-    """What goes before a command, so that it runs after `script` has changed its view of the files."""
-    command = ["unshare", "-rm", "sh", "-ec", f'{script}; shift {len(arguments)}; cd /; exec "$@"', "sh", *arguments]
-    if subprocess.run([*command, "true"], capture_output=True).returncode != 0:
-        pytest.skip("these mounts are not permitted here")
-    return command
-
-
 @pytest.fixture
 def cases(tmp_path):
     return shutil.copy(suites.program("semantics"), tmp_path)
@@ -77,9 +69,9 @@ def deb(tmp_path_factory):
     return from_the_deb(tmp_path_factory.mktemp("deb"))
 
 
-@pytest.mark.parametrize("install", [with_make, from_the_deb, from_the_tarball, from_the_wheel, from_git])
-def test_an_installed_yonder_runs_programs(tmp_path_factory, cases, install):
-    prefix = install(tmp_path_factory.mktemp("installed"))
+@pytest.mark.parametrize("way", [with_make, from_the_deb, from_the_tarball, from_the_wheel, from_git])
+def test_an_installed_yonder_runs_programs(tmp_path_factory, cases, way):
+    prefix = way(tmp_path_factory.mktemp("installed"))
     hidden = in_namespace('mount -t tmpfs none "$1"; mount -t tmpfs none "$2"', BUILD, ROOT)
     yonder_run = [*hidden, prefix / "bin/yonder", "run", "--device", "cpu", "--"]
     for command, expected in (
@@ -95,27 +87,16 @@ def test_the_unit_and_the_container_file_name_what_is_installed(tmp_path, deb):
     own = with_make(tmp_path)
     for folder, named in ((deb, "/usr"), (own, str(own))):
         unit = (folder / "lib/systemd/system/yonder.service").read_text()
-        paths = re.findall(r'ExecStart="(.*)"', unit) + mounts(folder)[::2]
+        paths = re.findall(r'ExecStart="(.*)"', unit) + [source for source, _ in cdi_mounts(folder)]
         assert len(paths) > 1 and all((folder / Path(path).relative_to(named)).is_file() for path in paths)
 
 
-def mounts(prefix):
-    return re.findall(r'(?:host|container)Path: "?([^"\n]*)', (prefix / "share/yonder/cdi/yonder.yaml").read_text())
-
-
 def test_the_container_files_mounts_are_all_that_a_program_needs(tmp_path, key, cases):
-    layers = (
-        'mkdir "$1/upper" "$1/work"; mount -t overlay -o "lowerdir=/usr,upperdir=$1/upper,workdir=$1/work" none /usr'
-    )
-    paths = mounts(with_make(tmp_path))
-    binds = "; ".join(
-        f"touch {to}; mount --bind '{source}' {to}" for source, to in zip(paths[::2], paths[1::2], strict=True)
-    )
-    container = in_namespace(f'mount -t tmpfs none "$1"; {layers}; {binds}', call("mktemp", "-dp", tmp_path).strip())
     with Server(key, "--device", "cpu") as server:
-        settings = {"YONDER_SERVERS": server.address, "YONDER_KEY": str(key), "LD_LIBRARY_PATH": ""}
-        assert "16 cases, 0 failed" in run([*container, cases, "--share"], settings).stdout
-        assert "CPU device" in run([*container, "/usr/bin/nvidia-smi", "-L"], settings).stdout
+        container = under_cdi(with_make(tmp_path), server)
+        assert "16 cases, 0 failed" in run([*container, cases, "--share"]).stdout
+        assert "CPU device" in run([*container, "/usr/bin/nvidia-smi", "-L"]).stdout
+        assert run([*container, "sh", "-c", 'test -f "$TRITON_LIBCUDA_PATH/libcuda.so.1"']).returncode == 0
 
 
 def test_the_manual_page_has_every_option(deb):
