@@ -1,17 +1,17 @@
-/* The client's talk with the server: finding it, proving the key and getting a ticket. */
+/* The client's exchanges with the server: finding it, proving the key, getting a ticket, and claiming lanes with it. */
 #pragma once
 
 #include "link/core/key.h"
 #include "link/servers.h"
 
-/* What the options say of every connection. */
+/* The options that apply to every connection to a server. */
 struct admission_settings {
     struct key key;
     const char *key_path;
     enum transport wanted;
     bool unencrypted;
     unsigned server_index; /* as in admission_request */
-    bool cold;             /* the same */
+    bool cold;             /* as in admission_request */
 };
 
 struct admission {
@@ -35,7 +35,8 @@ int admission_read_settings(struct admission_settings *out);
 int admission_request(const struct admission_settings *settings, const struct server_entry *server,
                       enum request_kind kind, struct admission *out);
 
-/* The best transport that both ends allow and that leads to the server. With none, TRANSPORT_AUTO and a problem. */
+/* The fastest transport that both ends allow and that leads to the server. If there is none, returns TRANSPORT_AUTO and
+ * fills in `problem`. */
 enum transport admission_choose_transport(struct admission *admission);
 
 bool admission_allows(const struct admission *admission, enum transport transport);
@@ -45,8 +46,8 @@ bool admission_allows(const struct admission *admission, enum transport transpor
 int admission_greet(int fd, const struct lane_claim *claim, const struct key *key, int64_t deadline,
                     struct hello *answer, struct lane **out);
 
-/* Makes the claim of a resumable lane on a new connection, and gives the worker's answer. Fails as the last does, but
- * leaves `fd` open. */
+/* Makes the claim of a resumable lane on a new connection, and stores the worker's count of bytes received in
+ * `*delivered`. Fails as admission_greet does, but leaves `fd` open. */
 int admission_resume(int fd, const struct lane_claim *claim, int64_t deadline, struct hello *answer,
                      uint64_t *delivered);
 

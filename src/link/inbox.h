@@ -13,7 +13,7 @@ struct inbox {
 /* Never blocks. Returns 1 if a whole frame is there, 0 if none is yet, or a negative errno if the lane is lost. */
 int inbox_poll(struct inbox *inbox);
 
-/* The same without a look at the lane. */
+/* Whether a whole frame has been received already. It does not read from the lane. */
 bool inbox_has_frame(struct inbox *inbox);
 
 /* After inbox_poll has returned 1: the frame, which stays in the inbox. Its bytes follow it. */

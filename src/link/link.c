@@ -45,7 +45,8 @@ struct link {
     bool resumable;
     int64_t grace_us;
     struct tcp_group *group;                         /* null with shared memory */
-    atomic_int connecting[PROTOCOL_ACK_CHANNEL + 1]; /* connections that the group does not have yet, or -1 */
+    atomic_int connecting[PROTOCOL_ACK_CHANNEL + 1]; /* connections that are being made and that the group does not have
+                                                        yet, or -1; the child of a fork closes them */
     atomic_bool has_monitor;
     bool had_ack_channel; /* only the monitor uses it */
     sem_t monitor_gone;
@@ -60,14 +61,14 @@ struct link {
  * lock that a fork could leave held. */
 static _Atomic(struct link *) open_links[2 * LINK_MAX_SERVERS];
 
-/* A time without a connection that was needed. */
+/* A period in which attempts to connect fail. */
 struct outage {
     int64_t since; /* 0 while there is none */
     bool announced;
     struct hello answer; /* to the last attempt */
 };
 
-/* The leases of the run that this process belongs to, or else the servers that it is told of. */
+/* Reads the leases of the run that this process belongs to or, if it has none, the servers that the settings name. */
 static int read_servers(struct server_list *list)
 {
     int status = servers_are_leased() ? servers_read_leases(list) : servers_read(list);
@@ -328,6 +329,7 @@ static int64_t reconnect(struct link *link, unsigned index, struct outage *outag
     return tcp_group_reconnect(link->group, index, fd, delivered);
 }
 
+/* The link's own thread: watches its TCP connections, and replaces those that end. */
 static void *monitor_main(void *context)
 {
     struct link *link = context;
@@ -344,7 +346,8 @@ static void *monitor_main(void *context)
     return NULL;
 }
 
-/* Even the handshake runs over the resumable lane, so the two ends cannot disagree on whether it was finished. */
+/* Starts a lane on its first connection. The TLS handshake already runs over the resumable lane, so an outage cannot
+ * leave the two ends in disagreement on whether it was finished. */
 static int start_resumable(struct link *link, unsigned index, int fd, struct lane **out)
 {
     struct lane *lane;
@@ -379,8 +382,8 @@ static bool has_lost_worker(const struct link *link)
            poll(&(struct pollfd){.fd = link->fixed_fd, .events = POLLRDHUP}, 1, 0) > 0;
 }
 
-/* Gives a TLS lane to the worker, over the connection that `transport` starts from; and that connection if it is the
- * lane's for good, or else -1. */
+/* Connects to the worker for `transport`, trying again through an outage, and makes a TLS lane. If the lane cannot
+ * resume, `*fixed_fd` is its socket, and otherwise -1. */
 static int claim_lane(struct link *link, unsigned index, enum transport transport, int *fixed_fd, struct lane **out)
 {
     int64_t deadline = deadline_in(LANE_US);
@@ -401,7 +404,8 @@ static int claim_lane(struct link *link, unsigned index, enum transport transpor
             status = admission_greet(*fixed_fd, &claim, &link->ticket_key, deadline_in(LANE_US), &answer, out);
             if (status == 0)
                 end_outage(link, &outage);
-            /* Once the server has answered, the worker may have the lane. */
+            /* Once the server has answered, the worker may have taken the lane. It takes each index only once, so there
+             * is no second attempt. */
             if (*answer.magic)
                 return status == -ENOTSUP ? -ECONNRESET : status;
         }

@@ -40,7 +40,7 @@ def client_hello() -> bytes:
 
 
 def hello() -> Iterator[bytes]:
-    versions = re.findall(r"PROTOCOL_(?:LINK|CALL)_VERSION = (\d+)", (ROOT / "src/link/protocol.h").read_text())
+    versions = re.findall(r"PROTOCOL_(?:LINK|CALL)_VERSION = (\d+)", (ROOT / "src/link/core/protocol.h").read_text())
     start = struct.pack("<6sHH", b"YONDER", *map(int, versions))
     yield start + struct.pack("<H", 1) + client_hello()
     yield start + struct.pack("<H", 2) + bytes(range(64))

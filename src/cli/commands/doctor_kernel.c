@@ -55,7 +55,7 @@ static bool succeeded(void *library, const char *call, CUresult result)
 
 static bool check_latency(void)
 {
-    struct link_probe *probe = link_probe_create(LINK_ROLE_METER);
+    struct link_probe *probe = link_probe_create(LINK_ROLE_PROBE);
     double seconds = probe ? link_probe_round_trip(probe) : -1;
     if (seconds >= 0)
         doctor_say(seconds < slow_round_trip ? FINDING_OK : FINDING_WARNING, "latency", "%.0f us to %s over %s%s",

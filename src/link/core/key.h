@@ -20,7 +20,7 @@ bool key_tenant_is_valid(const char *name);
 /* These log the cause of a failure and return a negative errno. */
 int key_generate(const char *tenant, struct key *out);
 int key_load(const char *path, struct key *out);
-/* If set, it hears of each file that key_load opens, so that a server can hide them wherever they are named. */
+/* If set, key_load calls it with each file that it opens, so that a server can hide every key file from its workers. */
 extern void (*key_on_open)(const char *path);
 /* Makes a file that only its owner can read. Never overwrites one. */
 int key_save(const struct key *key, const char *path);

@@ -39,11 +39,12 @@ struct lane_counters {
 
 struct lane_methods {
     int (*send)(struct lane *lane, const struct iovec *parts, int count);
-    /* Blocks until it has read `least` bytes, which may be 0, and reads up to `capacity`, which is not. */
+    /* Reads up to `capacity` bytes, which is above 0, and blocks until it has `least`, which may be 0. */
     ssize_t (*receive)(struct lane *lane, void *buffer, size_t least, size_t capacity);
     bool (*wait)(struct lane *lane, int64_t timeout_us);
     void (*shutdown)(struct lane *lane);
-    /* Async-signal-safe. The peer notices nothing. */
+    /* For the child of a fork: closes its copies of the descriptors, so that the peer notices nothing. It must be
+     * async-signal-safe. */
     void (*abandon)(struct lane *lane);
     void (*destroy)(struct lane *lane);
 };
@@ -58,7 +59,7 @@ int lane_send_bytes(struct lane *lane, const void *bytes, size_t size);
 /* Like lane_receive_all, but fails with -ETIMEDOUT at the deadline. */
 int lane_receive_by(struct lane *lane, void *buffer, size_t size, int64_t deadline);
 
-/* These two accept null. */
+/* Call the methods of these names. Both accept null. */
 void lane_abandon(struct lane *lane);
 void lane_destroy(struct lane *lane);
 

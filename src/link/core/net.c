@@ -20,25 +20,26 @@
 
 #define SPACE " \t\r\n"
 
-enum { LEAST_PATIENCE_S = 3, MOST_PATIENCE_S = 86400 };
+enum { LEAST_GRACE_S = 3, MOST_GRACE_S = 86400 };
 
-/* Each way it takes about 5 seconds: retransmissions start 0.2 seconds apart, and double. */
+/* Both tests for a dead connection take about 5 seconds: 2 idle seconds and 3 probes a second apart, or 5
+ * retransmissions that start 0.2 seconds apart and double. */
 enum { CLOSE_IDLE_S = 2, CLOSE_PROBES = 3, CLOSE_RETRANSMISSIONS = 5 };
 
-static atomic_int patience_s = LEAST_PATIENCE_S;
+static atomic_int grace_s = LEAST_GRACE_S;
 
 int net_read_options(void)
 {
     unsigned seconds;
-    if (option_number(OPTION_GRACE, LEAST_PATIENCE_S, MOST_PATIENCE_S, &seconds) < 0)
+    if (option_number(OPTION_GRACE, LEAST_GRACE_S, MOST_GRACE_S, &seconds) < 0)
         return -EINVAL;
-    patience_s = (int)seconds;
+    grace_s = (int)seconds;
     return 0;
 }
 
 int net_grace_s(void)
 {
-    return patience_s;
+    return grace_s;
 }
 
 int net_parse_name(const char *text, struct net_name *out)
@@ -113,13 +114,13 @@ bool net_is_own_address(const struct net_address *address)
 
 void net_tune(int fd)
 {
-    int idle = patience_s / 3;
+    int idle = grace_s / 3;
     int interval = (idle + 3) / 4;
     /* TCP_USER_TIMEOUT is not for lanes: it also ends a connection whose peer is alive and merely does not read. Local
      * sockets refuse the TCP settings, and need none. */
     const int settings[][3] = {
         {IPPROTO_TCP, TCP_NODELAY, 1},          {IPPROTO_TCP, TCP_KEEPIDLE, idle},
-        {IPPROTO_TCP, TCP_KEEPINTVL, interval}, {IPPROTO_TCP, TCP_KEEPCNT, (patience_s - idle) / interval},
+        {IPPROTO_TCP, TCP_KEEPINTVL, interval}, {IPPROTO_TCP, TCP_KEEPCNT, (grace_s - idle) / interval},
         {SOL_SOCKET, SO_KEEPALIVE, 1},
     };
     for (size_t i = 0; i < sizeof settings / sizeof *settings; i++)
@@ -128,7 +129,7 @@ void net_tune(int fd)
 
 void net_expect_reader(int fd)
 {
-    setsockopt(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, &(int){patience_s * 1000}, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, &(int){grace_s * 1000}, sizeof(int));
 }
 
 void net_watch_closely(int fd)
@@ -148,7 +149,8 @@ static struct tcp_info describe(int fd)
 bool net_is_stalled(int fd)
 {
     struct tcp_info info = describe(fd);
-    /* A peer that has no room answers what it cannot take. */
+    /* A live peer with a full window also causes retransmissions and probes, but it answers them. So the last answer
+     * must be old too. */
     return (info.tcpi_retransmits >= CLOSE_RETRANSMISSIONS || info.tcpi_probes >= CLOSE_RETRANSMISSIONS) &&
            info.tcpi_last_ack_recv > (CLOSE_IDLE_S + CLOSE_PROBES) * 1000;
 }

@@ -22,7 +22,8 @@ struct net_address {
     socklen_t size;
 };
 
-/* Takes --grace for the sockets tuned from now on. Unlike the rest, it logs a bad value. */
+/* Reads --grace, for net_grace_s and for the sockets that are tuned from now on. Unlike the other functions, it logs a
+ * bad value. */
 int net_read_options(void);
 
 int net_grace_s(void);
@@ -41,9 +42,8 @@ bool net_is_own_address(const struct net_address *address);
 /* Returns a connected, tuned socket that closes on exec. */
 int net_connect(const struct net_address *address, int64_t deadline);
 
-/* The same, and `*published` names the socket from its birth, for the child of a fork to close. After a failure it is
- * -1.
- */
+/* The same, but stores the descriptor in `*published` before it connects, so that the child of a fork in another thread
+ * can close its copy. After a failure `*published` is -1. */
 int net_connect_at(const struct net_address *address, int64_t deadline, atomic_int *published);
 
 /* Receives exactly `size` bytes. Gives up early on a connection that is stalled. */
@@ -52,16 +52,19 @@ int net_receive_by(int fd, void *bytes, size_t size, int64_t deadline);
 /* Turns off Nagle's delay and turns on the probes that notice a vanished peer. */
 void net_tune(int fd);
 
-/* For a connection whose peer always reads: gives up as soon on bytes that it does not acknowledge. */
+/* Makes the connection fail if bytes stay unacknowledged for the grace period. Use it only where the peer always reads,
+ * since a full window counts too. */
 void net_expect_reader(int fd);
 
-/* For a connection that can be replaced: gives up on a silent peer within seconds, if there is nothing to send. */
+/* For a connection that can be replaced: while it has nothing to send, it fails after about 5 seconds of silence from
+ * the peer's machine. */
 void net_watch_closely(int fd);
 
-/* Whether such a connection has been sending in vain for as long. */
+/* Whether the connection has had bytes to send, and no answer from the peer's machine, for about 5 seconds. */
 bool net_is_stalled(int fd);
 
-/* Blocking calls move a large buffer with one system call. They still come up once a second. */
+/* Makes calls block, so that one system call moves a large buffer. They still return with EAGAIN once a second, which
+ * lets the caller see that its lane was shut down. */
 void net_make_blocking(int fd);
 
 /* Resets the connection, which drops what is queued on it, and wakes whoever is blocked on it. The descriptor stays
@@ -79,8 +82,8 @@ int net_poll(struct pollfd *watches, size_t count, int timeout_ms);
 bool net_lacks_files(int error);
 #define NET_FILES_ADVICE "Raise the limit on open files (ulimit -n)"
 
-/* Moves a new descriptor off a standard stream that the program has closed, lest what it prints land there. Passes on
- * a failure, as -1 with errno set. */
+/* If the program has closed a standard stream, a new descriptor may take its number and receive what the program
+ * prints. Returns `fd`, moved above those numbers if need be; or -1 with errno set, also if `fd` is -1. */
 int net_keep_clear(int fd);
 
 /* Sends bytes and a descriptor over a local socket, without blocking. */

@@ -11,14 +11,15 @@
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "these structures are sent as they lie in memory");
 
-/* Raise the first when this file changes in a way that an older peer would misread, the second when the calls do. */
+/* Raise the link version when this file changes in a way that an older peer would misread, and the call version when
+ * the calls do. Each is raised at most once between releases. */
 enum { PROTOCOL_LINK_VERSION = 2, PROTOCOL_CALL_VERSION = 2 };
 
 enum { PROTOCOL_DEFAULT_PORT = 8308, PROTOCOL_MAX_LANES = 32, PROTOCOL_SECRET_SIZE = 32, PROTOCOL_MAX_MESSAGE = 1024 };
 
 enum { PROTOCOL_TICKET_SIZE = 16, PROTOCOL_TOKEN_SIZE = 16, PROTOCOL_PROOF_SIZE = 16 };
 
-/* A lane names this in place of a tenant, and its key is the ticket's secret. */
+/* In a lane's TLS handshake this stands in place of a tenant's name, and the key is the ticket's secret. */
 #define PROTOCOL_LANE_IDENTITY "lane"
 
 /* In the order of the --transport option. */
@@ -46,14 +47,15 @@ struct hello {
     uint16_t code; /* a purpose from the client, a verdict from the server */
 };
 
-/* Follows the hello of a lane, in the clear. The proof keeps those who only saw the ticket away from the worker. */
+/* Follows the hello of a lane, in the clear. An observer can read the ticket, so the claim ends with a proof: an HMAC
+ * of the other fields under the ticket's secret. */
 struct lane_claim {
     uint8_t ticket[PROTOCOL_TICKET_SIZE];
     uint32_t attempt; /* rises with each claim to this index, so that none can be replayed */
     uint8_t index;
     uint8_t transport;
     uint8_t unencrypted;
-    uint8_t resumable; /* the worker answers, in the clear, with its own count as 8 bytes */
+    uint8_t resumable; /* if set, the worker answers in the clear with its own count of bytes received, as 8 bytes */
     uint64_t received; /* how many bytes the client has had on this lane's earlier connections */
     uint8_t proof[PROTOCOL_PROOF_SIZE];
 };
@@ -64,8 +66,8 @@ enum { PROTOCOL_ACK_CHANNEL = PROTOCOL_MAX_LANES };
 /* A claim with this index opens nothing. It tells the server that the client has finished with the ticket. */
 enum { PROTOCOL_GOODBYE = PROTOCOL_ACK_CHANNEL + 1 };
 
-/* A sender is never further ahead of the last acknowledgement than the window. That has room for the two blocks that a
- * bulk lane has under way and for what is not acknowledged yet. */
+/* A sender is never more than the window ahead of the last acknowledgement. The window has room for the two blocks that
+ * a bulk lane has under way, and for what has been read but is not yet due to be acknowledged. */
 enum { PROTOCOL_WINDOW = 3 << 20, PROTOCOL_ACKNOWLEDGE_EVERY = 896 << 10 };
 
 struct acknowledgement {
@@ -94,10 +96,11 @@ struct admission_request {
     uint16_t size;
     uint8_t kind;
     uint8_t unencrypted;
-    uint8_t leased; /* if not, the process gets a lease of its own on `devices`, or with none on all that it may have */
+    uint8_t leased; /* if not set, the process gets a lease of its own: on `devices`, or if that is empty on all that
+                       the tenant may have */
     struct device_list devices;
     uint8_t lease[PROTOCOL_TOKEN_SIZE];
-    union { uint8_t server_index, place; }; /* of this link among the process's; each has an address window of its own */
+    uint8_t server_index; /* which of the process's links this is; each has an address window of its own */
     uint8_t cold; /* the program sets variables that the driver reads in cuInit, so a warm worker cannot serve it */
 };
 
@@ -111,23 +114,24 @@ struct admission_reply {
     char reason[256];     /* with VERDICT_NO_LEASE: the rest of a sentence that starts with the server's name */
 };
 
-/* After a REQUEST_CONTROL each end sends JSON objects, one a line. The first limit is on the client's. */
+/* After a REQUEST_CONTROL each end sends JSON objects, one a line. These limit a line of the client's and of the
+ * server's. */
 enum { PROTOCOL_MAX_QUESTION = 4096, PROTOCOL_MAX_ANSWER = 64 << 20 };
 
 static_assert(sizeof(struct hello) == 12 && sizeof(struct lane_claim) == 48 && sizeof(struct admission_request) == 56 &&
                   sizeof(struct admission_reply) == 420,
               "the layout is part of the protocol");
 
-/* The server's first packet to a worker, with its account. Each later one is a checked lane_claim with its connection.
- */
+/* The server's first packet to a worker, sent with the descriptor of the lease's account. Later packets are checked
+ * claims, each with its connection, or one of the single bytes below. */
 struct assignment {
     struct link_grant grant;
     uint8_t secret[PROTOCOL_SECRET_SIZE];
     uint32_t slot;
     uint32_t grace_s;
-    /* If so the next packet brings a listening socket. Once the server has gone, whoever sends the secret there is the
-     * new one, and gets the account in return. */
-    union { uint32_t adoptable, has_door; };
+    /* If set, the next packet brings the adoption socket, on which the worker listens once its server has gone. Whoever
+     * sends the ticket's secret there is the new server, and gets the account's descriptor in return. */
+    uint32_t adoptable;
 };
 
 /* Packets of one byte between server and worker. */

@@ -12,7 +12,8 @@
 struct socket_lane {
     struct lane lane;
     int fd;
-    atomic_int error; /* sticky; a socket that is shut down would still hand out what it had queued */
+    atomic_int error; /* the first failure, kept here since a socket that is shut down would still hand out what it had
+                         queued */
 };
 
 static int fail(struct socket_lane *self, int error)
@@ -22,7 +23,8 @@ static int fail(struct socket_lane *self, int error)
     return self->error;
 }
 
-/* What to do after a blocking call has failed: 0 to try again. */
+/* After a blocking call has failed: returns 0 if it only timed out or was interrupted and should be repeated, or else
+ * the error. */
 static int check_interruption(void)
 {
     return errno == EAGAIN || errno == EINTR ? 0 : -errno;

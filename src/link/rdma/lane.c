@@ -1,5 +1,6 @@
-/* Each write of bytes brings their count as its number. A write of none is a credit: it hands back ring space that the
- * reader has emptied and places in its queue that it has polled, so a sender never overruns either. */
+/* Each RDMA write carries a 32-bit immediate number. For a write of bytes that is their count. A write of no bytes is a
+ * credit: it hands back the ring space that the reader has emptied and the queue entries that it has polled, so a
+ * sender never overruns either. */
 #include "link/rdma/lane.h"
 
 #include "base/pace.h"
@@ -19,8 +20,8 @@ enum {
     /* A credit goes out when a quarter of the ring or of the writes is owed, so at most ten are unpolled at once. */
     MOST_WRITES = RDMA_QUEUE_DEPTH - 16,
     CREDIT_FLAG = 1 << 30,
-    CREDIT_WRITES_SHIFT = 20, /* the bytes are below, the writes above */
-    POLLS_PER_LOOK = 1 << 14, /* how often those who spin look at the connection */
+    CREDIT_WRITES_SHIFT = 20,  /* a credit has its count of bytes below this bit, and its count of writes from it up */
+    POLLS_PER_CHECK = 1 << 14, /* a thread that polls checks the TCP connection once in this many empty polls */
     PROBE_US = 3000000,
     LINGER_US = 1000000,
 };
@@ -34,8 +35,8 @@ struct rdma_lane {
     pthread_mutex_t lock; /* guards what follows, but for the rings' bytes */
     pthread_cond_t changed;
     struct rdma_queue queue;
-    bool watched;   /* a thread sleeps on the channel for all, and will broadcast `changed` */
-    bool peer_gone; /* what has arrived can still be read */
+    bool watched;   /* one thread sleeps on the completion channel for all waiters, and will broadcast `changed` */
+    bool peer_gone; /* the TCP connection has ended; what has arrived can still be read */
     unsigned room_seekers;
     unsigned idle_polls;
 
@@ -51,7 +52,7 @@ static unsigned smaller(size_t a, unsigned b)
     return a < b ? (unsigned)a : b;
 }
 
-/* Shutting the connection down wakes the watchers of both ends. */
+/* Shutting the TCP connection down wakes the threads that sleep at both ends. */
 static int fail(struct rdma_lane *self, int error)
 {
     atomic_compare_exchange_strong(&self->error, &(int){0}, error);
@@ -81,7 +82,8 @@ static void pay_locked(struct rdma_lane *self)
     self->bytes_owed = self->writes_owed = 0;
 }
 
-/* Returns false if the peer claims more than it can have. */
+/* Takes the immediate number of a write that has arrived. Returns false if the peer claims to have sent, or credits,
+ * more than is possible. */
 static bool take_number_locked(struct rdma_lane *self, uint32_t number)
 {
     if (!(number & CREDIT_FLAG)) {
@@ -127,7 +129,7 @@ static void drain_locked(struct rdma_lane *self)
     pay_locked(self);
 }
 
-/* Sleeps on the channel and the connection, without the lock. */
+/* Sleeps on the completion channel and the TCP connection. The lock is released meanwhile. */
 static void watch_locked(struct rdma_lane *self, int64_t timeout_us)
 {
     struct pollfd watches[] = {{.fd = self->queue.channel->fd, .events = POLLIN},
@@ -162,8 +164,8 @@ static bool await_locked(struct rdma_lane *self, condition *holds, int64_t deadl
         int64_t left = deadline < 0 ? -1 : deadline_left(deadline);
         if (left == 0)
             return false;
-        /* Any later completion wakes the watcher, whichever thread polls it. Those of our own writes need to only
-         * when somebody, or a credit, waits for room. */
+        /* Arm the queue, so that any later completion wakes the sleeping thread, whichever thread polls it. Completions
+         * of our own writes need to do so only while a sender, or a credit, waits for room. */
         bool only_arrivals = !self->room_seekers && self->writes_in_progress < MOST_WRITES;
         if (ibv_req_notify_cq(self->queue.completions, only_arrivals))
             lose_peer_locked(self);
@@ -179,7 +181,8 @@ static bool await_locked(struct rdma_lane *self, condition *holds, int64_t deadl
     return true;
 }
 
-/* A range of the ring is free once the adapter has finished with ours and the reader with its own. */
+/* A range of the ring is free once the adapter has finished reading our copy of it and the peer has credited its own.
+ */
 static unsigned room(const struct rdma_lane *self)
 {
     unsigned unread = self->sent - self->credited, unfinished = self->sent - self->completed;
@@ -206,7 +209,7 @@ static int rdma_send(struct lane *lane, const struct iovec *parts, int count)
     struct rdma_lane *self = (struct rdma_lane *)lane;
     if (self->error)
         return self->error;
-    size_t left = 0, done = 0; /* in all, and of parts[0] */
+    size_t left = 0, done = 0; /* the bytes left in all the parts, and those done of parts[0] */
     for (int i = 0; i < count; i++)
         left += parts[i].iov_len;
     pthread_mutex_lock(&self->lock);
@@ -246,7 +249,7 @@ static ssize_t rdma_receive(struct lane *lane, void *buffer, size_t least, size_
     while (done < capacity) {
         if (done < least)
             await_locked(self, has_bytes, -1);
-        else if (done == 0 && !is_settled_locked(self, has_bytes) && ++self->idle_polls % POLLS_PER_LOOK == 0 &&
+        else if (done == 0 && !is_settled_locked(self, has_bytes) && ++self->idle_polls % POLLS_PER_CHECK == 0 &&
                  !self->watched)
             watch_locked(self, 0);
         if (self->error || !has_bytes(self))
@@ -293,7 +296,7 @@ static void rdma_abandon(struct lane *lane)
     lane_abandon(self->socket);
 }
 
-/* Leaves the socket. */
+/* Frees the lane, but not its socket. */
 static void discard(struct rdma_lane *self)
 {
     /* In the child of a fork, the queues are the parent's and their memory is not even mapped. */

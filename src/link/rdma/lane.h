@@ -11,5 +11,5 @@ bool rdma_is_available(int fd);
  * destroyed, which makes the other end fail too. */
 int rdma_lane_upgrade(struct lane *tls_lane, int64_t deadline);
 
-/* What to do about such a failure. */
+/* A sentence that tells the user what to do about an error from rdma_lane_upgrade. */
 const char *rdma_advice(int error);

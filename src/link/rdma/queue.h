@@ -38,10 +38,10 @@ struct rdma_queue {
 int rdma_queue_init(struct rdma_queue *queue, int fd);
 void rdma_queue_fini(struct rdma_queue *queue);
 
-/* Joins `peer`, which the caller has filled in. */
+/* Connects the queue pair to `peer`, which the caller has filled in. */
 int rdma_queue_connect(struct rdma_queue *queue);
 
-/* Its completion has the size as its id. */
+/* Starts a write of that range, with `number` as its immediate data. Its completion has `size` as its id. */
 int rdma_queue_write(struct rdma_queue *queue, unsigned offset, unsigned size, uint32_t number);
 
 /* Makes room for one more write from the peer. */

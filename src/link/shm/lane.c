@@ -20,10 +20,10 @@
 
 enum {
     RING_SIZE = 1 << 20,
-    STEP_SIZE = 64 << 10,     /* published at a time, so that both ends copy at once */
-    NAP_US = 200000,          /* a peer that is killed wakes nobody: sleepers look at the socket this often */
-    POLLS_PER_LOOK = 1 << 14, /* and so do those who spin */
-    SPINS_BEFORE_SLEEP = 256, /* about as long as the peer takes over a step */
+    STEP_SIZE = 64 << 10,      /* published at a time, so that both ends copy at once */
+    NAP_US = 200000,           /* a peer that is killed wakes nobody, so a sleeper checks the socket this often */
+    POLLS_PER_CHECK = 1 << 14, /* a thread that polls checks the socket once in this many empty polls */
+    SPINS_BEFORE_SLEEP = 256,  /* about as long as the peer takes to copy one step */
 };
 
 /* How many bytes one end has written or read, modulo 2^32. Alone in its cache lines. */
@@ -42,7 +42,7 @@ struct shared {
     struct ring to_worker, to_client;
 };
 
-_Static_assert(sizeof(struct shared) <= SHM_PINNED_OFFSET, "the rings come before the annex");
+_Static_assert(sizeof(struct shared) <= SHM_PINNED_OFFSET, "the rings come before the shared pinned memory");
 #define FILE_SIZE (SHM_PINNED_OFFSET + SHM_PINNED_SIZE)
 
 struct shm_lane {
@@ -65,7 +65,8 @@ static void wake(struct cursor *cursor)
         syscall(SYS_futex, &cursor->has_sleeper, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
 }
 
-/* Sequentially consistent, as is its partner in nap: this sees `has_sleeper`, or the sleeper sees the position. */
+/* This stores the position and then loads `has_sleeper`; nap does the opposite. Both are sequentially consistent, so
+ * either this sees the sleeper and wakes it, or the sleeper sees the new position. */
 static void advance(struct cursor *cursor, unsigned position)
 {
     cursor->position = position;
@@ -77,7 +78,7 @@ static bool is_over(const struct shm_lane *self)
     return self->error || self->peer_gone || self->shared->closed;
 }
 
-static void look_at_peer(struct shm_lane *self)
+static void check_peer(struct shm_lane *self)
 {
     if (poll(&(struct pollfd){.fd = socket_lane_fd(self->socket), .events = POLLRDHUP}, 1, 0) > 0)
         self->peer_gone = true;
@@ -90,7 +91,7 @@ static void nap(struct shm_lane *self, struct cursor *cursor, unsigned position,
         return;
     const struct timespec limit = {.tv_nsec = (microseconds < NAP_US ? microseconds : NAP_US) * 1000};
     if (syscall(SYS_futex, &cursor->has_sleeper, FUTEX_WAIT, 1, &limit, NULL, 0) < 0 && errno != EAGAIN)
-        look_at_peer(self);
+        check_peer(self);
 }
 
 /* Returns when the cursor may have left `position`. */
@@ -169,7 +170,8 @@ static ssize_t shm_receive(struct lane *lane, void *buffer, size_t least, size_t
     unsigned received = self->received;
     size_t done = 0;
     while (!self->error) {
-        bool over = is_over(self); /* read first: what the peer sent before it left still counts */
+        bool over =
+            is_over(self); /* read before the position, so that no bytes that the peer sent before it left are missed */
         unsigned available = self->in->written.position - received;
         if (available > RING_SIZE)
             return fail(self, -EBADMSG);
@@ -179,7 +181,8 @@ static ssize_t shm_receive(struct lane *lane, void *buffer, size_t least, size_t
             done += size;
             received += size;
             atomic_store_explicit(&self->received, received, memory_order_relaxed);
-            /* A sender that finds the ring full has many whole steps in it, so it need only hear of those. */
+            /* The read position is published only at whole steps. That is enough, since a sender waits only for a full
+             * ring, which holds many steps. */
             if (received % STEP_SIZE == 0)
                 advance(&self->in->read, received);
         } else if (done > 0 && done >= least) {
@@ -189,8 +192,8 @@ static ssize_t shm_receive(struct lane *lane, void *buffer, size_t least, size_t
         } else if (least > 0) {
             await(self, &self->in->written, received);
         } else {
-            if (++self->idle_polls % POLLS_PER_LOOK == 0)
-                look_at_peer(self);
+            if (++self->idle_polls % POLLS_PER_CHECK == 0)
+                check_peer(self);
             return 0;
         }
     }

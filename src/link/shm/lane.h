@@ -8,8 +8,8 @@
 int shm_lane_offer(struct lane *socket, struct lane **out);
 int shm_lane_join(struct lane *socket, int64_t deadline, struct lane **out);
 
-/* The lane's file has a sparse annex, which its two ends may map for purposes of their own. Returns the descriptor,
- * which the lane owns, or -1 for another kind of lane. */
+/* After the rings, the lane's file has a sparse area that both ends map as shared pinned memory. Returns the file's
+ * descriptor, which the lane owns, or -1 for another kind of lane. */
 #define SHM_PINNED_OFFSET (4L << 20)
 #define SHM_PINNED_SIZE (1L << 40)
 int shm_lane_file(const struct lane *lane);

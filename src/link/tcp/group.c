@@ -21,14 +21,14 @@ struct tcp_group {
     atomic_int error;
     atomic_int wake_fd;
 
-    pthread_mutex_t
-        lock; /* for adding a lane, for ending, and for sending on the acknowledgement channel or changing it */
+    pthread_mutex_t lock; /* Held to add a lane, to end the group, and to send on the acknowledgement channel or replace
+                             it. It is taken before any lock of a lane. */
     atomic_int ack_fd;
     struct goodbye own_goodbye, peer_goodbye;
     bool said_goodbye;
     atomic_bool heard_goodbye;
 
-    /* The monitor's. */
+    /* Only the monitor uses these. */
     struct acknowledgement input[CONNECTIONS];
     size_t input_size;
     int64_t next_round;
@@ -136,6 +136,7 @@ static void end(void *group, int error)
     tcp_group_end(group, error);
 }
 
+/* The peer has left: no connection will be replaced, but what has arrived can still be read. */
 static void finish(struct tcp_group *group)
 {
     pthread_mutex_lock(&group->lock);
@@ -187,7 +188,7 @@ bool tcp_group_has(const struct tcp_group *group, unsigned index)
     return index == PROTOCOL_ACK_CHANNEL || group->lanes[index];
 }
 
-/* Negative if there is none. */
+/* The descriptor of the index's present connection, or -1. */
 static int connection_of(const struct tcp_group *group, unsigned index)
 {
     if (index == PROTOCOL_ACK_CHANNEL)
@@ -305,7 +306,8 @@ static void handle_events(struct tcp_group *group, const struct pollfd *watches)
             continue;
         if (all || has_ended(watch) || (inspecting && net_is_stalled(watch->fd))) {
             tcp_group_disconnect(group, (unsigned)index);
-            /* After an outage the others would stand, but their retransmissions might be minutes apart by then. */
+            /* Without the acknowledgement channel the network has probably been down. The lanes' connections might
+             * outlast that, but TCP's retransmissions could by then be minutes apart, so all are replaced. */
             all = all || index == PROTOCOL_ACK_CHANNEL;
         } else if (watch->revents & POLLIN) {
             read_ack_channel(group);
@@ -320,7 +322,7 @@ int tcp_group_watch(struct tcp_group *group, struct pollfd *others, size_t other
     struct pollfd watches[CONNECTIONS + 1 + TCP_GROUP_MOST_OTHERS], *wake = &watches[CONNECTIONS];
     for (unsigned index = 0; index < CONNECTIONS; index++) {
         int fd = connection_of(group, index);
-        /* Bytes that arrive on a lane do not wake this thread. */
+        /* A lane's own reader takes its bytes, so the monitor waits only for its end, or for room to send again. */
         int more = index == PROTOCOL_ACK_CHANNEL                        ? POLLIN
                    : fd >= 0 && tcp_lane_is_behind(group->lanes[index]) ? POLLOUT
                                                                         : 0;

@@ -1,9 +1,9 @@
-/* The TCP lanes of one link and their acknowledgement channel: the connection that carries their acknowledgements. Both
- * ends have a group. It notices broken connections, and tells them from a peer that has left; the ends make the new
- * ones.
+/* The TCP lanes of one link, and the extra connection that carries their acknowledgements and the goodbye. Each end has
+ * a group. It notices connections that have ended, and tells an outage from a peer that has left. Making new
+ * connections is up to link.c and worker_end.c.
  *
- * An index is a lane's or PROTOCOL_ACK_CHANNEL. One thread, the monitor, watches, cuts and generation. The rest is safe
- * from any. */
+ * An index is a lane's or PROTOCOL_ACK_CHANNEL. Only one thread, the monitor, may watch, disconnect and reconnect. The
+ * other functions are safe from any thread. */
 #pragma once
 
 #include "link/core/lane.h"
@@ -17,8 +17,9 @@ enum { TCP_GROUP_MOST_OTHERS = 4 };
 
 /* `secret` is the ticket's. Returns null with errno set. */
 struct tcp_group *tcp_group_create(const uint8_t secret[PROTOCOL_SECRET_SIZE], enum link_end own_end);
-/* No thread may be using it or its lanes. Accepts null, as does the next. */
+/* No thread may be using the group or its lanes. Accepts null. */
 void tcp_group_destroy(struct tcp_group *group);
+/* For the child of a fork: closes its copies of the descriptors, async-signal-safely. Accepts null. */
 void tcp_group_abandon(struct tcp_group *group);
 
 /* Starts a lane on its first connection, which it takes over even if it fails. The group owns the lane. */
@@ -37,8 +38,8 @@ int tcp_group_find_disconnected(const struct tcp_group *group);
 /* Whether not one connection stands. */
 bool tcp_group_has_no_connection(const struct tcp_group *group);
 
-/* Waits for at most `timeout_ms`, and never above a second, for an event on a connection or on one of `others`. Deals
- * with the former. Returns the group's error. */
+/* Waits for an event on a connection or on one of `others`, for at most `timeout_ms` and never above a second. Handles
+ * the events on connections, and leaves those of `others` in their `revents`. Returns the group's error. */
 int tcp_group_watch(struct tcp_group *group, struct pollfd *others, size_t other_count, int timeout_ms);
 
 /* Makes tcp_group_watch return. */

@@ -15,7 +15,8 @@
 
 enum {
     RING_SIZE = PROTOCOL_WINDOW,
-    SEND_STEP = 272 << 10, /* a TLS lane's buffer; still in the core's own cache when the kernel reads it */
+    SEND_STEP =
+        272 << 10, /* holds a TLS lane's whole buffer, and is still in the core's own cache when the kernel reads it */
     LARGE_SEND = 32 << 10,
     RECEIVE_STEP = 1 << 20,
     LEAVING_NAP_US = 50,
@@ -30,7 +31,8 @@ struct tcp_lane {
     unsigned index;
     char *ring; /* holds the stream from `delivered` to `written` */
 
-    /* These change under the lock. `fd` changes only while nobody pushes or reads. */
+    /* These change under `lock`, but that `connected` is cleared and `error` set before it is taken. `fd` changes only
+     * while no thread sends or reads. `generation` counts the connections. `pushing` is taken before `lock`. */
     atomic_int fd, error;
     atomic_bool connected, finished;
     atomic_uint generation;
@@ -38,11 +40,11 @@ struct tcp_lane {
     pthread_cond_t changed;
 
     _Alignas(64) pthread_mutex_t pushing;
-    uint64_t pushed; /* to the present connection */
+    uint64_t pushed; /* how much of the stream the present connection has been given; guarded by `pushing` */
     _Atomic uint64_t written, delivered;
     atomic_bool behind;
 
-    _Alignas(64) atomic_int readers; /* in recv or ppoll */
+    _Alignas(64) atomic_int readers; /* threads that are using `fd` in recv or ppoll */
     _Atomic uint64_t received;
     uint64_t acknowledged;
 };
@@ -52,7 +54,8 @@ static int end_status(const struct tcp_lane *self)
     return self->error ? self->error : self->finished ? -ECONNRESET : 0;
 }
 
-/* Waits, until `deadline` unless that is negative, for a later connection than the one numbered `join`. */
+/* Waits for a later connection than that of `generation`, until `deadline` unless that is negative. Returns an error
+ * only if the lane has ended. */
 static int await_connection(struct tcp_lane *self, unsigned generation, int64_t deadline)
 {
     pthread_mutex_lock(&self->lock);
@@ -66,7 +69,8 @@ static int await_connection(struct tcp_lane *self, unsigned generation, int64_t 
     return self->generation == generation ? end_status(self) : 0;
 }
 
-/* After a call has failed with errno: 0 if the connection is to blame, as the group will see for itself. */
+/* After a call has failed with errno: returns 0 if the connection has ended, which the monitor will see and repair. Any
+ * other failure, such as a bad buffer or descriptor, would only recur, and is returned. */
 static int local_error(const struct tcp_lane *self)
 {
     int error = errno;
@@ -108,7 +112,8 @@ static int push_locked(struct tcp_lane *self, int flags)
     return 0;
 }
 
-/* Sends what has been put at the ring's head. `original`, unless it is null, has the same bytes in the cache. */
+/* Sends the `size` bytes that have been put at the ring's head, waiting through any outage. `original`, unless it is
+ * null, has the same bytes and is still in the cache, so the kernel reads that instead. */
 static int commit(struct tcp_lane *self, size_t size, const char *original)
 {
     pthread_mutex_lock(&self->pushing);
@@ -143,7 +148,8 @@ static int await_room(struct tcp_lane *self, size_t size)
     return end_status(self);
 }
 
-/* The ring is larger than a core's cache, and these bytes are read again only after a break. */
+/* Copies with stores that bypass the cache: the ring is larger than a core's cache, and these bytes are read again only
+ * after an outage. */
 static void *copy_past_cache(void *to, const void *from, size_t size)
 {
     size_t at = MIN(size, -(uintptr_t)to % sizeof(__m128i));
@@ -164,7 +170,8 @@ static void copy_to_ring(struct tcp_lane *self, size_t offset, const char *bytes
         copy(self->ring, bytes + first, size - first);
 }
 
-/* Small parts are gathered in the ring. Large ones go from where they are. */
+/* Every part is copied to the ring. Small parts are then sent together from there, and large ones from where they are.
+ */
 static int tcp_send(struct lane *lane, const struct iovec *parts, int count)
 {
     struct tcp_lane *self = (struct tcp_lane *)lane;
@@ -192,7 +199,9 @@ static int tcp_send(struct lane *lane, const struct iovec *parts, int count)
 
 /* ---- Receiving */
 
-/* Pairs with tcp_lane_disconnect: either that sees the reader, or the reader sees that the lane is cut. */
+/* Counts this thread as a reader of `fd`, unless there is no connection. tcp_lane_disconnect clears `connected` and
+ * then waits for `readers` to be 0. Both are sequentially consistent, so either it sees this reader or this reader sees
+ * that there is no connection. */
 static bool enter(struct tcp_lane *self, unsigned *generation)
 {
     self->readers++;
@@ -281,7 +290,7 @@ struct tcp_lane *tcp_lane_create(struct tcp_lane_owner owner, unsigned index)
         free(self);
         return NULL;
     }
-    /* Otherwise each fork would cost a fault for each page. */
+    /* Otherwise a fork would make the pages copy-on-write, and each would cost this process a fault. */
     madvise(ring, RING_SIZE, MADV_WIPEONFORK);
     *self = (struct tcp_lane){
         .lane.methods = &methods,
@@ -350,7 +359,8 @@ int tcp_lane_connect(struct tcp_lane *self, int fd, uint64_t delivered)
         self->delivered = self->pushed = delivered;
         self->behind = delivered < self->written;
         self->fd = fd;
-        /* In this order, so that nobody who sees the new number takes the lane for cut and waits for the next. */
+        /* In this order: a thread that saw the new generation with `connected` still false would wait for the next
+         * connection. */
         self->connected = true;
         self->generation++;
         pthread_cond_broadcast(&self->changed);
@@ -378,7 +388,8 @@ bool tcp_lane_is_behind(const struct tcp_lane *self)
 
 void tcp_lane_catch_up(struct tcp_lane *self)
 {
-    /* A sender pushes all that there is, and not only its own. */
+    /* If a sender has the lock, it sends all that is outstanding, and not only its own bytes. The nap keeps the monitor
+     * from spinning meanwhile. */
     if (pthread_mutex_trylock(&self->pushing) != 0) {
         pace_sleep(LEAVING_NAP_US);
         return;
@@ -395,7 +406,7 @@ void tcp_lane_finish(struct tcp_lane *self)
     self->finished = true;
     if (self->fd >= 0) {
         shutdown(self->fd, SHUT_WR);
-        net_expect_reader(self->fd); /* nobody watches it any more */
+        net_expect_reader(self->fd); /* the monitor has stopped, so the kernel must time out a blocked send */
     }
     pthread_cond_broadcast(&self->changed);
     pthread_mutex_unlock(&self->lock);

@@ -1,14 +1,14 @@
 /* The lane that outlasts its TCP connections. It keeps what it has sent until the other end has read it, so that a new
  * connection can go on from the very byte at which the last one stopped. Nothing is added to the stream itself.
  *
- * A lane only waits while it has no connection. Its group watches it and gives it another, from one thread. */
+ * While a lane has no connection its calls just wait. Its group's monitor thread notices that, and gives it another. */
 #pragma once
 
 #include "link/core/lane.h"
 
 struct tcp_lane;
 
-/* Both run on the threads that use the lane. */
+/* How a lane calls its group. Both functions run on the threads that use the lane, with none of its locks held. */
 struct tcp_lane_owner {
     /* The other end should be told how many bytes have been read. */
     void (*acknowledge)(void *context, unsigned index, uint64_t received);

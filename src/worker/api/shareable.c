@@ -2,7 +2,7 @@
  * over a local socket to any worker that knows the share's secret. Clients only see shares sealed. */
 #include "base/pace.h"
 #include "generated/worker.h"
-#include "link/net.h"
+#include "link/core/net.h"
 #include "worker/core/job.h"
 #include "worker/core/seal.h"
 #include "worker/limits/quota.h"
