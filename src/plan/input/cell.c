@@ -203,7 +203,9 @@ static bool take_any_date(const char **cursor, double *out)
     if (take_date(cursor, out))
         return true;
     *cursor = start;
-    return start[strspn(start, DIGITS)] && take_date_with_year_last(cursor, out);
+    /* strptime is slow to fail, so it is spared plain numbers and text that holds no year. */
+    bool has_year = strstr(start, "19") || strstr(start, "20");
+    return has_year && start[strspn(start, DIGITS)] && take_date_with_year_last(cursor, out);
 }
 
 /* Takes YYYYMMDD[T]HHMM[SS]. As a count of seconds, twelve digits would be thousands of years, so this is no guess. */
