@@ -92,9 +92,14 @@ def settings() -> Iterator[bytes]:
     yield from (key.encode(), key.encode("utf-16"), b"gpu7:8308", b"[::1]:80", b"::1", b"1.5 GiB", b" Yes", b"shm")
 
 
+def reads() -> Iterator[bytes]:
+    yield b"@a/1 x\nACGT\n+\n55\n@5\n@a/2\nAC\nGN\n+a\nII\nII\n"
+    yield from (b"@r.1\nACGT\n+\nBThh\n@r.2\nacgt\n+\n;hhh", b">a\nAC\nGT\n\n>b\n\n>b\nA.\n")
+
+
 def main() -> None:
     folder = Path(sys.argv[2])
-    for target in (frames, hello, hosts, images, jobs, ptx, records, settings):
+    for target in (frames, hello, hosts, images, jobs, ptx, reads, records, settings):
         (folder / target.__name__).mkdir(parents=True, exist_ok=True)
         for index, seed in enumerate(target()):
             (folder / target.__name__ / f"seed{index}").write_bytes(seed)
