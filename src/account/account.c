@@ -27,7 +27,7 @@ struct account *account_create(int *fd)
     if (*fd < 0)
         return NULL;
     struct account *account = NULL;
-    /* Sealed, so that no worker can cut it from under the server. */
+    /* Sealed, so that no worker can shrink it and kill the server with SIGBUS. */
     if (ftruncate(*fd, sizeof *account) == 0 && fcntl(*fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0)
         account = map(*fd);
     if (!account) {
@@ -77,7 +77,7 @@ void account_leave(void)
         own->leaving = true;
 }
 
-static void await_leavers(const struct account *account, unsigned device)
+static void await_leaving_workers(const struct account *account, unsigned device)
 {
     int64_t deadline = deadline_in(LEAVING_US);
     for (unsigned slot = 0; slot < account->slot_count && slot < ACCOUNT_SLOTS; slot++)
@@ -85,8 +85,9 @@ static void await_leavers(const struct account *account, unsigned device)
             usleep(LEAVING_NAP_US);
 }
 
-/* There is no total and no lock, which a worker could leave wrong by dying. Each charges itself and then adds up the
- * slots: of two that race, at least one sees the other. If both do, both step back and look again. */
+/* There is no shared total and no lock, since a worker that died could leave either wrong. Each worker charges its own
+ * slot and then adds up all the slots, so of two that race at least one sees the other's charge. One that finds the
+ * limit passed takes its charge back and tries again. */
 bool account_charge(unsigned device, uint64_t bytes)
 {
     const struct account *account = attached;
@@ -95,10 +96,10 @@ bool account_charge(unsigned device, uint64_t bytes)
     if (device > ACCOUNT_HOST)
         return false;
     if (bytes > room(account, device))
-        await_leavers(account, device);
+        await_leaving_workers(account, device);
     for (int attempt = 0; attempt < CHARGE_ATTEMPTS; attempt++) {
         if (bytes > room(account, device))
-            continue; /* perhaps only for another's attempt that is about to step back */
+            continue; /* the room may be taken only by another worker's charge that is about to be taken back */
         own->memory[device] += bytes;
         if (account_memory_used(account, device) <= account->terms[device].limit)
             return true;
@@ -139,7 +140,7 @@ void account_adjust_memory(unsigned device, uint64_t *available, uint64_t *total
     if (!account || device > ACCOUNT_HOST)
         return;
     if (account->terms[device].limit != UINT64_MAX)
-        await_leavers(account, device);
+        await_leaving_workers(account, device);
     uint64_t size = account->terms[device].size, left = room(account, device);
     if (size && size < *total)
         *total = size;

@@ -1,9 +1,10 @@
 /* A lease's account: memory that the server shares with every worker of one lease. The server writes the limits and
- * hands out turns; each worker writes what it uses into a slot of its own, which the server clears when it dies.
+ * holds back a lease that has had more than its share of a device; each worker writes what it uses into a slot of its
+ * own, which the server clears when it dies.
  *
- * link_port_open attaches a worker to its account. Before that there are no limits and nothing is counted. A `device`
- * is an ordinal of the worker's own driver, which the server shows only the lease's devices. Every function is safe
- * from any thread. */
+ * account_open_listener attaches a worker to its account. Before that there are no limits and nothing is counted. A
+ * `device` is an ordinal of the worker's own driver, which the server shows only the lease's devices. Every function is
+ * safe from any thread. */
 #pragma once
 
 #include <stdatomic.h>
@@ -25,8 +26,8 @@ void account_refund(unsigned device, uint64_t bytes);
 /* For memory that the driver has already taken by itself: charges it even beyond the limit. */
 void account_overdraw(unsigned device, uint64_t bytes);
 
-/* Says that this worker is about to end. A process that follows it in the lease then waits for its memory, which a
- * local process would have given back before its exit could be seen. */
+/* Says that this worker is about to end. A later process of the lease that needs its memory then waits for it, rather
+ * than fail: locally, that memory would have been free before the earlier process's exit could be seen. */
 void account_leave(void);
 
 bool account_is_within(unsigned device);
@@ -34,24 +35,25 @@ bool account_is_within(unsigned device);
 /* Whether any device has a limit. */
 bool account_is_limited(void);
 
-/* Turns the driver's figures for a device into the lease's. */
+/* Lowers the driver's figures of free and total memory to what the lease may have. */
 void account_adjust_memory(unsigned device, uint64_t *available, uint64_t *total);
 
 /* ---- Time */
 
-/* Says whether this worker has unfinished work on the device. Shares, GPU seconds and joules all follow from it. */
+/* Says whether this worker has unfinished work on the device. The server computes shares, GPU seconds and joules from
+ * the time for which it has. */
 void account_set_busy(unsigned device, bool busy);
 
 /* Whether another lease has lately wanted the device. While so, a worker keeps little work queued on it, since what is
  * queued cannot be held back. */
 bool account_is_contended(unsigned device);
 
-/* Whether the lease has had more than its share for now. */
+/* Whether the server holds the lease back, because it has had more than its share of the device for now. */
 bool account_is_held(unsigned device);
 
-/* Call it before each launch. Sleeps while the lease is held, for at most `timeout_us` unless that is negative, and
- * returns whether the turn has come. A lease whose queued work does not end is let go now and then, in case that work
- * waits for a later launch. */
+/* Call it before each launch. Sleeps while the lease is held back, for at most `timeout_us` unless that is negative,
+ * and returns whether it may launch now. If a lease's queued work does not end, the server lifts the hold now and then,
+ * in case that work waits for a later launch. */
 bool account_await_turn(unsigned device, int64_t timeout_us);
 
 /* ---- The client's process, which NVML lists on each device where it has a context */
@@ -65,16 +67,17 @@ void account_count_context(unsigned device, int change);
 
 void account_count_round_trip(void);
 
-/* ---- The layout, for the link and the server. The server trusts none of what it reads. */
+/* ---- The layout of the shared memory. A worker can write all of it, so the server trusts nothing that it reads. */
 
 struct account_slot {
     _Alignas(64) _Atomic uint64_t bytes_received;
     _Alignas(64) _Atomic uint64_t bytes_sent;
     _Atomic uint64_t round_trips;
     _Atomic uint64_t memory[ACCOUNT_HOST + 1];
-    /* Twice the microseconds spent busy; or while busy, 1 plus twice the clock's reading less those. */
+    /* One word, so that it is read consistently. Bit 0 says whether the worker is busy. The other bits are the
+     * microseconds that it has been busy or, while it is busy, the clock's reading minus those. */
     _Atomic uint64_t busy[ACCOUNT_MAX_DEVICES];
-    atomic_uint waiting[ACCOUNT_MAX_DEVICES];
+    atomic_uint waiting[ACCOUNT_MAX_DEVICES]; /* threads that sleep in account_await_turn */
     atomic_bool leaving;
     _Atomic uint32_t contexts; /* a bit for each device */
     _Atomic uint32_t client_pid;
@@ -84,11 +87,11 @@ struct account_slot {
 struct account {
     struct account_terms {
         _Atomic uint64_t limit;
-        _Atomic uint64_t size; /* what to show as the device's; 0 for its own */
-        atomic_uint held;      /* a futex */
+        _Atomic uint64_t size; /* the total memory to report for the device; 0 for its real size */
+        atomic_uint held;      /* a futex: 1 while the lease is held back */
         atomic_bool contended;
     } terms[ACCOUNT_HOST + 1];
-    atomic_uint slot_count; /* those beyond have never been used */
+    atomic_uint slot_count; /* slots from this one on have never been used */
     struct account_slot slots[ACCOUNT_SLOTS];
 };
 

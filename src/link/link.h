@@ -1,10 +1,10 @@
-/* A link is the set of connections between one client process and its worker. Each connection is a lane: an
- * ordered, reliable, authenticated stream of bytes. Nothing above this interface knows the transport.
+/* A link is the set of lanes between one client process and its worker, each an ordered, reliable, authenticated stream
+ * of bytes. Nothing above this interface knows the transport.
  *
  * Functions return 0 or a negative errno unless they say otherwise. None raises SIGPIPE.
  *
  * A TCP lane outlasts its connections: during an outage its calls just find nothing or wait, until the grace period is
- * over. For that each end of a link has a thread of its own, with every signal blocked. */
+ * over. For that each end of a link has a monitor thread, with every signal blocked. */
 #pragma once
 
 #include "link/core/grant.h"
@@ -19,9 +19,8 @@ enum link_role {
     LINK_ROLE_CUDA,
     LINK_ROLE_CUDA_COLD, /* the same, with a worker that has not yet started its driver */
     LINK_ROLE_NVML,
-    LINK_ROLE_PROBE,     /* its worker only takes and gives filler, to time the link */
+    LINK_ROLE_PROBE,     /* its worker loads no driver, and only receives and sends filler, to time the link */
     LINK_ROLE_RAW_PROBE, /* the same over bare TCP, whatever the settings */
-    LINK_ROLE_METER = LINK_ROLE_PROBE,
 };
 
 /* Reads the server and key from the environment, is admitted, and has a worker started. On failure it has logged one
@@ -53,7 +52,7 @@ void link_destroy(struct link *link);
 
 /* ---- The worker's end */
 
-struct link_port;
+struct link_listener;
 
 /* With its client, the server sends a worker a file in which to account for what it uses. The link only carries it. */
 struct link_accounting {
@@ -65,16 +64,14 @@ struct link_accounting {
 };
 
 /* Blocks until the server assigns a client. A worker may load its driver before it calls this. */
-int link_port_open_with(int control_fd, const struct link_accounting *accounting, struct link_grant *grant,
-                        struct link_port **out);
+int link_listener_open(int control_fd, const struct link_accounting *accounting, struct link_grant *grant,
+                       struct link_listener **out);
 
-/* Blocks until the client has opened another lane. One thread at a time. The port owns the lane. Fails once no more
+/* Blocks until the client has opened another lane. One thread at a time. The listener owns the lane. Fails once no more
  * can come, since the client has gone. */
-int link_port_accept(struct link_port *port, unsigned *index, struct lane **out);
-
-/* link_port_open_with, attached to the lease's account. */
-int link_port_open(int control_fd, struct link_grant *grant, struct link_port **out);
+int link_listener_accept(struct link_listener *port, unsigned *index, struct lane **out);
 
 /* Blocks until the server has answered. Fails while there is no server, or if it is silent for some seconds. One thread
  * at a time. */
-int link_port_list_processes(struct link_port *port, struct process_question *question, struct process_answer *answer);
+int link_listener_list_processes(struct link_listener *port, struct process_question *question,
+                                 struct process_answer *answer);

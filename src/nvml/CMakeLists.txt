@@ -20,7 +20,7 @@ set_target_properties(nvidia-ml PROPERTIES SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY 
 
 file(GLOB sources CONFIGURE_DEPENDS worker/*.c)
 add_executable(yonder-nvml-worker ${sources})
-target_link_libraries(yonder-nvml-worker PRIVATE yonder_nvml_query yonder_link)
+target_link_libraries(yonder-nvml-worker PRIVATE yonder_nvml_query yonder_account)
 set_target_properties(yonder-nvml-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${YONDER_PRIVATE})
 
 file(GLOB sources CONFIGURE_DEPENDS smi/*.c)

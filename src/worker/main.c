@@ -1,4 +1,5 @@
 /* yonder-worker DRIVER [--warm]: serves one client, with a driver of its own. The server starts it. */
+#include "account/listener.h"
 #include "base/log.h"
 #include "base/pace.h"
 #include "worker/api/context.h"
@@ -46,15 +47,15 @@ int main(int argc, char **argv)
         context_warm();
 
     static struct link_grant grant;
-    struct link_port *port;
-    if (link_port_open(LINK_CONTROL_FD, &grant, &port) < 0)
+    struct link_listener *listener;
+    if (account_open_listener(LINK_CONTROL_FD, &grant, &listener) < 0)
         _exit(0);
     /* The server starts us in that folder, which our user may be unable to reach from the root. */
     cache_init(!*grant.cache_folder || access(grant.cache_folder, X_OK) == 0 ? grant.cache_folder : ".");
     seal_init(&grant);
     bool serving_client = false;
     unsigned index;
-    for (struct lane *lane; link_port_accept(port, &index, &lane) == 0;) {
+    for (struct lane *lane; link_listener_accept(listener, &index, &lane) == 0;) {
         int error = start_lane(index, lane);
         if (error)
             outbox_exit(error);

@@ -178,7 +178,7 @@ def record(key):
             flags = ["--server", address, "--key", key, "--memory", "64M", "--name", "recorded"]
             result = run([YONDER, "run", *flags, sys.executable, "-c", PROGRAM], sanitizer_environment())
     assert result.returncode == 0, result
-    desk, admission, lane, acknowledgements = recorder.connections[:4]
+    control, admission, lane, acknowledgements = recorder.connections[:4]
 
     def parts(connection, sent, received):
         opening = {name: connection[name].hex() for name in ("opening", "answer")}
@@ -189,11 +189,11 @@ def record(key):
         return parts(connection, [connection["sent"][: sizes[0]]], [connection["received"][: sizes[1]]])
 
     def lines(way):
-        return [json.loads(line) for line in desk[way][int.from_bytes(desk[way][:2], "little") :].splitlines()]
+        return [json.loads(line) for line in control[way][int.from_bytes(control[way][:2], "little") :].splitlines()]
 
     return {
         "address": result.stdout.strip(),
-        "desk": {**request(desk), "questions": lines("sent"), "answers": lines("received")},
+        "control": {**request(control), "questions": lines("sent"), "answers": lines("received")},
         "admission": request(admission),
         "lane": parts(lane, frames(lane["sent"]), frames(lane["received"])),
         "acknowledgements": parts(acknowledgements, [], []),

@@ -1,5 +1,6 @@
 #include "cli/probe/link_probe.h"
 
+#include "account/listener.h"
 #include "base/log.h"
 #include "cli/support/timing.h"
 #include "link/core/lane.h"
@@ -161,13 +162,13 @@ static void *fill_orders(void *context)
 int link_probe_serve(void)
 {
     struct link_grant grant;
-    static struct link_port *port;
+    static struct link_listener *listener;
     static struct stripe stripes[LANES];
-    if (link_port_open(LINK_CONTROL_FD, &grant, &port) < 0)
+    if (account_open_listener(LINK_CONTROL_FD, &grant, &listener) < 0)
         return EXIT_FAILURE;
     unsigned index;
     struct lane *lane;
-    while (link_port_accept(port, &index, &lane) == 0) {
+    while (link_listener_accept(listener, &index, &lane) == 0) {
         pthread_t thread;
         if (index >= LANES)
             return EXIT_FAILURE;

@@ -108,7 +108,8 @@ bool tcp_group_say_goodbye(struct tcp_group *group)
     if (group->wake_fd < 0)
         return true; /* in the child of a fork, where the lock may be held for ever */
     pthread_mutex_lock(&group->lock);
-    if (!group->said_goodbye)
+    /* After an error the descriptor may not be ours any more: the program may have closed it. */
+    if (!group->said_goodbye && !group->error)
         group->said_goodbye = send_locked(group, &group->own_goodbye, sizeof group->own_goodbye);
     bool known = group->said_goodbye || group->heard_goodbye;
     pthread_mutex_unlock(&group->lock);

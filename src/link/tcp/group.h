@@ -1,6 +1,6 @@
 /* The TCP lanes of one link, and the extra connection that carries their acknowledgements and the goodbye. Each end has
  * a group. It notices connections that have ended, and tells an outage from a peer that has left. Making new
- * connections is up to link.c and worker_end.c.
+ * connections is up to link.c and listener.c.
  *
  * An index is a lane's or PROTOCOL_ACK_CHANNEL. Only one thread, the monitor, may watch, disconnect and reconnect. The
  * other functions are safe from any thread. */

@@ -9,16 +9,16 @@
 static const ino_t first_pid_namespace = 0xeffffffc;
 
 static const struct devices *devices;
-static struct link_port *port;
+static struct link_listener *listener;
 
 /* In a container, a driver gives processes the ids that they have either there or on the host, and does not say which.
  * An id could then be some other tenant's, so the driver's figures for processes are used only on the host. */
 static bool shares_driver_pids;
 
-void processes_init(const struct devices *shown, struct link_port *own_port)
+void processes_init(const struct devices *shown, struct link_listener *own_listener)
 {
     devices = shown;
-    port = own_port;
+    listener = own_listener;
     struct stat namespace;
     shares_driver_pids = stat("/proc/self/ns/pid", &namespace) == 0 && namespace.st_ino == first_pid_namespace;
 }
@@ -31,7 +31,7 @@ static nvmlReturn_t ask_server(nvmlDevice_t device, uint64_t pid_namespace, stru
     struct process_question question = {.pid_namespace = pid_namespace};
     while (devices->handles[question.device] != device)
         question.device++;
-    return link_port_list_processes(port, &question, answer) == 0 ? NVML_SUCCESS : NVML_ERROR_NOT_READY;
+    return link_listener_list_processes(listener, &question, answer) == 0 ? NVML_SUCCESS : NVML_ERROR_NOT_READY;
 }
 
 nvmlReturn_t yonderListProcesses(nvmlDevice_t device, unsigned long long pid_namespace, unsigned *count,

@@ -5,4 +5,4 @@
 #include "nvml/worker/devices.h"
 
 /* Call it before either. Both arguments must last as long as the worker. */
-void processes_init(const struct devices *devices, struct link_port *port);
+void processes_init(const struct devices *devices, struct link_listener *listener);

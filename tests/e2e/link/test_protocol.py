@@ -56,10 +56,10 @@ class Replay(contextlib.ExitStack):
         assert REPLY.unpack_from(reply)[1:3] == REPLY.unpack_from(expected)[1:3]
         return session, *REPLY.unpack_from(reply)[3:]
 
-    def converse(self, desk, turns):
+    def converse(self, control, turns):
         for question, expected in turns:
-            desk.send(json.dumps(question).encode() + b"\n")
-            answer = json.loads(desk.receive_line())
+            control.send(json.dumps(question).encode() + b"\n")
+            answer = json.loads(control.receive_line())
             assert shape(expected) <= shape(answer), question
             if "token" in expected:
                 self.changes[bytes.fromhex(expected["token"])] = bytes.fromhex(answer["token"])
@@ -75,12 +75,12 @@ class Replay(contextlib.ExitStack):
         return connection, int.from_bytes(take(connection, 8), "little")
 
     def open_lane(self):
-        """Returns the turns at the desk that come after the calls."""
-        recorded = self.recording["desk"]
+        """Returns the turns of the control session that come after the calls."""
+        recorded = self.recording["control"]
         turns = list(zip(recorded["questions"], recorded["answers"], strict=True))
         granted = ["token" in answer for _, answer in turns].index(True) + 1
-        self.desk, *_ = self.request("desk")
-        self.converse(self.desk, turns[:granted])
+        self.control, *_ = self.request("control")
+        self.converse(self.control, turns[:granted])
         _, self.ticket, self.secret = self.request("admission")
         self.lane = Tls(self.claim("lane")[0], self.secret, "lane")
         self.claim("acknowledgements")
@@ -144,7 +144,7 @@ def test_a_recorded_client_is_served(tmp_path):
         replay.call(replay.bytes(recorded["sent"][0]), replies)
         replay.reset_and_resume()
         assert TEXT in b"".join(replay.call(replay.bytes(request), replies) for request in recorded["sent"][1:])
-        replay.converse(replay.desk, last_turns)
+        replay.converse(replay.control, last_turns)
 
 
 def test_this_protocol_has_a_recording_whose_claims_follow_the_manual():

@@ -105,7 +105,9 @@ def test_what_a_worker_starts_with(serve, tmp_path, role, program):
         wait_until(lambda: len(os.listdir(f"/proc/{worker}/fd")) == 7)
         files = descriptors(worker)
         assert files[0] == files[1] == "/dev/null"
-        assert len(files) == 7  # with standard error, the server's channel, one lane, the acknowledgement channel and an eventfd
+        assert (
+            len(files) == 7
+        )  # with standard error, the server's channel, one lane, the acknowledgement channel and an eventfd
 
 
 @pytest.mark.parametrize("manner", ["plain", "stuck"])

@@ -1,6 +1,7 @@
 /* Stands in for a worker: says how it was started, and sends back whatever comes on each lane.
  * ECHO_WORKER=stuck makes it outlive its client, =deaf makes it never read, and =crash makes it end at once.
  * With =curious it takes each line for something to try, and says on standard error how that went. */
+#include "account/listener.h"
 #include "error_name.h"
 #include "link/link.h"
 
@@ -65,14 +66,14 @@ static void *echo(void *lane)
 int main(int argc, char **argv)
 {
     struct link_grant grant;
-    struct link_port *port;
-    if (is("crash") || link_port_open(LINK_CONTROL_FD, &grant, &port) < 0)
+    struct link_listener *listener;
+    if (is("crash") || account_open_listener(LINK_CONTROL_FD, &grant, &listener) < 0)
         return is("crash");
     fprintf(stderr, "%s %d: driver=%s warm=%d tenant=%s cache=%s\n", basename(argv[0]), getpid(), argv[1],
             argc > 2 && strcmp(argv[2], "--warm") == 0, grant.tenant, grant.cache_folder);
     unsigned index;
     struct lane *lane;
-    while (link_port_accept(port, &index, &lane) == 0) {
+    while (link_listener_accept(listener, &index, &lane) == 0) {
         if (index == 0)
             command_lane = lane;
         pthread_t thread;

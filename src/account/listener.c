@@ -1,4 +1,4 @@
-#include "link/link.h"
+#include "account/listener.h"
 
 #include "account/account.h"
 
@@ -16,8 +16,8 @@ static const struct lane_counters *attach(int fd, unsigned number)
     return &counters;
 }
 
-int link_port_open(int control_fd, struct link_grant *grant, struct link_port **out)
+int account_open_listener(int control_fd, struct link_grant *grant, struct link_listener **out)
 {
     static const struct link_accounting accounting = {attach, account_lift_holds};
-    return link_port_open_with(control_fd, &accounting, grant, out);
+    return link_listener_open(control_fd, &accounting, grant, out);
 }

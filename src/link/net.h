@@ -1,2 +1,0 @@
-/* Until its last includers have moved. */
-#include "link/core/net.h"
