@@ -11,6 +11,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from e2e.pool.test_slurm import shared_cluster  # noqa: F401
 from support import gpu
 from support.container import install, under_cdi
 from support.harness import ROOT, YONDER, Process, Server, run
@@ -109,6 +110,10 @@ def test_jax_finds_the_device_under_a_lease(server):
     with Process([YONDER, "lease", "--server", server.address, "--key", server.key]) as lease:
         lease.expect(r"YONDER_LEASE=.*\n")
         check([*gpu.hiding_prefix(), "env", *lease.stdout().splitlines()], "jax", "jax")
+
+
+def test_jax_finds_the_device_under_slurm(shared_cluster):  # noqa: F811
+    check([*gpu.hiding_prefix(), *shared_cluster.prefix, "srun", "--yonder-gpus=1"], "jax", "jax", **shared_cluster.env)
 
 
 @pytest.mark.parametrize("name", ["jax", "triton"])
