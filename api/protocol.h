@@ -179,9 +179,20 @@ typedef struct yd_box {
     size_t width, height, depth;
 } yd_box;
 
-CUresult ydUploadInline(const yd_box *box, const void *bytes, CUstream stream);
+/* Goes with an upload whose source is read early, but may yet turn out to have been read too early. If its epoch is
+ * revoked before the stream gets there, the worker then fetches those bytes again, from `transfer`. It cancels that
+ * transfer once the stream has passed. */
+typedef struct yd_guess {
+    uint64_t transfer;
+    uint64_t epoch;
+} yd_guess;
+
+/* Revokes all epochs before this one. */
+CUresult ydRevokeGuesses(uint64_t epoch);
+
+CUresult ydUploadInline(const yd_box *box, const void *bytes, const yd_guess *guess, CUstream stream);
 /* The worker fetches the bytes of `transfer` over the bulk lanes: at once if `early`, or when the stream gets there. */
-CUresult ydUpload(const yd_box *box, uint64_t transfer, int early, CUstream stream);
+CUresult ydUpload(const yd_box *box, uint64_t transfer, int early, const yd_guess *guess, CUstream stream);
 CUresult ydDownload(const yd_box *box, uint64_t transfer, CUstream stream);
 
 /* Stands for a file descriptor of the exporting worker, which other workers of the tenant can redeem. */

@@ -81,6 +81,15 @@ static bool on_log(struct remote *remote, const struct frame *frame)
     return true;
 }
 
+static bool on_crowded(struct remote *remote, const struct frame *frame)
+{
+    (void)remote;
+    struct stream *stream = stream_of_message(frame->subject);
+    if (stream)
+        stream->crowded = frame->detail != 0;
+    return true;
+}
+
 void messages_init(void)
 {
     static message_handler *const handlers[] = {
@@ -94,6 +103,7 @@ void messages_init(void)
         [MESSAGE_CALLBACK] = on_callback,
         [MESSAGE_OUTPUT] = on_output,
         [MESSAGE_LOG] = on_log,
+        [MESSAGE_CROWDED] = on_crowded,
     };
     receiver_set_handlers(handlers, sizeof handlers / sizeof *handlers);
 }

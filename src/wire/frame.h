@@ -42,6 +42,7 @@ enum message_type {
     MESSAGE_CALLBACK,    /* token, status << 32 | ticket; no answer is wanted for ticket 0 */
     MESSAGE_OUTPUT,      /* 1 or 2: what kernels printed on that standard stream follows */
     MESSAGE_LOG,         /* level: a message of the driver's log follows */
+    MESSAGE_CROWDED, /* stream, 1 or 0: it has a long backlog, so nothing more is to be posted to it; or no longer */
 };
 
 /* On the side lane, to the worker. It carries what must not queue behind calls. */
@@ -49,6 +50,7 @@ enum side_type {
     SIDE_RETURNED, /* ticket: the host function has run */
     SIDE_MIRROR,   /* changed lines follow */
     SIDE_GATE,     /* gate: it is open */
+    SIDE_REVOKE,   /* epoch: as ydRevokeGuesses */
 };
 
 /* On a bulk lane the worker asks, and the client answers with one byte: 1 if the transfer was known. The block's bytes

@@ -51,11 +51,20 @@ void *handle_claim(struct handle_table *table, uint64_t handle)
     return entry && !entry->handle ? occupy(table, entry, handle) : NULL;
 }
 
-void handle_release(struct handle_table *table, void *entry)
+uint32_t handle_vacate(void *entry)
 {
-    uint32_t index = handle_index(atomic_exchange(&((struct handle_entry *)entry)->handle, 0));
+    return handle_index(atomic_exchange(&((struct handle_entry *)entry)->handle, 0));
+}
+
+void handle_recycle(struct handle_table *table, uint32_t index)
+{
     if (is_ours(table, index))
         buffer_append(&table->reusable, &index, sizeof index);
+}
+
+void handle_release(struct handle_table *table, void *entry)
+{
+    handle_recycle(table, handle_vacate(entry));
 }
 
 void *handle_next(struct handle_table *table, uint32_t *cursor)

@@ -97,5 +97,9 @@ void *handle_pick(struct handle_table *table, enum handle_kind kind);
 void *handle_claim(struct handle_table *table, uint64_t handle);
 void handle_release(struct handle_table *table, void *entry);
 
+/* The two halves of handle_release: the first frees the entry, and the second lets its index be picked again. */
+uint32_t handle_vacate(void *entry);
+void handle_recycle(struct handle_table *table, uint32_t index);
+
 /* Returns the live entry that follows `*cursor`, which starts at 0. */
 void *handle_next(struct handle_table *table, uint32_t *cursor);

@@ -6,6 +6,9 @@
 #include "worker/core/outbox.h"
 #include "worker/execute.h"
 #include "worker/helper.h"
+#include "worker/queue/backlog.h"
+#include "worker/queue/claims.h"
+#include "worker/queue/depth.h"
 #include "worker/sync/callback.h"
 #include "worker/transfer/coherence.h"
 
@@ -13,6 +16,9 @@
 
 /* While a device has work, the dispatcher wakes at least this far apart to see whether that work has ended. */
 enum { METERING_NAP_US = 250 };
+
+/* And this often while a stream is full, which is well before the shortest kernels could drain it. */
+enum { BACKLOG_NAP_US = 200 };
 
 /* An unknown opcode comes from a newer client. */
 static void refuse(const struct frame *frame)
@@ -24,13 +30,25 @@ static void refuse(const struct frame *frame)
     outbox_flush();
 }
 
-static void serve(struct frame *frame)
+static void run_job(struct job *job)
 {
-    const struct wire_call *call = frame->type < OP_LIMIT ? &wire_calls[frame->type] : NULL;
-    if (!call || !call->name) {
-        refuse(frame);
+    CUresult result = execute_run(job);
+    if (result == JOB_DEFERRED) {
+        helper_run_deferred(job);
         return;
     }
+    if (result == JOB_PAUSED) {
+        backlog_pause(job);
+        result = CUDA_SUCCESS;
+    }
+    if (!result && job->request.call->flags & CALL_WORK)
+        depth_add(job);
+    execute_finish(job, result);
+}
+
+static void run_frame(struct frame *frame)
+{
+    const struct wire_call *call = &wire_calls[frame->type];
     /* A posted call stays here even if it may block, because the client relies on its order among later calls. */
     if (call->flags & CALL_BLOCKS && frame->detail) {
         helper_run_frame(frame);
@@ -39,11 +57,35 @@ static void serve(struct frame *frame)
     struct job job;
     job_read(&job, frame);
     job.work = call->flags & CALL_WORK ? coherence_note_work() : coherence_work();
-    CUresult result = execute_run(&job);
-    if (result == JOB_DEFERRED)
-        helper_run_deferred(&job);
-    else
-        execute_finish(&job, result);
+    claims_observe(&job);
+    run_job(&job);
+}
+
+/* Runs the calls whose turn has come, and returns whether a stream is still full. */
+static bool run_backlog(void)
+{
+    for (struct backlog_call call; backlog_is_active(); backlog_finish()) {
+        while (!backlog_next(&call)) {
+            if (!backlog_is_overflowing())
+                return true;
+            activity_poll(false);
+            pace_sleep(BACKLOG_NAP_US);
+        }
+        if (call.frame)
+            run_frame(call.frame);
+        else
+            run_job(call.rest);
+    }
+    return false;
+}
+
+static void serve(struct frame *frame)
+{
+    if (frame->type >= OP_LIMIT || !wire_calls[frame->type].name)
+        refuse(frame);
+    else if (!backlog_is_active() || !backlog_take(frame))
+        run_frame(frame);
+    run_backlog();
 }
 
 /* After a reply the next call is a round trip away, so asking the driver whether the device is idle delays nothing. */
@@ -51,9 +93,11 @@ static void await_call(bool replied)
 {
     for (int64_t since = pace_now_us(); !commands_poll(); replied = false) {
         callback_look_ahead();
-        bool working = activity_poll(replied);
-        if (!pace_spin(since, COMMANDS_SPIN_US))
-            lane_wait(commands_lane(), working ? MAX(pace_nap_us(since), METERING_NAP_US) : -1);
+        bool full = run_backlog(), working = activity_poll(replied);
+        if (pace_spin(since, COMMANDS_SPIN_US) || commands_poll())
+            continue;
+        int64_t nap = working ? MAX(pace_nap_us(since), METERING_NAP_US) : -1;
+        lane_wait(commands_lane(), full ? BACKLOG_NAP_US : nap);
     }
 }
 

@@ -75,6 +75,277 @@ CASE(freeing_host_memory_waits_and_leaves_a_thread_local_capture_alone)
     });
 }
 
+// ---- Full streams
+
+constexpr int FLOOD = 5000;
+
+// Holds a stream, and has another thread launch more in it than any queue takes.
+class Flood
+{
+    Gate gate;
+    std::thread thread;
+    std::atomic<int> launches{0};
+
+  public:
+    Flood(cudaStream_t s, int *counter) : gate(s)
+    {
+        thread = std::thread([=] {
+            OK(cudaSetDevice(0));
+            for (; launches < FLOOD; launches++)
+                add<<<1, 1, 0, s>>>(counter, 1);
+        });
+        for (int before = -1; before != launches || before < 100; usleep(50000))
+            before = launches;
+    }
+
+    ~Flood()
+    {
+        gate.open();
+        thread.join();
+    }
+};
+
+CASE(a_full_stream_holds_up_no_other_thread)
+{
+    int *a = on_device<int>(1), *b = on_device<int>(1 << 19), *host = pageable<int>(1 << 19), *more;
+    cudaStream_t other = new_stream();
+    for (cudaStream_t held : {new_stream(), new_stream(cudaStreamDefault), cudaStream_t{}}) {
+        OK(cudaMemset(a, 0, 4));
+        OK(cudaMemset(b, 0, 4));
+        OK(cudaMemcpyAsync(host, b, 4 << 19, cudaMemcpyDeviceToHost, other));
+        OK(cudaDeviceSynchronize());
+        {
+            Flood flood(held, a);
+            cudaEvent_t event = new_event();
+            add<<<1, 1, 0, other>>>(b, 1);
+            OK(cudaEventRecord(event, other));
+            OK(cudaEventSynchronize(event));
+            OK(cudaEventDestroy(event));
+            OK(cudaMemcpyAsync(host, b, 4 << 19, cudaMemcpyDeviceToHost, other));
+            OK(cudaStreamSynchronize(other));
+            OK(cudaMalloc(&more, 4));
+        }
+        OK(cudaDeviceSynchronize());
+        EQUAL(fetch(a), FLOOD);
+    }
+}
+
+// The flood never waits here, so through Yonder most of it is still in the worker when `then` runs.
+static void behind_a_flood(cudaStream_t s, int *counter, std::function<void()> then)
+{
+    OK(cudaMemset(counter, 0, 4));
+    OK(cudaDeviceSynchronize());
+    add<<<1, 1, 0, s>>>(counter, 0);
+    store_after<<<1, 1, 0, s>>>(counter, 0, 30);
+    for (int i = 0; i < 1500; i++)
+        add<<<1, 1, 0, s>>>(counter, 1);
+    then();
+}
+
+CASE(events_and_the_legacy_stream_keep_their_order_behind_a_full_stream)
+{
+    int *counter = on_device<int>(1), *seen = on_device<int>(1);
+    cudaStream_t s = new_stream(cudaStreamDefault), other = new_stream();
+    for (cudaStream_t later : {s, other, cudaStream_t{}})
+        move<<<1, 1, 0, later>>>(seen, counter);
+    auto seen_in = [&](cudaStream_t later) {
+        int value;
+        move<<<1, 1, 0, later>>>(seen, counter);
+        OK(cudaMemcpyAsync(&value, seen, 4, cudaMemcpyDeviceToHost, later));
+        OK(cudaStreamSynchronize(later));
+        return value;
+    };
+    behind_a_flood(s, counter, [&] {
+        cudaEvent_t event = new_event();
+        OK(cudaEventRecord(event, s));
+        OK(cudaStreamWaitEvent(other, event));
+        OK(cudaEventDestroy(event));
+        OK(cudaEventRecord(new_event(), other));
+        EQUAL(seen_in(other), 1500);
+    });
+    behind_a_flood(s, counter, [&] { EQUAL(seen_in(nullptr), 1500); });
+    behind_a_flood(nullptr, counter, [&] { EQUAL(seen_in(s), 1500); });
+    behind_a_flood(s, counter, [&] {
+        cudaEvent_t event = new_event();
+        OK(cudaEventRecord(event, s));
+        EXPECT(eventually([&] { return cudaEventQuery(event) == cudaSuccess; }));
+        EQUAL(seen_in(other), 1500);
+    });
+    behind_a_flood(s, counter, [&] {
+        EXPECT(eventually([&] { return cudaStreamQuery(s) == cudaSuccess; }));
+        EQUAL(seen_in(other), 1500);
+    });
+    behind_a_flood(s, counter, [&] {
+        OK(cudaStreamDestroy(s));
+        OK(cudaMemsetAsync(seen, 0, 4, new_stream()));
+        OK(cudaDeviceSynchronize());
+        EQUAL(seen_in(other), 1500);
+    });
+}
+
+CASE(frees_wait_for_all_of_a_full_stream)
+{
+    int *result = on_device<int>(1), *counter = on_device<int>(1);
+    cudaStream_t s = new_stream();
+    move<<<1, 1, 0, s>>>(result, counter);
+    behind_a_flood(s, counter, [&] {
+        move<<<1, 1, 0, s>>>(result, counter);
+        OK(cudaFree(counter));
+        EQUAL(fetch(result), 1500);
+    });
+    OK(cudaMallocAsync(&counter, 4, s));
+    OK(cudaStreamSynchronize(s));
+    behind_a_flood(s, counter, [&] {
+        add<<<1, 1, 0, s>>>(counter, 1);
+        move<<<1, 1, 0, s>>>(result, counter);
+        OK(cudaFreeAsync(counter, s));
+        int *next;
+        cudaStream_t other = new_stream();
+        OK(cudaMallocAsync(&next, 4, other));
+        OK(cudaMemsetAsync(next, 0, 4, other));
+        OK(cudaDeviceSynchronize());
+        EQUAL(fetch(result), 1501);
+    });
+}
+
+CASE(a_graph_behind_a_full_stream_runs_as_it_was_launched)
+{
+    int *counter = on_device<int>(1), *sum = on_device<int>(1), *seen = on_device<int>(1), value = 1;
+    cudaStream_t s = new_stream(), other = new_stream();
+    cudaEvent_t event = new_event(cudaEventDisableTiming);
+    cudaGraph_t graph;
+    cudaGraphExec_t exec;
+    cudaGraphNode_t node, record;
+    void *arguments[] = {&sum, &value};
+    cudaKernelNodeParams params = {(void *)add, {1, 1, 1}, {1, 1, 1}, 0, arguments, nullptr};
+    OK(cudaGraphCreate(&graph, 0));
+    OK(cudaGraphAddKernelNode(&node, graph, nullptr, 0, &params));
+    OK(cudaGraphAddEventRecordNode(&record, graph, &node, 1, event));
+    OK(cudaGraphInstantiate(&exec, graph));
+    OK(cudaGraphExecKernelNodeSetParams(exec, node, &params));
+    OK(cudaGraphLaunch(exec, s));
+    move<<<1, 1, 0, other>>>(seen, sum);
+    behind_a_flood(s, counter, [&] {
+        OK(cudaGraphLaunch(exec, s));
+        value = 100;
+        OK(cudaGraphExecKernelNodeSetParams(exec, node, &params));
+        OK(cudaStreamWaitEvent(other, event));
+        move<<<1, 1, 0, other>>>(seen, sum);
+        OK(cudaGraphDestroy(graph));
+        OK(cudaGraphExecDestroy(exec));
+        OK(cudaDeviceSynchronize());
+        EXPECT(fetch(sum) == 2 && fetch(seen) == 2);
+    });
+}
+
+// Locally these are a dozen entries of the queue. Through Yonder they are more than it holds.
+CASE(large_copies_in_a_held_stream_hold_up_nothing)
+{
+    constexpr size_t N = 2 << 20;
+    constexpr int ROUNDS = 6;
+    int *in = pinned<int>(N), *out = pinned<int>(N), *d = on_device<int>(N), *b = on_device<int>(1);
+    cudaStream_t held = new_stream(), other = new_stream();
+    cudaEvent_t done = new_event();
+    Gate gate(held);
+    for (int round = 0; round < ROUNDS; round++) {
+        OK(cudaMemcpyAsync(d, in, 4 * N, cudaMemcpyHostToDevice, held));
+        OK(cudaMemcpyAsync(out, d, 4 * N, cudaMemcpyDeviceToHost, held));
+    }
+    OK(cudaEventRecord(done, held));
+    EXPECT(cudaEventQuery(done) == cudaErrorNotReady && cudaStreamQuery(held) == cudaErrorNotReady);
+    add<<<1, 1, 0, other>>>(b, 1);
+    OK(cudaStreamSynchronize(other));
+    for (size_t i = 0; i < N; i++)
+        in[i] = (int)i;
+    gate.open();
+    EXPECT(eventually([&] { return cudaStreamQuery(held) == cudaSuccess; }));
+    OK(memcmp(in, out, 4 * N));
+}
+
+// ---- Sources that are read early
+
+__global__ void await(volatile int *go)
+{
+    while (!*go)
+        __nanosleep(1000);
+}
+
+// A kernel that polls a flag holds `held`. An upload in `copying`, which `order` puts behind it, must take the values
+// that its source has when `release` sets the flag.
+static void upload_behind_a_flag(cudaStream_t held, cudaStream_t copying, std::function<void()> order,
+                                 std::function<void(int *go)> release)
+{
+    for (size_t n : {1, 1 << 15, 1 << 20}) {
+        int *go = on_device<int>(1), *target = on_device<int>(2 * n), *source = pinned<int>(n),
+            *seen = pageable<int>(2 * n);
+        release(go);
+        OK(cudaDeviceSynchronize());
+        OK(cudaMemset(go, 0, 4));
+        OK(cudaDeviceSynchronize());
+        await<<<1, 1, 0, held>>>(go);
+        order();
+        for (int *half : {target, target + n})
+            OK(cudaMemcpyAsync(half, source, 4 * n, cudaMemcpyHostToDevice, copying));
+        usleep(20000);
+        for (size_t i = 0; i < n; i++)
+            source[i] = (int)i + 1;
+        release(go);
+        OK(cudaDeviceSynchronize());
+        OK(cudaMemcpy(seen, target, 8 * n, cudaMemcpyDeviceToHost));
+        EXPECT(!memcmp(seen, source, 4 * n) && !memcmp(seen + n, source, 4 * n));
+    }
+}
+
+CASE(a_pinned_source_is_read_when_its_stream_gets_there)
+{
+    cudaStream_t held = new_stream(), other = new_stream();
+    int *one = pinned<int>(1);
+    *one = 1;
+    auto upload = [&](int *go) { OK(cudaMemcpyAsync(go, one, 4, cudaMemcpyHostToDevice, other)); };
+    upload_behind_a_flag(
+        held, held, [] {}, upload);
+    upload_behind_a_flag(
+        held, held, [] {}, [&](int *go) { add<<<1, 1, 0, other>>>(go, 1); });
+}
+
+CASE(a_pinned_source_is_read_when_other_streams_let_its_own_get_there)
+{
+    cudaStream_t held = new_stream(cudaStreamDefault), copying = new_stream(), other = new_stream();
+    cudaEvent_t event = new_event();
+    auto write = [&](int *go) { OK(cuStreamWriteValue32(other, (CUdeviceptr)go, 1, 0)); };
+    auto by_event = [&] { OK(cudaEventRecord(event, held) || cudaStreamWaitEvent(copying, event)); };
+    upload_behind_a_flag(held, copying, by_event, write);
+    upload_behind_a_flag(
+        held, nullptr, [] {}, write);
+    upload_behind_a_flag(
+        nullptr, held, [] {}, write);
+}
+
+CASE_THAT(ALONE, a_pinned_source_is_read_when_another_process_lets_its_stream_get_there)
+{
+    int down[2];
+    OK(pipe(down));
+    cudaIpcMemHandle_t handle;
+    pid_t releaser = fork();
+    if (!releaser) {
+        close(down[1]);
+        for (void *go; read(down[0], &handle, sizeof handle) == sizeof handle;) {
+            OK(cudaIpcOpenMemHandle(&go, handle, cudaIpcMemLazyEnablePeerAccess));
+            OK(cudaMemset(go, 1, 4) || cudaDeviceSynchronize());
+        }
+        _exit(0);
+    }
+    int *go = on_device<int>(1), *target = on_device<int>(1), *source = pinned<int>(1), status;
+    OK(cudaIpcGetMemHandle(&handle, go));
+    await<<<1, 1>>>(go);
+    OK(cudaMemcpyAsync(target, source, 4, cudaMemcpyHostToDevice));
+    *source = 222;
+    EQUAL(write(down[1], &handle, sizeof handle), sizeof handle);
+    EQUAL(fetch(target), 222);
+    close(down[1]);
+    EXPECT(waitpid(releaser, &status, 0) == releaser && status == 0);
+}
+
 // ---- Answers that change
 
 __global__ void use_stack(int *p)

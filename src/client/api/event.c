@@ -46,8 +46,10 @@ CUresult client_cuEventRecordWithFlags(CUevent hEvent, CUstream hStream, unsigne
                                            sequence);
     if (result)
         return result;
-    if (sequence)
+    if (sequence) {
         event->recorded = sequence;
+        kernels_note_record(&event->kernels, stream);
+    }
     event->capture_id = capture && !flags ? capture->id : 0;
     event->captured_in = hStream;
     return CUDA_SUCCESS;
@@ -67,6 +69,8 @@ CUresult client_cuStreamWaitEvent(CUstream hStream, CUevent hEvent, unsigned int
         return result;
     if (event->capture_id)
         capture_join(stream, event->captured_in, event->capture_id);
+    else if (!event->untracked && !stream->capture)
+        kernels_note_wait(stream, &event->kernels);
     return event->shared ? stream_note_gate(hStream, shared_event_acquire(stream)) : result;
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "client/memory/coherence.h"
+#include "client/memory/early.h"
 #include "client/multi/detour.h"
 #include "client/multi/order.h"
 #include "client/state/capture.h"
@@ -106,10 +107,18 @@ CUresult client_cuMemGetAddressRange_v2(CUdeviceptr *pbase, size_t *psize, CUdev
     return CUDA_SUCCESS;
 }
 
+CUresult client_cuIpcGetMemHandle(CUipcMemHandle *pHandle, CUdeviceptr dptr)
+{
+    CUresult result = early_before_sharing();
+    return result ? result : remote_cuIpcGetMemHandle(pHandle, dptr);
+}
+
 CUresult client_cuIpcOpenMemHandle_v2(CUdeviceptr *pdptr, CUipcMemHandle handle, unsigned int Flags)
 {
     struct span span;
-    CUresult result = remote_cuIpcOpenMemHandle_v2(pdptr, handle, Flags);
+    CUresult result = early_before_sharing();
+    if (!result)
+        result = remote_cuIpcOpenMemHandle_v2(pdptr, handle, Flags);
     if (result ||
         remote_cuMemGetAddressRange_v2_with(OPTIONS(.internal = true), (CUdeviceptr *)&span.start, &span.size, *pdptr))
         return result;

@@ -2,6 +2,7 @@
  * which says how to redeem that, and can pass it to another process as it would the real one. The socket hangs up when
  * its last copy is closed, and the worker's descriptor goes then. */
 #include "base/pace.h"
+#include "client/memory/early.h"
 #include "client/state/object.h"
 #include "client/state/session.h"
 #include "generated/client.h"
@@ -84,7 +85,7 @@ static CUresult read_share(const void *handle, CUmemAllocationHandleType type, y
     CUresult result = check_type(type);
     if (!result && recv((int)(intptr_t)handle, share, sizeof *share, MSG_PEEK | MSG_DONTWAIT) != sizeof *share)
         return CUDA_ERROR_INVALID_VALUE;
-    return result;
+    return result ? result : early_before_sharing();
 }
 
 CUresult client_cuMemExportToShareableHandle(void *shareableHandle, CUmemGenericAllocationHandle handle,
@@ -92,6 +93,8 @@ CUresult client_cuMemExportToShareableHandle(void *shareableHandle, CUmemGeneric
 {
     yd_share share;
     CUresult result = shareableHandle ? check_type(handleType) : CUDA_ERROR_INVALID_VALUE;
+    if (!result)
+        result = early_before_sharing();
     if (!result)
         result = remote_ydExportAllocation(&share, handle, flags);
     return result ? result : write_share(&share, object_find((void *)handle, KIND_ALLOCATION), shareableHandle);
@@ -110,6 +113,8 @@ CUresult client_cuMemPoolExportToShareableHandle(void *handle_out, CUmemoryPool 
 {
     yd_share share;
     CUresult result = handle_out ? check_type(handleType) : CUDA_ERROR_INVALID_VALUE;
+    if (!result)
+        result = early_before_sharing();
     if (!result)
         result = remote_ydExportPool(&share, pool, flags);
     return result ? result : write_share(&share, object_find(pool, KIND_POOL), handle_out);

@@ -1,6 +1,7 @@
 #include "client/memory/submit.h"
 
 #include "client/memory/coherence.h"
+#include "client/memory/early.h"
 #include "client/memory/pointer_scan.h"
 #include "client/rpc/call.h"
 #include "client/rpc/function.h"
@@ -43,5 +44,7 @@ CUresult submit_call(const struct wire_call *call, struct call_options options, 
         scan_arguments(call, arguments);
     if (call->flags & CALL_WORK || (call->flags & CALL_EXPOSES && range_totals.wanted))
         result = coherence_prepare();
+    if (!result && call->flags & CALL_WORK)
+        result = early_before_work(call, arguments);
     return result ? result : call_remote(call, options, arguments);
 }

@@ -26,8 +26,9 @@ static CUresult move(struct relay_end end, const yd_box *part, uint8_t *bytes, b
     uint64_t name = transfer_begin(&line);
     if (!name)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    CUresult result = inward ? remote_ydDownload_with(OPTIONS(.mode = end.mode), part, name, end.stream->handle)
-                             : remote_ydUpload_with(OPTIONS(.mode = end.mode), part, name, false, end.stream->handle);
+    CUresult result =
+        inward ? remote_ydDownload_with(OPTIONS(.mode = end.mode), part, name, end.stream->handle)
+               : remote_ydUpload_with(OPTIONS(.mode = end.mode), part, name, false, NULL, end.stream->handle);
     if (result)
         transfer_cancel(name);
     return result;

@@ -8,6 +8,7 @@
 #include "client/state/capture.h"
 #include "client/state/context.h"
 #include "client/state/device.h"
+#include "client/state/event.h"
 #include "client/state/limit.h"
 #include "client/state/object.h"
 #include "client/state/progress.h"
@@ -102,6 +103,15 @@ static CUresult decode(struct outgoing *out, CUresult result)
     return SESSION_LOST;
 }
 
+/* What an event follows is not known if something other than a stream may have recorded it. */
+static bool runs_kernels(const struct outgoing *out)
+{
+    enum opcode opcode = out->call->opcode;
+    if (opcode == OP_cuStreamWaitEvent)
+        return out->subject && event_state(out->subject)->untracked;
+    return opcode == OP_ydLaunch || opcode == OP_cuGraphLaunch || opcode == OP_cuLaunchGridAsync;
+}
+
 static void note_work(const struct outgoing *out)
 {
     if (!(out->call->flags & CALL_WORK) || !out->stream)
@@ -109,13 +119,14 @@ static void note_work(const struct outgoing *out)
     if (out->stream->capture)
         capture_note(out->stream, hash_mix(out->call->opcode, out->subject ? out->subject->entry.handle : 0));
     else
-        progress_submit(out->stream);
+        kernels_note_work(out->stream, progress_submit(out->stream), runs_kernels(out));
 }
 
 static bool may_post(const struct outgoing *out)
 {
     return shortcut_enabled(SHORTCUT_POSTED) && !out->doubtful && context_is_usable(out->context) &&
-           capture_allows_posting(out->stream);
+           capture_allows_posting(out->stream) &&
+           !(out->call->flags & CALL_WORK && out->stream && out->stream->crowded);
 }
 
 static CUresult post(struct outgoing *out)

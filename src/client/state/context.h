@@ -10,12 +10,13 @@ struct context {
     bool primary;
     atomic_bool active;
     unsigned references, flags;
-    _Atomic CUresult fault;        /* an error that ends the context for good */
-    _Atomic CUresult latched;      /* the error of a posted call, which the next wait reports */
-    uint64_t submitted, completed; /* sequence numbers; see progress.h */
-    uint64_t others;               /* the last work of any stream but `last` */
-    CUstream last;                 /* the last stream that was given work */
-    bool gated;                    /* has work that waits for something that the host may do */
+    _Atomic CUresult fault;               /* an error that ends the context for good */
+    _Atomic CUresult latched;             /* the error of a posted call, which the next wait reports */
+    uint64_t submitted, completed;        /* sequence numbers; see progress.h */
+    uint64_t others;                      /* the last work of any stream but `last` */
+    CUstream last;                        /* the last stream that was given work */
+    bool gated;                           /* has work that waits for something that the host may do */
+    struct kernel_clock blocking_kernels; /* of the legacy stream and all blocking ones together */
     struct stream legacy;
 };
 
@@ -53,6 +54,13 @@ static inline struct stream *stream_find(CUstream handle)
     }
     struct stream *stream = stream_state(object_find(handle, KIND_STREAM));
     return stream && stream->context ? stream : NULL;
+}
+
+/* A worker's messages name a legacy stream by its context. */
+static inline struct stream *stream_of_message(uint64_t subject)
+{
+    struct context *context = context_find((CUcontext)subject);
+    return context ? &context->legacy : subject ? stream_find((CUstream)subject) : NULL;
 }
 
 /* Whether the driver would take calls in it. */

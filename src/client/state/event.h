@@ -1,6 +1,7 @@
 /* What the client knows of an event. The worker pushes the completion of each recording, so a query is a local read. */
 #pragma once
 
+#include "client/state/kernels.h"
 #include "client/state/object.h"
 
 struct event {
@@ -9,6 +10,7 @@ struct event {
     _Atomic uint64_t epoch;               /* progress_epoch() when it was last recorded or asked about */
     uint64_t capture_id;                  /* if it was last recorded in a capture */
     CUstream captured_in;
+    struct kernel_clock kernels;
     bool untracked; /* something other than cuEventRecord can record it */
     bool shared;    /* with another process */
 };

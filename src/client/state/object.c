@@ -6,6 +6,8 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+enum { RESTING_INDICES = 4096 };
+
 struct kept {
     struct kept *next;
     size_t size;
@@ -33,10 +35,25 @@ struct object *object_create(enum handle_kind kind, struct remote *remote)
     return object;
 }
 
+/* The destruction of these objects is posted, and may wait in the worker's backlog, behind a full stream. A new object
+ * at the same index would have to wait with it, so their indices are not used again at once. */
+static void recycle_locked(enum handle_kind kind, uint32_t index)
+{
+    static uint32_t resting[RESTING_INDICES];
+    static uint64_t count;
+    if (kind != KIND_EVENT && kind != KIND_STREAM && kind != KIND_GRAPH && kind != KIND_EXEC) {
+        handle_recycle(&objects, index);
+        return;
+    }
+    if (count >= RESTING_INDICES)
+        handle_recycle(&objects, resting[count % RESTING_INDICES]);
+    resting[count++ % RESTING_INDICES] = index;
+}
+
 static void release_locked(struct object *object)
 {
     enum handle_kind kind = handle_kind(object->entry.handle);
-    handle_release(&objects, object);
+    recycle_locked(kind, handle_vacate(object));
     if (kind != KIND_FUNCTION && kind != KIND_KERNEL)
         settings_destroy(object->settings);
     for (struct kept *kept = object->kept, *next; kept; kept = next) {

@@ -11,7 +11,7 @@ static pthread_mutex_t lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
 static atomic_int busy_contexts, gated_contexts;
 static _Atomic uint64_t epoch;
 
-void progress_submit(struct stream *stream)
+uint64_t progress_submit(struct stream *stream)
 {
     struct context *context = stream->context;
     pthread_mutex_lock(&lock);
@@ -20,11 +20,12 @@ void progress_submit(struct stream *stream)
     if (context->last != stream->handle)
         context->others = context->submitted;
     context->last = stream->handle;
-    stream->submitted = ++context->submitted;
+    uint64_t sequence = stream->submitted = ++context->submitted;
     /* The legacy stream waits for the blocking ones. */
     if (stream->blocking)
         context->legacy.submitted = context->submitted;
     pthread_mutex_unlock(&lock);
+    return sequence;
 }
 
 void progress_gate(struct stream *stream)
@@ -77,6 +78,19 @@ struct progress_goal progress_of_context(const struct context *context)
     return goal;
 }
 
+bool progress_has_reached(CUcontext context_handle, CUstream handle, uint64_t sequence)
+{
+    const struct context *context = context_find(context_handle);
+    if (!context)
+        return true;
+    const struct stream *stream = handle ? stream_find(handle) : &context->legacy;
+    pthread_mutex_lock(&lock);
+    bool reached = sequence <= context->completed || (stream && sequence <= stream->completed) ||
+                   (stream && stream->blocking && sequence <= context->legacy.completed);
+    pthread_mutex_unlock(&lock);
+    return reached;
+}
+
 static void complete_locked(struct context *context, uint64_t sequence)
 {
     sequence = MIN(sequence, context->submitted);
@@ -115,8 +129,7 @@ void progress_reach(struct stream *stream, uint64_t sequence)
 
 void progress_stream_done(uint64_t subject, uint64_t sequence)
 {
-    struct context *context = context_find((CUcontext)subject);
-    struct stream *stream = context ? &context->legacy : subject ? stream_find((CUstream)subject) : NULL;
+    struct stream *stream = stream_of_message(subject);
     if (stream)
         progress_reach(stream, sequence);
 }

@@ -15,14 +15,17 @@ struct progress_goal {
     CUstream stream; /* for a context: the last that was given work */
 };
 
-/* Counts a piece of work that has just been queued for the stream. */
-void progress_submit(struct stream *stream);
+/* Counts a piece of work that has just been queued for the stream, and returns its sequence number. */
+uint64_t progress_submit(struct stream *stream);
 
 /* Notes that the stream's last work may wait for the host. */
 void progress_gate(struct stream *stream);
 
 struct progress_goal progress_of_stream(const struct stream *stream);
 struct progress_goal progress_of_context(const struct context *context);
+
+/* Whether this work of the stream, which may have been destroyed since, is known to be done. */
+bool progress_has_reached(CUcontext context, CUstream stream, uint64_t sequence);
 
 /* Notes that the worker will push the completion of this work. */
 void progress_watch(struct stream *stream, uint64_t sequence);

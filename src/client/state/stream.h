@@ -1,6 +1,7 @@
 /* What the client knows of a stream. */
 #pragma once
 
+#include "client/state/kernels.h"
 #include "client/state/object.h"
 
 /* A capture in progress. It lives in the stream that began it. */
@@ -18,12 +19,14 @@ struct stream {
     struct context *context;
     CUstream handle; /* null for the legacy stream */
     bool blocking;
-    bool implicit; /* a thread's own default stream, which the program cannot destroy */
+    bool implicit;       /* a thread's own default stream, which the program cannot destroy */
+    atomic_bool crowded; /* the worker has a long backlog for it, so a thread that adds to that must wait */
     uint64_t submitted, completed;
     uint64_t watched;                /* the sequence number whose completion the worker will push */
     uint64_t epoch;                  /* progress_epoch() when the worker was last asked about it */
     struct capture *_Atomic capture; /* the one that it is part of */
     struct capture begun;
+    struct kernel_clock kernels;
 };
 
 OBJECT_STATE(stream_state, struct stream)

@@ -2,6 +2,7 @@
 
 #include "client/memory/bulk.h"
 #include "client/memory/coherence.h"
+#include "client/memory/early.h"
 #include "client/memory/pointer_scan.h"
 #include "client/memory/transfer.h"
 #include "client/state/progress.h"
@@ -63,14 +64,17 @@ CUresult copy_within_client(struct plan *plan)
     return result;
 }
 
-/* Whether earlier work can no longer change the source, nor hold the stream until the program has. */
-static bool may_read_early(const struct end *from)
+/* Nothing is read early while earlier work may change the source, or is known to wait for the host. memory/early.h has
+ * the rest of the argument. */
+static enum early_read choose_read(const struct plan *plan, uint64_t *epoch)
 {
-    bool early = shortcut_enabled(SHORTCUT_EARLY) && !callback_is_due() && !progress_is_gated() &&
-                 !coherence_may_gate() && !transfer_is_inward(transfer_span(&from->rows));
-    if (early)
+    if (!shortcut_enabled(SHORTCUT_EARLY) || callback_is_due() || progress_is_gated() || coherence_may_gate() ||
+        transfer_is_inward(transfer_span(&plan->from.rows)))
+        return EARLY_NEVER;
+    enum early_read read = early_begin(stream_find(plan->stream), epoch);
+    if (read != EARLY_NEVER)
         stats_shortcut(SHORTCUT_EARLY);
-    return early;
+    return read;
 }
 
 static const void *pack(const struct transfer *rows)
@@ -96,15 +100,12 @@ static CUresult finish_transfer(const struct plan *plan, const struct end *here,
     return result;
 }
 
-static CUresult upload(struct plan *plan)
+static CUresult send_upload(struct plan *plan, bool early, const yd_guess *guess)
 {
     struct end *from = &plan->from;
     uint64_t key;
     struct call_options options = plan_options(plan, &key);
     size_t size = transfer_size(&from->rows);
-    bool pageable = from->residence == IN_PAGEABLE;
-    /* A pageable source is read during the call. CUDA lets earlier work finish first, unless the copy is small. */
-    bool early = (pageable && size <= INLINE_UPLOAD_LIMIT) || may_read_early(from);
     if (size <= INLINE_UPLOAD_LIMIT && (early || !transfer_is_inward(transfer_span(&from->rows)))) {
         const void *bytes = pack(&from->rows);
         if (!bytes)
@@ -112,14 +113,33 @@ static CUresult upload(struct plan *plan)
         pointer_scan(bytes, size, MATCH_STRONG);
         if (early)
             return call_learn(key, options.mode,
-                              remote_ydUploadInline_with(options, &plan->to.box, bytes, plan->stream));
+                              remote_ydUploadInline_with(options, &plan->to.box, bytes, guess, plan->stream));
     }
     bulk_start(plan_remote(plan));
     uint64_t transfer = transfer_begin(&from->rows);
     if (!transfer)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    CUresult result = remote_ydUpload_with(options, &plan->to.box, transfer, early, plan->stream);
+    CUresult result = remote_ydUpload_with(options, &plan->to.box, transfer, early, guess, plan->stream);
     return finish_transfer(plan, from, transfer, call_learn(key, options.mode, result));
+}
+
+static CUresult upload(struct plan *plan)
+{
+    const struct end *from = &plan->from;
+    bool pageable = from->residence == IN_PAGEABLE;
+    /* A pageable source is read during the call. CUDA lets earlier work finish first, unless the copy is small. */
+    if (pageable && transfer_size(&from->rows) <= INLINE_UPLOAD_LIMIT)
+        return send_upload(plan, true, NULL);
+    yd_guess guess;
+    enum early_read read = choose_read(plan, &guess.epoch);
+    if (read != EARLY_GUESS)
+        return send_upload(plan, read == EARLY_SURE, NULL);
+    if (!(guess.transfer = transfer_begin(&from->rows)))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    CUresult result = send_upload(plan, true, &guess);
+    if (result || pageable)
+        transfer_cancel(guess.transfer);
+    return result;
 }
 
 static CUresult download(struct plan *plan)

@@ -11,7 +11,6 @@
 
 enum {
     MAX_CONCURRENT = 32, /* running tasks; a GPU has this many hardware queues */
-    MAX_OUTSTANDING = 1 << 17,
     IDLE_SECONDS = 10,
 };
 
@@ -38,7 +37,7 @@ STAILQ_HEAD(task_queue, task);
 /* The driver's lock guards all of these, and the two conditions wait on it. */
 static struct task_queue unblocked = STAILQ_HEAD_INITIALIZER(unblocked); /* their dependencies have finished */
 static struct task_queue runnable = STAILQ_HEAD_INITIALIZER(runnable);   /* they wait for a thread to run them */
-static size_t runnable_count, outstanding;
+static size_t runnable_count;
 static size_t free_threads; /* asleep, or about to look at `runnable` */
 static size_t busy_threads;
 static pthread_cond_t work_arrived = PTHREAD_COND_INITIALIZER;
@@ -97,7 +96,7 @@ static void finish(struct task *task)
     for (struct dependency *dependency = task->successors; dependency; dependency = dependency->next)
         if (--dependency->later->blockers == 0)
             STAILQ_INSERT_TAIL(&unblocked, dependency->later, in_queue);
-    if (--outstanding == MAX_OUTSTANDING / 2 || task->awaited)
+    if (task->awaited)
         pthread_cond_broadcast(&task_finished);
     work_release(task->work);
     task_release(task);
@@ -226,7 +225,6 @@ struct task *task_submit(CUcontext context, struct work *work, struct task *cons
         return NULL;
     /* One reference is the caller's and one is dropped when it finishes. */
     *task = (struct task){.references = 2, .context = context, .work = work_retain(work)};
-    outstanding++;
     for (size_t i = 0; i < count; i++) {
         if (task_done(after[i]))
             continue;
@@ -287,12 +285,6 @@ void task_wait(struct task *task)
     while (!task->done)
         pthread_cond_wait(&task_finished, &driver_lock);
     task_release(task);
-}
-
-void task_throttle(void)
-{
-    while (outstanding > MAX_OUTSTANDING)
-        pthread_cond_wait(&task_finished, &driver_lock);
 }
 
 uint64_t task_finished_ns(const struct task *task)

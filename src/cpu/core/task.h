@@ -55,8 +55,4 @@ bool task_done(const struct task *task);
 /* Waits until the task has finished, and releases the lock meanwhile. */
 void task_wait(struct task *task);
 
-/* Waits while very many tasks are unfinished, as a caller does when a GPU's launch queue is full. Releases the lock
- * meanwhile. */
-void task_throttle(void);
-
 uint64_t task_finished_ns(const struct task *task);

@@ -5,6 +5,8 @@
 
 #include <stdlib.h>
 
+enum { QUEUE_LENGTH = 1021 }; /* the launches that NVIDIA's driver queues in one stream */
+
 CUresult stream_create(CUcontext context, unsigned flags, CUstream *out)
 {
     CUstream stream = calloc(1, sizeof *stream);
@@ -22,8 +24,18 @@ CUresult stream_create(CUcontext context, unsigned flags, CUstream *out)
     return CUDA_SUCCESS;
 }
 
+static void drop_oldest_queued(CUstream stream)
+{
+    task_release(stream->queued[stream->queued_first]);
+    stream->queued_first = (stream->queued_first + 1) % QUEUE_LENGTH;
+    stream->queued_count--;
+}
+
 static void stream_free(CUstream stream)
 {
+    while (stream->queued_count)
+        drop_oldest_queued(stream);
+    free(stream->queued);
     capture_abandon(stream);
     object_unregister(&stream->object);
     task_release(stream->tail);
@@ -80,6 +92,28 @@ CUresult stream_get(CUstream handle, CUstream *stream)
         return per_thread_stream(context, stream);
     *stream = context->legacy_stream;
     return CUDA_SUCCESS;
+}
+
+/* Each call that adds work replaces the tail, so the next one finds there the task that stands for it. */
+CUresult stream_await_room(CUstream handle)
+{
+    for (CUstream stream;; task_wait(stream->queued[stream->queued_first])) {
+        TRY(stream_get(handle, &stream));
+        while (stream->queued_count && task_done(stream->queued[stream->queued_first]))
+            drop_oldest_queued(stream);
+        if (stream->capture || task_done(stream->tail))
+            return CUDA_SUCCESS;
+        if (!stream->queued && !(stream->queued = calloc(QUEUE_LENGTH, sizeof(struct task *))))
+            return CUDA_ERROR_OUT_OF_MEMORY;
+        unsigned end = stream->queued_first + stream->queued_count;
+        bool listed = stream->queued_count && stream->queued[(end - 1) % QUEUE_LENGTH] == stream->tail;
+        if (!listed && stream->queued_count < QUEUE_LENGTH) {
+            stream->queued[end % QUEUE_LENGTH] = task_retain(stream->tail);
+            stream->queued_count++;
+        }
+        if (stream->queued_count < QUEUE_LENGTH)
+            return CUDA_SUCCESS;
+    }
 }
 
 CUresult streams_join(CUcontext context, bool blocking_only, struct task **tail)

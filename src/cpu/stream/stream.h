@@ -12,6 +12,8 @@ struct CUstream_st {
     uint64_t thread; /* the thread whose per-thread default stream this is, or 0 */
     unsigned flags;
     struct task *tail;
+    struct task **queued; /* a ring of the unfinished tails that it has had; see stream_await_room */
+    unsigned queued_first, queued_count;
     struct capture *capture;
     struct frontier frontier;
     int priority;
@@ -25,16 +27,20 @@ struct CUstream_st {
     DRIVER_ENTER();                                                                                                    \
     TRY(stream_get(stream, &(stream)))
 
-/* STREAM_ENTER for a function that adds work. It also waits while too much work is queued, and checks the rules of
+/* STREAM_ENTER for a function that adds work. It also waits while the stream is full, and checks the rules of
  * capture. */
 #define STREAM_ENTER_WORK(stream)                                                                                      \
     DRIVER_ENTER();                                                                                                    \
-    task_throttle();                                                                                                   \
+    TRY(stream_await_room(stream));                                                                                    \
     TRY(stream_get(stream, &(stream)));                                                                                \
     TRY(capture_check_stream(stream))
 
 CUresult stream_create(CUcontext context, unsigned flags, CUstream *stream);
 CUresult stream_get(CUstream handle, CUstream *stream);
+
+/* Waits until the stream can take another call, as a caller does when a GPU's queue is full. Other streams are not
+ * affected. Releases the lock while it waits. */
+CUresult stream_await_room(CUstream handle);
 
 /* Applies the legacy default stream's rules: makes the stream's tail wait for the other streams that its next work must
  * follow. */

@@ -7,6 +7,7 @@
 #include "worker/core/job.h"
 #include "worker/limits/quota.h"
 #include "worker/limits/throttle.h"
+#include "worker/queue/depth.h"
 #include "worker/sync/completion.h"
 #include "worker/transfer/coherence.h"
 #include "worker/transfer/inline_copy.h"
@@ -26,6 +27,7 @@ static void release_own_resources(CUcontext context)
     completion_drop_context(context);
     throttle_drop_context(context);
     activity_drop_context(context);
+    depth_drop_context(context);
     transfer_cancel(context);
     transfer_drop_context(context);
     context_enter(before);

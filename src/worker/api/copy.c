@@ -6,6 +6,7 @@
 #include "worker/transfer/box.h"
 #include "worker/transfer/bulk_copy.h"
 #include "worker/transfer/inline_copy.h"
+#include "worker/transfer/ring.h"
 
 /* Up to this size the driver copies pageable bytes to a buffer of its own and returns, even if the stream is busy. */
 enum { DIRECT_LIMIT = 64 << 10 };
@@ -24,22 +25,37 @@ static CUresult cancel_if_failed(uint64_t transfer, CUresult result)
     return result;
 }
 
-CUresult worker_ydUploadInline(struct job *job, const yd_box *box, const void *bytes, CUstream stream)
+static CUresult end_upload(const yd_guess *guess, CUresult result)
 {
-    if (!is_valid(box, INLINE_UPLOAD_LIMIT) || !bytes)
-        return CUDA_ERROR_INVALID_VALUE;
-    if (box_is_line(box) && box->width <= DIRECT_LIMIT)
-        return box_write(box, bytes, stream);
-    CUresult result = inline_copy_upload(job, box, bytes, stream);
     completion_wake();
+    if (guess && result && result != JOB_PAUSED)
+        outbox_put(MESSAGE_CANCELLED, guess->transfer, 0, NULL, 0);
     return result;
 }
 
-CUresult worker_ydUpload(struct job *job, const yd_box *box, uint64_t transfer, int early, CUstream stream)
+CUresult worker_ydUploadInline(struct job *job, const yd_box *box, const void *bytes, const yd_guess *guess,
+                               CUstream stream)
 {
-    CUresult result =
-        is_valid(box, SIZE_MAX) ? bulk_copy_upload(job, box, transfer, early, stream) : CUDA_ERROR_INVALID_VALUE;
-    return cancel_if_failed(transfer, result);
+    if (!is_valid(box, INLINE_UPLOAD_LIMIT) || !bytes)
+        return end_upload(guess, CUDA_ERROR_INVALID_VALUE);
+    if (!guess && box_is_line(box) && box->width <= DIRECT_LIMIT)
+        return box_write(box, bytes, stream);
+    job->queue_entries = guess ? 4 : 2;
+    return end_upload(guess, inline_copy_upload(job, box, bytes, guess, stream));
+}
+
+CUresult worker_ydUpload(struct job *job, const yd_box *box, uint64_t transfer, int early, const yd_guess *guess,
+                         CUstream stream)
+{
+    CUresult result = is_valid(box, SIZE_MAX) ? bulk_copy_upload(job, box, transfer, early, guess, stream)
+                                              : cancel_if_failed(transfer, CUDA_ERROR_INVALID_VALUE);
+    return guess ? end_upload(guess, result) : result;
+}
+
+CUresult worker_ydRevokeGuesses(struct job *job, uint64_t epoch)
+{
+    ring_revoke(epoch);
+    return CUDA_SUCCESS;
 }
 
 CUresult worker_ydDownload(struct job *job, const yd_box *box, uint64_t transfer, CUstream stream)
@@ -47,7 +63,7 @@ CUresult worker_ydDownload(struct job *job, const yd_box *box, uint64_t transfer
     if (!is_valid(box, SIZE_MAX))
         return cancel_if_failed(transfer, CUDA_ERROR_INVALID_VALUE);
     if (box_size(box) > INLINE_DOWNLOAD_LIMIT)
-        return cancel_if_failed(transfer, bulk_copy_download(job, box, transfer, stream));
+        return bulk_copy_download(job, box, transfer, stream);
     CUresult result = inline_copy_download(job, box, transfer, stream);
     completion_wake();
     return cancel_if_failed(transfer, result);

@@ -1,4 +1,5 @@
 /* Functions and kernels. */
+#include "base/map.h"
 #include "generated/worker.h"
 #include "worker/core/job.h"
 #include "worker/core/parameters.h"
@@ -12,6 +13,9 @@ CUresult worker_ydDescribeFunction(struct job *job, CUfunction function, const c
         return result;
     *layout = known->parameters;
     *count = known->count;
-    return object_kind(job->function) == KIND_KERNEL ? driver.cuKernelGetName(name, (CUkernel)function)
-                                                     : driver.cuFuncGetName(name, function);
+    result = object_kind(job->function) == KIND_KERNEL ? driver.cuKernelGetName(name, (CUkernel)function)
+                                                       : driver.cuFuncGetName(name, function);
+    if (!result)
+        known->name_hash = hash_bytes(0, *name, strlen(*name));
+    return result;
 }

@@ -5,9 +5,16 @@
 #include "worker/core/activity.h"
 #include "worker/core/context.h"
 #include "worker/core/job.h"
+#include "worker/queue/depth.h"
 #include "worker/sync/completion.h"
 #include "worker/sync/gate.h"
 #include "worker/transfer/coherence.h"
+
+CUresult worker_cuStreamCreateWithPriority(struct job *job, CUstream *phStream, unsigned int flags, int priority)
+{
+    job->attachment = depth_create(flags);
+    return job->attachment ? driver.cuStreamCreateWithPriority(phStream, flags, priority) : CUDA_ERROR_OUT_OF_MEMORY;
+}
 
 static CUresult finish_stream_wait(const struct job *job, unsigned flags, CUresult result)
 {
@@ -48,6 +55,9 @@ CUresult worker_ydWaitStream(struct job *job, CUstream stream, unsigned flags)
 
 CUresult worker_ydQueryStream(struct job *job, CUstream stream, uint64_t sequence)
 {
+    /* The backlog has answered already that the stream is not ready. */
+    if (!job->frame.detail)
+        return completion_stream(job, stream, sequence);
     CUresult result = driver.cuStreamQuery(stream);
     if (result != CUDA_ERROR_NOT_READY)
         return wait_conclude(result ? result : driver.cuStreamSynchronize(stream));

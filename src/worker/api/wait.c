@@ -12,6 +12,8 @@ enum { LANE_IGNORED_US = 10 };
 
 bool wait_pause(int64_t since_us)
 {
+    if (commands_have_backlog())
+        return false;
     callback_look_ahead();
     if (pace_now_us() - since_us < LANE_IGNORED_US)
         return true;

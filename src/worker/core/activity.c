@@ -95,7 +95,7 @@ static void note_work_locked(struct stream_id id, bool metered)
 void activity_end_call(const struct job *job, CUresult result)
 {
     unsigned flags = job->request.call->flags;
-    if (!result && flags & CALL_WORK)
+    if ((!result || result == JOB_PAUSED) && flags & CALL_WORK)
         note_work_locked(activity_stream_of(job), flags & CALL_METERED);
     pthread_mutex_unlock(&lock);
 }

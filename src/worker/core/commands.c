@@ -4,6 +4,7 @@
 #include "worker/core/outbox.h"
 
 static struct inbox inbox;
+static bool backlog;
 
 void commands_init(struct lane *lane)
 {
@@ -26,4 +27,14 @@ bool commands_poll(void)
     if (state < 0)
         outbox_exit(state);
     return state > 0;
+}
+
+void commands_note_backlog(bool any)
+{
+    backlog = any;
+}
+
+bool commands_have_backlog(void)
+{
+    return backlog;
 }

@@ -16,3 +16,7 @@ struct frame *commands_take(void);
 /* Reads the lane without blocking, and returns whether a whole call is there. Frames that were taken before are no
  * longer valid afterwards. Ends the worker if the lane is lost. */
 bool commands_poll(void);
+
+/* Whether calls that were read earlier have been put off, so that the dispatcher must not stay in a wait. */
+void commands_note_backlog(bool any);
+bool commands_have_backlog(void);

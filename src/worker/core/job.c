@@ -40,6 +40,7 @@ static void take_handle(struct codec *codec, enum handle_kind kind, uint64_t *va
         job->refusal = job->refusal ? job->refusal : refusal_for(kind);
         return;
     }
+    job->names_event |= kind == KIND_EVENT;
     if (kind == KIND_STREAM)
         job->stream = object;
     else if (!job->origin.subject)

@@ -9,12 +9,15 @@
 /* What a handler returns, through job_defer, when it has not finished. It never reaches the client. */
 #define JOB_DEFERRED ((CUresult)-1)
 
+/* Likewise through job_pause, when it has given its stream only a part of the work. */
+#define JOB_PAUSED ((CUresult)-2)
+
 struct job;
 
 /* The part of a call that would block the dispatcher, and that a helper thread runs instead. */
 struct deferred {
     CUresult (*run)(struct job *job);
-    void *target; /* the stream or event to wait for */
+    void *target; /* the stream or event to wait for, or the state of a paused job */
     unsigned flags;
 };
 
@@ -26,6 +29,8 @@ struct job {
     struct object *stream, *function; /* the last of each among the call's arguments */
     struct attachment *attachment;    /* goes to the object that the call creates, and is destroyed if there is none */
     void *scratch;                    /* memory that outputs point to; freed after the reply */
+    bool names_event;
+    unsigned queue_entries; /* how many it has put in its stream's queue, if the handler knows; see queue/depth.h */
     struct deferred deferred;
     uint64_t work; /* coherence_work() when the call arrived */
     struct request request;
@@ -52,4 +57,12 @@ static inline CUresult job_defer(struct job *job, struct deferred rest)
 {
     job->deferred = rest;
     return JOB_DEFERRED;
+}
+
+/* The same for a call with no outputs, whose rest the dispatcher runs once the stream has room. The client is told that
+ * the call has succeeded. */
+static inline CUresult job_pause(struct job *job, struct deferred rest)
+{
+    job->deferred = rest;
+    return JOB_PAUSED;
 }

@@ -7,7 +7,8 @@ struct layout {
     struct attachment attachment;
     size_t size;
     unsigned count;
-    void **pointers; /* room for the list that the driver takes */
+    void **pointers;    /* room for the list that the driver takes */
+    uint64_t name_hash; /* 0 until the client has been told the function's name */
     yd_parameter parameters[];
 };
 

@@ -2,8 +2,8 @@
 
 #include "base/pace.h"
 #include "worker/core/outbox.h"
-#include "worker/transfer/bulk_copy.h"
 #include "worker/transfer/inline_copy.h"
+#include "worker/transfer/ring.h"
 
 static void check(int error)
 {
@@ -31,7 +31,7 @@ static void finish(struct lane *lane, const struct bulk_block *taken)
     else if (taken->request.action == BLOCK_FETCH)
         memset(taken->bytes, 0, taken->request.size); /* The client has cancelled the copy. The slot still holds another
                                                          copy's bytes, which must not reach the target. */
-    bulk_copy_return(taken);
+    ring_return(taken);
 }
 
 /* The next request is sent before the last one is answered, so that the lane never idles. Only blocks that travel in
@@ -39,9 +39,9 @@ static void finish(struct lane *lane, const struct bulk_block *taken)
 static void *bulk_main(void *lane)
 {
     for (struct bulk_block present, next;; finish(lane, &present)) {
-        bulk_copy_take(&present);
+        ring_take(&present);
         ask(lane, &present);
-        for (; bulk_copy_take_next(&present, &next); present = next) {
+        for (; ring_take_next(&present, &next); present = next) {
             ask(lane, &next);
             finish(lane, &present);
         }

@@ -4,6 +4,7 @@
 #include "worker/core/driver.h"
 #include "worker/core/outbox.h"
 #include "worker/transfer/box.h"
+#include "worker/transfer/ring.h"
 #include "worker/transfer/staging.h"
 
 #include <errno.h>
@@ -12,7 +13,8 @@
 enum {
     CHUNK_SIZE = 2 << 20,
     ALIGNMENT = 256,
-    USUAL_CHUNKS = 24, /* more are pinned only if no copy ends within TIMEOUT_US */
+    HEADER_SIZE = 2 * ALIGNMENT, /* holds a copy's counters */
+    USUAL_CHUNKS = 24,           /* more are pinned only if no copy ends within TIMEOUT_US */
     TIMEOUT_US = 200000,
 };
 
@@ -26,10 +28,11 @@ struct chunk {
 
 struct copy {
     struct chunk *chunk;
-    _Atomic uint32_t *flag;
+    struct counters *counters; /* `device` is its flag, and the others are for its guard */
+    struct guard *guard;
     uint8_t *bytes;
     size_t size;
-    uint64_t transfer; /* 0 for an upload */
+    uint64_t transfer; /* of a download, or of an upload's guess */
     bool done;
 };
 
@@ -42,7 +45,7 @@ static atomic_bool pending;
 
 static bool take_room(CUcontext context, struct copy *copy, unsigned *chunk_count)
 {
-    size_t size = ALIGNMENT + round_up(copy->size, ALIGNMENT);
+    size_t size = HEADER_SIZE + round_up(copy->size, ALIGNMENT);
     *chunk_count = 0;
     pthread_mutex_lock(&lock);
     struct chunk *chunk;
@@ -55,9 +58,9 @@ static bool take_room(CUcontext context, struct copy *copy, unsigned *chunk_coun
     }
     if (chunk) {
         copy->chunk = chunk;
-        copy->flag = (_Atomic uint32_t *)(chunk->bytes + chunk->used);
-        copy->bytes = chunk->bytes + chunk->used + ALIGNMENT;
-        *copy->flag = 0;
+        copy->counters = (struct counters *)(chunk->bytes + chunk->used);
+        copy->bytes = chunk->bytes + chunk->used + HEADER_SIZE;
+        *copy->counters = (struct counters){0};
         chunk->used += size;
         chunk->copies++;
     }
@@ -130,9 +133,11 @@ void inline_copy_drop_context(CUcontext context)
 static CUresult follow(const struct copy *copy, CUstream stream, CUresult result)
 {
     if (!result)
-        result = driver.cuStreamWriteValue32_v2(stream, (CUdeviceptr)copy->flag, 1, 0);
+        result = driver.cuStreamWriteValue32_v2(stream, (CUdeviceptr)&copy->counters->device, 1, 0);
     pthread_mutex_lock(&lock);
     if (result) {
+        if (copy->guard)
+            ring_end_guard(copy->guard);
         copy->chunk->copies--;
     } else {
         buffer_append(&copies, copy, sizeof *copy);
@@ -144,14 +149,43 @@ static CUresult follow(const struct copy *copy, CUstream stream, CUresult result
     return result;
 }
 
-CUresult inline_copy_upload(const struct job *job, const yd_box *box, const void *bytes, CUstream stream)
+/* Has the stream stop at a new guard of the copy, should its guess be revoked. */
+static CUresult queue_guard(struct copy *copy, yd_guess guess, CUstream stream)
+{
+    copy->transfer = guess.transfer;
+    copy->guard = ring_begin_guard(copy->chunk->context, copy->counters, guess, copy->bytes, copy->size);
+    CUstreamBatchMemOpParams steps[2];
+    memset(steps, 0, sizeof steps);
+    steps[0].writeValue.operation = CU_STREAM_MEM_OP_WRITE_VALUE_32;
+    steps[0].writeValue.address = (CUdeviceptr)&copy->counters->reached;
+    steps[0].writeValue.value = 1;
+    steps[1].waitValue.operation = CU_STREAM_MEM_OP_WAIT_VALUE_32;
+    steps[1].waitValue.address = (CUdeviceptr)&copy->counters->host;
+    steps[1].waitValue.flags = CU_STREAM_WAIT_VALUE_GEQ;
+    return driver.cuStreamBatchMemOp_v2(stream, 2, steps, 0);
+}
+
+CUresult inline_copy_guard(const struct job *job, yd_guess guess, CUstream stream, struct guard **guard)
+{
+    struct copy copy = {0};
+    CUresult result = find_room(job, stream, &copy);
+    if (result)
+        return result;
+    result = queue_guard(&copy, guess, stream);
+    *guard = copy.guard;
+    return follow(&copy, stream, result);
+}
+
+CUresult inline_copy_upload(const struct job *job, const yd_box *box, const void *bytes, const yd_guess *guess,
+                            CUstream stream)
 {
     struct copy copy = {.size = box_size(box)};
     CUresult result = find_room(job, stream, &copy);
     if (result)
         return result;
     memcpy(copy.bytes, bytes, copy.size);
-    return follow(&copy, stream, box_write(box, copy.bytes, stream));
+    result = guess ? queue_guard(&copy, *guess, stream) : CUDA_SUCCESS;
+    return follow(&copy, stream, result ? result : box_write(box, copy.bytes, stream));
 }
 
 CUresult inline_copy_download(const struct job *job, const yd_box *box, uint64_t transfer, CUstream stream)
@@ -170,15 +204,18 @@ static bool sweep(CUcontext abandoned)
     /* The flags are read from the newest copy to the oldest. So when a copy is seen finished, every earlier copy that
      * it waited for is seen finished too. */
     for (size_t i = count; i-- > 0;)
-        list[i].done = *list[i].flag;
+        list[i].done = list[i].counters->device;
     for (const struct copy *copy = list; copy < list + count; copy++) {
         if (!copy->done && copy->chunk->context != abandoned) {
             list[kept++] = *copy;
             continue;
         }
+        bool has_data = copy->done && !copy->guard;
+        if (copy->guard)
+            ring_end_guard(copy->guard);
         if (copy->transfer)
-            outbox_put(copy->done ? MESSAGE_DATA : MESSAGE_CANCELLED, copy->transfer, 0, copy->bytes,
-                       copy->done ? copy->size : 0);
+            outbox_put(has_data ? MESSAGE_DATA : MESSAGE_CANCELLED, copy->transfer, 0, copy->bytes,
+                       has_data ? copy->size : 0);
         copy->chunk->copies--;
     }
     copies.size = kept * sizeof *list;

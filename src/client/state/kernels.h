@@ -1,0 +1,32 @@
+/* Which kernels each stream's next work is ordered after. A graph counts as a kernel, and so does anything else that
+ * may wait for a flag in device memory. memory/early.h needs this.
+ *
+ * Kernels are numbered across all contexts. Each of the first few streams with unfinished kernels has a column, and a
+ * clock holds for each column the last kernel that comes before. Further streams share the last column, which therefore
+ * tells what a clock may follow, and not what it must. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { KERNEL_COLUMNS = 8 };
+
+struct kernel_clock {
+    uint64_t last[KERNEL_COLUMNS];
+};
+
+struct stream;
+
+/* Notes the work that has just been given to the stream, as number `sequence` of its context. */
+void kernels_note_work(struct stream *stream, uint64_t sequence, bool is_kernel);
+
+/* Note that an event with this clock has been recorded in the stream, or that the stream waits for it. */
+void kernels_note_record(struct kernel_clock *event, const struct stream *stream);
+void kernels_note_wait(struct stream *stream, const struct kernel_clock *event);
+
+/* Adds to `clock` the kernels that the stream's next work follows. Returns false, and adds nothing, if all of those are
+ * known to have finished. */
+bool kernels_add_unfinished(struct kernel_clock *clock, const struct stream *stream);
+
+/* Whether the stream's next work can start only once every kernel of the clock has finished. */
+bool kernels_precede(const struct kernel_clock *clock, const struct stream *stream);

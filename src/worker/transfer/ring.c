@@ -1,0 +1,333 @@
+#include "worker/transfer/ring.h"
+
+#include "base/pace.h"
+#include "worker/core/outbox.h"
+#include "worker/transfer/staging.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+enum {
+    MOST_SLOTS = 32,
+    FEWEST_SLOTS = 4,
+    LARGE_RINGS = 4, /* in each context; further ones have the fewest slots */
+    POLLER_SPIN_US = 500,
+    PAGE = 4096,
+};
+
+struct guard {
+    struct ring ring; /* lists the blocks that were fetched early, and is among the rings once they are revoked */
+    yd_guess guess;
+    unsigned count;
+    bool revoked;
+};
+
+TAILQ_HEAD(rings, ring);
+
+static pthread_mutex_t lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP; /* guards all but the device's counters */
+static pthread_cond_t wanted = PTHREAD_COND_INITIALIZER, returned = PTHREAD_COND_INITIALIZER;
+static struct rings rings = TAILQ_HEAD_INITIALIZER(rings);
+static int free_lanes;
+static bool has_poller; /* one thread polls the counters while the others sleep */
+
+static struct rings guessing = TAILQ_HEAD_INITIALIZER(guessing); /* the guards that are not revoked */
+static uint64_t present_epoch;
+
+static struct block *copy_block(struct block model)
+{
+    struct block *block = malloc(sizeof *block);
+    if (!block)
+        outbox_exit(-ENOMEM);
+    *block = model;
+    return block;
+}
+
+/* Notes a place whose bytes must be fetched again if the guess is revoked. */
+static void note_guessed_locked(struct guard *guard, struct block *block)
+{
+    block->request.transfer = guard->guess.transfer;
+    block->first = 1;
+    block->early = false;
+    block->guard = NULL;
+    STAILQ_INSERT_TAIL(&guard->ring.blocks, block, link);
+    guard->count++;
+}
+
+/* ---- The bulk lanes' side */
+
+static bool can_move_locked(const struct ring *ring)
+{
+    const struct block *block = STAILQ_FIRST(&ring->blocks);
+    const struct counters *counters = ring->counters;
+    if (!block || block->request.action == BLOCK_STORE)
+        return block && ring_has_passed(counters->device, block->number);
+    uint32_t before = block->number - ring->slot_count;
+    if (ring->follows && !ring_has_passed(ring->follows->counters->host, ring->follows_block))
+        return false;
+    return ring_has_passed(counters->device, before) && ring_has_passed(counters->host, before) &&
+           (ring_has_passed(counters->reached, block->first) ||
+            (block->early && (!block->guard || block->guard->guess.epoch >= present_epoch)));
+}
+
+static struct ring *find_ready_locked(bool *any_block)
+{
+    *any_block = false;
+    struct ring *ring;
+    TAILQ_FOREACH (ring, &rings, link) {
+        *any_block |= !STAILQ_EMPTY(&ring->blocks);
+        if (can_move_locked(ring))
+            break;
+    }
+    return ring;
+}
+
+static void take_locked(struct ring *ring, struct bulk_block *taken)
+{
+    struct block *block = STAILQ_FIRST(&ring->blocks);
+    STAILQ_REMOVE_HEAD(&ring->blocks, link);
+    ring->taken++;
+    bool guessed = block->guard && !ring_has_passed(ring->counters->reached, block->first);
+    bool ordered = !block->early || (block->guard && !guessed);
+    *taken = (struct bulk_block){block->request, ordered, block->bytes, ring, block->number};
+    if (guessed) {
+        block->guard->ring.follows = ring;
+        block->guard->ring.follows_block = block->number;
+        note_guessed_locked(block->guard, block);
+    } else {
+        free(block);
+    }
+    /* The ring goes to the back of the list, so that a long copy does not starve other streams. */
+    TAILQ_REMOVE(&rings, ring, link);
+    TAILQ_INSERT_TAIL(&rings, ring, link);
+}
+
+void ring_take(struct bulk_block *taken)
+{
+    pthread_mutex_lock(&lock);
+    free_lanes++;
+    struct ring *ring;
+    bool any_block, polling = false;
+    for (int64_t since = 0; !(ring = find_ready_locked(&any_block));) {
+        if (any_block && !has_poller) {
+            has_poller = polling = true;
+            since = pace_now_us();
+        }
+        if (polling && any_block) {
+            pthread_mutex_unlock(&lock);
+            if (!pace_spin(since, POLLER_SPIN_US))
+                pace_sleep(pace_nap_us(since));
+            pthread_mutex_lock(&lock);
+            continue;
+        }
+        has_poller &= !polling;
+        polling = false;
+        pthread_cond_wait(&wanted, &lock);
+    }
+    has_poller &= !polling;
+    free_lanes--;
+    take_locked(ring, taken);
+    if (find_ready_locked(&any_block))
+        pthread_cond_broadcast(&wanted);
+    else if (any_block && !has_poller)
+        pthread_cond_signal(&wanted);
+    pthread_mutex_unlock(&lock);
+}
+
+bool ring_take_next(const struct bulk_block *present, struct bulk_block *next)
+{
+    pthread_mutex_lock(&lock);
+    bool any_block;
+    struct ring *ring = free_lanes ? NULL : find_ready_locked(&any_block);
+    bool found = ring && STAILQ_FIRST(&ring->blocks)->request.action == present->request.action;
+    if (found)
+        take_locked(ring, next);
+    pthread_mutex_unlock(&lock);
+    return found;
+}
+
+void ring_return(const struct bulk_block *taken)
+{
+    struct ring *ring = taken->ring;
+    pthread_mutex_lock(&lock);
+    ring->moved |= 1U << taken->number % ring->slot_count;
+    for (uint32_t bit; ring->moved & (bit = 1U << (ring->counters->host + 1) % ring->slot_count);) {
+        ring->moved &= ~bit;
+        ring->counters->host++;
+    }
+    if (--ring->taken == 0)
+        pthread_cond_broadcast(&returned);
+    pthread_mutex_unlock(&lock);
+}
+
+/* ---- Creating and destroying rings */
+
+static CUresult create(CUcontext context, uint32_t slot_count, struct ring **out)
+{
+    struct ring *ring = calloc(1, sizeof *ring);
+    if (!ring)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    size_t size = (size_t)slot_count * RING_SLOT_SIZE;
+    CUresult result = staging_allocate(context, size + PAGE, &ring->slots);
+    if (result) {
+        free(ring);
+        return result;
+    }
+    ring->context = context;
+    ring->counters = (struct counters *)(ring->slots + size);
+    ring->slot_count = slot_count;
+    STAILQ_INIT(&ring->blocks);
+    pthread_mutex_lock(&lock);
+    TAILQ_INSERT_TAIL(&rings, ring, link);
+    pthread_mutex_unlock(&lock);
+    *out = ring;
+    return CUDA_SUCCESS;
+}
+
+static bool is_idle(const struct ring *ring)
+{
+    return ring->counters->device == ring->last && ring->counters->host == ring->last;
+}
+
+CUresult ring_choose(const struct job *job, CUstream stream, struct ring **out)
+{
+    CUcontext context = job_stream_context(job, stream);
+    uint64_t handle = job->stream ? job->stream->entry.handle : 0;
+    struct ring *best = NULL, *ring;
+    unsigned count = 0;
+    pthread_mutex_lock(&lock);
+    TAILQ_FOREACH (ring, &rings, link) {
+        if (ring->context != context || !ring->slots)
+            continue;
+        count++;
+        bool idle = is_idle(ring);
+        if (!idle && ring->stream == handle)
+            break;
+        if (idle && (!best || ring->slot_count > best->slot_count))
+            best = ring;
+    }
+    pthread_mutex_unlock(&lock);
+    *out = ring ? ring : best;
+    CUresult result = *out ? CUDA_SUCCESS : create(context, count < LARGE_RINGS ? MOST_SLOTS : FEWEST_SLOTS, out);
+    if (!result)
+        (*out)->stream = handle;
+    return result;
+}
+
+void ring_add_block(struct ring *ring, struct block model)
+{
+    struct block *block = copy_block(model);
+    pthread_mutex_lock(&lock);
+    block->number = ++ring->last;
+    block->bytes = ring_slot(ring, block->number);
+    STAILQ_INSERT_TAIL(&ring->blocks, block, link);
+    if (!has_poller)
+        pthread_cond_signal(&wanted);
+    pthread_mutex_unlock(&lock);
+}
+
+static void cancel_locked(struct ring *ring)
+{
+    uint64_t told = 0;
+    for (struct block *block; (block = STAILQ_FIRST(&ring->blocks)); free(block)) {
+        STAILQ_REMOVE_HEAD(&ring->blocks, link);
+        if (block->request.transfer != told)
+            outbox_put(MESSAGE_CANCELLED, block->request.transfer, 0, NULL, 0);
+        told = block->request.transfer;
+    }
+    while (ring->taken)
+        pthread_cond_wait(&returned, &lock);
+    ring->moved = 0;
+    ring->counters->host = ring->counters->device = ring->counters->reached = ring->last;
+}
+
+static struct ring *find_locked(CUcontext context, bool busy)
+{
+    struct ring *ring = TAILQ_FIRST(&rings);
+    while (ring && (ring->context != context || (busy && is_idle(ring))))
+        ring = TAILQ_NEXT(ring, link);
+    return ring;
+}
+
+void ring_cancel(CUcontext context)
+{
+    pthread_mutex_lock(&lock);
+    for (struct ring *ring; (ring = find_locked(context, true));)
+        cancel_locked(ring);
+    pthread_mutex_unlock(&lock);
+}
+
+void ring_drop_context(CUcontext context)
+{
+    for (struct ring *ring;; free(ring)) {
+        pthread_mutex_lock(&lock);
+        if ((ring = find_locked(context, false)))
+            TAILQ_REMOVE(&rings, ring, link);
+        pthread_mutex_unlock(&lock);
+        if (!ring)
+            return;
+        staging_free(ring->slots, (size_t)ring->slot_count * RING_SLOT_SIZE + PAGE);
+    }
+}
+
+/* ---- Guards */
+
+/* The stream writes `reached` and then reads `host`, and this does the reverse. So either the stream is held, or it is
+ * seen here to have arrived, and then nothing that was submitted later can have let it. */
+static void revoke_locked(struct guard *guard)
+{
+    struct ring *ring = &guard->ring;
+    uint32_t number = -guard->count;
+    ring->counters->host = number;
+    if (ring->counters->reached) {
+        ring->counters->host = 0;
+        return;
+    }
+    struct block *block;
+    STAILQ_FOREACH(block, &ring->blocks, link)
+    block->number = ++number;
+    guard->revoked = true;
+    TAILQ_REMOVE(&guessing, ring, link);
+    TAILQ_INSERT_TAIL(&rings, ring, link);
+    if (!has_poller)
+        pthread_cond_signal(&wanted);
+}
+
+struct guard *ring_begin_guard(CUcontext context, struct counters *counters, yd_guess guess, uint8_t *bytes,
+                               size_t size)
+{
+    struct guard *guard = malloc(sizeof *guard);
+    if (!guard)
+        outbox_exit(-ENOMEM);
+    *guard = (struct guard){{.context = context, .counters = counters, .slot_count = MOST_SLOTS}, .guess = guess};
+    STAILQ_INIT(&guard->ring.blocks);
+    pthread_mutex_lock(&lock);
+    TAILQ_INSERT_TAIL(&guessing, &guard->ring, link);
+    if (size)
+        note_guessed_locked(guard, copy_block((struct block){{.size = size, .action = BLOCK_FETCH}, .bytes = bytes}));
+    if (guess.epoch < present_epoch)
+        revoke_locked(guard);
+    pthread_mutex_unlock(&lock);
+    return guard;
+}
+
+void ring_end_guard(struct guard *guard)
+{
+    pthread_mutex_lock(&lock);
+    TAILQ_REMOVE(guard->revoked ? &rings : &guessing, &guard->ring, link);
+    pthread_mutex_unlock(&lock);
+    for (struct block *block; (block = STAILQ_FIRST(&guard->ring.blocks)); free(block))
+        STAILQ_REMOVE_HEAD(&guard->ring.blocks, link);
+    free(guard);
+}
+
+void ring_revoke(uint64_t epoch)
+{
+    pthread_mutex_lock(&lock);
+    present_epoch = epoch > present_epoch ? epoch : present_epoch;
+    for (struct ring *ring = TAILQ_FIRST(&guessing), *next; ring; ring = next) {
+        next = TAILQ_NEXT(ring, link);
+        if (((struct guard *)ring)->guess.epoch < present_epoch)
+            revoke_locked((struct guard *)ring);
+    }
+    pthread_mutex_unlock(&lock);
+}

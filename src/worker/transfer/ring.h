@@ -1,0 +1,102 @@
+/* Rings of pinned slots, through which large copies pass block by block. A ring serves one stream at a time. The stream
+ * and the bulk lanes' threads each advance a counter in pinned memory, and each waits on the other's. Nothing here
+ * gives a stream work; bulk_copy.h does. */
+#pragma once
+
+#include "wire/frame.h"
+#include "worker/core/job.h"
+
+enum { RING_SLOT_SIZE = 1 << 20 };
+
+/* Blocks are numbered consecutively, and the numbers wrap as cuStreamWaitValue32 expects. `device` and `host` each hold
+ * the last block up to which that side has finished all. Each has its own cache line, since different sides write
+ * them. */
+struct counters {
+    _Alignas(128) _Atomic uint32_t device;
+    _Alignas(128) _Atomic uint32_t host;
+    _Alignas(128) _Atomic uint32_t reached; /* the first block of the copy that the stream has come to */
+};
+
+struct block {
+    struct block_request request;
+    uint32_t number, first; /* its own, and that of its copy's first block */
+    bool early;             /* it may be fetched before the stream has reached its copy */
+    struct guard *guard;    /* if set, only on these terms; it may be gone once the stream has reached the copy */
+    uint8_t *bytes;
+    STAILQ_ENTRY(block) link;
+};
+
+/* Other modules read only the counters, `slot_count` and `last`, and only in the dispatcher. */
+struct ring {
+    CUcontext context;
+    uint64_t stream; /* the client's handle for the stream that it serves, or served last */
+    struct counters *counters;
+    uint8_t *slots; /* null for the ring of a guard */
+    uint32_t slot_count;
+    uint32_t last;  /* the number of the last block */
+    uint32_t moved; /* a bit for each slot whose block has moved, but not yet all before it */
+    unsigned taken;
+    const struct ring *follows; /* for a guard: its blocks wait until that ring's host has passed `follows_block` */
+    uint32_t follows_block;
+    STAILQ_HEAD(, block) blocks;
+    TAILQ_ENTRY(ring) link;
+};
+
+static inline bool ring_has_passed(uint32_t counter, uint32_t number)
+{
+    return (int32_t)(counter - number) >= 0;
+}
+
+static inline uint8_t *ring_slot(const struct ring *ring, uint32_t number)
+{
+    return ring->slots + (size_t)(number % ring->slot_count) * RING_SLOT_SIZE;
+}
+
+/* A stream with a copy under way keeps its ring, which keeps its copies in order. Otherwise it gets the context's
+ * largest idle ring, or a new one. */
+CUresult ring_choose(const struct job *job, CUstream stream, struct ring **out);
+
+/* Offers the lanes a copy of `model`, as the block after the ring's last. */
+void ring_add_block(struct ring *ring, struct block model);
+
+/* See transfer_cancel and transfer_drop_context. */
+void ring_cancel(CUcontext context);
+void ring_drop_context(CUcontext context);
+
+/* ---- Guards. The client's memory/early.h says when a source that was read early must be read again. A guard lets that
+ * be decided until the stream gets to the copy: there the stream sets the guard's `reached` to 1, and then waits until
+ * its `host` is 0. That is so from the start. To revoke the early bytes, the guard becomes a ring whose blocks are the
+ * places that hold them, numbered up to 0. */
+
+/* `counters` are zeroed and pinned. `bytes` hold the first `size` bytes of the source, if it came with the call. Ends
+ * the worker if there is no memory. */
+struct guard *ring_begin_guard(CUcontext context, struct counters *counters, yd_guess guess, uint8_t *bytes,
+                               size_t size);
+
+/* Call it once the stream has passed the guard, or never will. */
+void ring_end_guard(struct guard *guard);
+
+/* Revokes the guesses of all epochs before this one, present and to come, unless their streams have reached them. Any
+ * thread may call it, and it never waits. */
+void ring_revoke(uint64_t epoch);
+
+/* ---- The bulk lanes' side */
+
+/* A block that a bulk lane's thread is moving. */
+struct bulk_block {
+    struct block_request request; /* the thread fills in `after` */
+    bool ordered;                 /* the client must first have the inline downloads that precede it */
+    uint8_t *bytes;
+    struct ring *ring;
+    uint32_t number;
+};
+
+/* Waits until a block is ready to move, and takes it. */
+void ring_take(struct bulk_block *taken);
+
+/* Takes a ready block that travels in the same direction as `present`, unless an idle lane could take it. Never
+ * waits. */
+bool ring_take_next(const struct bulk_block *present, struct bulk_block *next);
+
+/* Reports that the block has moved, which lets its stream go on once all earlier blocks have too. */
+void ring_return(const struct bulk_block *taken);
