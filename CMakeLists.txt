@@ -58,6 +58,8 @@ add_library(newer_glibc OBJECT packaging/portable/newer_glibc.c)
 if(YONDER_PORTABLE)
     include_directories(SYSTEM ${OPENSSL_ROOT_DIR}/include)
     link_libraries(newer_glibc)
+    # Five programs hold OpenSSL, and use only a part of it.
+    add_link_options(LINKER:--gc-sections)
 endif()
 
 find_package(Threads REQUIRED)
