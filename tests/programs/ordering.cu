@@ -321,6 +321,27 @@ CASE(a_pinned_source_is_read_when_other_streams_let_its_own_get_there)
         nullptr, held, [] {}, write);
 }
 
+// As a training loop does: in the stream of the kernels, and in a second stream that waits for it.
+CASE(uploads_follow_running_kernels)
+{
+    constexpr size_t N = 3 << 17;
+    int *source = pinned<int>(N), *target = on_device<int>(2 * N), *sum = on_device<int>(2);
+    cudaStream_t main = new_stream(), side = new_stream();
+    cudaEvent_t event = new_event(cudaEventDisableTiming);
+    source[0] = 3;
+    for (size_t n : {N, N / 2, N, N / 2}) {
+        store_after<<<1, 1, 0, main>>>(sum + 1, 0, 10);
+        OK(cudaMemcpyAsync(target, source, 4 * n, cudaMemcpyHostToDevice, main));
+        OK(cudaEventRecord(event, main) || cudaStreamWaitEvent(side, event));
+        OK(cudaMemcpyAsync(target + N, source, 4 * n, cudaMemcpyHostToDevice, side));
+        add<<<1, 1, 0, main>>>(target, 1);
+        OK(cudaEventRecord(event, side) || cudaStreamWaitEvent(main, event));
+        move<<<1, 1, 0, main>>>(sum, target + N);
+    }
+    OK(cudaStreamSynchronize(main));
+    EXPECT(fetch(target) == 4 && fetch(sum) == 3);
+}
+
 CASE_THAT(ALONE, a_pinned_source_is_read_when_another_process_lets_its_stream_get_there)
 {
     int down[2];

@@ -49,6 +49,15 @@ def test_round_trips_grow_only_by_the_programs_waits(server, kind):
     assert suites.extra_round_trips(remote_route(server), kind) == {}
 
 
+def test_uploads_behind_running_kernels_cross_early_and_once(server):
+    command = [suites.program("ordering"), "uploads_follow_running_kernels"]
+    remote_route(server).run(command)  # The server then has its images.
+    early, late = (remote_route(server).run(command, {"YONDER_DISABLE": setting}).stats for setting in ("", "early"))
+    assert early["shortcuts"]["early"] == 8
+    assert early["round_trips"] <= late["round_trips"]
+    assert 9 << 20 < early["bytes_sent"] < late["bytes_sent"] + (64 << 10)
+
+
 def test_every_allocator_is_held_to_the_lease(own_server):
     suites.check_limits(own_server)
 
