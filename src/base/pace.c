@@ -65,6 +65,7 @@ int64_t pace_nap_us(int64_t since_us)
 }
 
 /* Null before glibc 2.30, where a wait can only be timed by the wall clock, and so lasts longer if that is set back. */
+// NOLINTNEXTLINE(readability-redundant-declaration)
 __attribute__((weak, visibility("default"))) int pthread_cond_clockwait(pthread_cond_t *, pthread_mutex_t *, clockid_t,
                                                                         const struct timespec *);
 
