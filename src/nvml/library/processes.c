@@ -30,10 +30,10 @@ static nvmlReturn_t read_list(nvmlDevice_t device, enum list list, unsigned *cou
 {
     out->count = 0;
     unsigned listed = list == COMPUTE ? QUERY_MAX_PROCESSES : 0;
-    nvmlReturn_t result = session_device_index(device, count && (array || !*count) ? &(unsigned){0} : NULL);
+    nvmlReturn_t result = session_check_device(device, count && (array || !*count));
     if (result == NVML_SUCCESS && listed)
         result = remote_yonderListProcesses(device, pid_namespace_id(), &listed, out->each);
-    if (result != NVML_SUCCESS || !count)
+    if (result != NVML_SUCCESS)
         return result;
     for (unsigned i = 0; i < MIN(listed, QUERY_MAX_PROCESSES); i++)
         if (is_alive(out->each[i].pid))
@@ -84,7 +84,7 @@ DEFINE_LIST(nvmlDeviceGetMPSComputeRunningProcesses, MPS)
 nvmlReturn_t nvmlDeviceGetRunningProcessDetailList(nvmlDevice_t device, nvmlProcessDetailList_t *plist)
 {
     nvmlReturn_t result = session_check(plist && plist->mode <= MPS);
-    if (result != NVML_SUCCESS || !plist)
+    if (result != NVML_SUCCESS)
         return result;
     if (plist->version != nvmlProcessDetailList_v1)
         return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
@@ -122,7 +122,7 @@ nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device, nvmlProcessUti
 nvmlReturn_t nvmlSystemGetProcessName(unsigned pid, char *name, unsigned length)
 {
     nvmlReturn_t result = session_check(name && length);
-    if (result != NVML_SUCCESS || !name)
+    if (result != NVML_SUCCESS)
         return result;
     char path[32];
     snprintf(path, sizeof path, "/proc/%u/cmdline", pid);

@@ -176,12 +176,12 @@ nvmlReturn_t session_device_index(nvmlDevice_t device, unsigned *index)
     return result;
 }
 
-nvmlReturn_t session_check(bool arguments_are_valid)
+bool session_is_open(void)
 {
     take_lock();
-    nvmlReturn_t result = check_locked(arguments_are_valid);
+    bool is_open = session.users > 0;
     drop_lock();
-    return result;
+    return is_open;
 }
 
 nvmlReturn_t session_locate(nvmlDevice_t device, struct device_location *location)
@@ -202,7 +202,7 @@ nvmlReturn_t session_locate(nvmlDevice_t device, struct device_location *locatio
 nvmlReturn_t session_refuse(const char *function)
 {
     log_info("%s is not supported on a remote GPU.", function);
-    return session_check(true) == NVML_SUCCESS ? NVML_ERROR_NOT_SUPPORTED : NVML_ERROR_UNINITIALIZED;
+    return session_is_open() ? NVML_ERROR_NOT_SUPPORTED : NVML_ERROR_UNINITIALIZED;
 }
 
 static nvmlReturn_t ask_server_locked(const struct server *server, struct query_request *request,

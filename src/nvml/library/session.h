@@ -7,9 +7,6 @@
 nvmlReturn_t session_open(void);
 nvmlReturn_t session_close(void);
 
-/* The error, if any, with which a call that is answered in the client ends. */
-nvmlReturn_t session_check(bool arguments_are_valid);
-
 struct device_location {
     unsigned server;    /* its index among the run's servers */
     uint32_t pci_shift; /* that server's: see wire/pci.h */
@@ -20,6 +17,22 @@ nvmlReturn_t session_locate(nvmlDevice_t device, struct device_location *locatio
 nvmlReturn_t session_device_count(unsigned *count);
 nvmlReturn_t session_device_at(unsigned index, nvmlDevice_t *device);
 nvmlReturn_t session_device_index(nvmlDevice_t device, unsigned *index);
+
+bool session_is_open(void);
+
+/* The error, if any, with which a call that is answered in the client ends. */
+static inline nvmlReturn_t session_check(bool arguments_are_valid)
+{
+    return !session_is_open()    ? NVML_ERROR_UNINITIALIZED
+           : arguments_are_valid ? NVML_SUCCESS
+                                 : NVML_ERROR_INVALID_ARGUMENT;
+}
+
+/* The same for a call about a device. */
+static inline nvmlReturn_t session_check_device(nvmlDevice_t device, bool other_arguments_are_valid)
+{
+    return session_check(other_arguments_are_valid && session_device_index(device, &(unsigned){0}) == NVML_SUCCESS);
+}
 
 /* Forwards a call of queries.txt. */
 nvmlReturn_t session_query(unsigned opcode, const uintptr_t *arguments);

@@ -19,11 +19,6 @@ struct mask {
     unsigned long words[MOST_BITS / WORD_BITS];
 };
 
-static nvmlReturn_t check(nvmlDevice_t device, bool arguments_are_valid)
-{
-    return session_device_index(device, arguments_are_valid ? &(unsigned){0} : NULL);
-}
-
 /* ---- CPUs and memory */
 
 /* Those of the process's first thread, so that every thread gets the same answer. */
@@ -61,7 +56,7 @@ static nvmlReturn_t give_mask(bool (*read_mask)(struct mask *), nvmlDevice_t dev
                               unsigned long *words, nvmlAffinityScope_t scope)
 {
     bool is_scope = scope == NVML_AFFINITY_SCOPE_NODE || scope == NVML_AFFINITY_SCOPE_SOCKET;
-    nvmlReturn_t result = check(device, word_count && words && is_scope);
+    nvmlReturn_t result = session_check_device(device, word_count && words && is_scope);
     if (result != NVML_SUCCESS)
         return result;
     struct mask mask;
@@ -106,7 +101,7 @@ nvmlReturn_t nvmlDeviceClearCpuAffinity(nvmlDevice_t device)
 {
     struct mask mask;
     memset(&mask, 0xff, sizeof mask);
-    nvmlReturn_t result = check(device, true);
+    nvmlReturn_t result = session_check_device(device, true);
     return result == NVML_SUCCESS ? bind_thread(&mask) : result;
 }
 
@@ -114,7 +109,7 @@ nvmlReturn_t nvmlDeviceClearCpuAffinity(nvmlDevice_t device)
  * NVML says that with this error. */
 nvmlReturn_t nvmlDeviceGetNumaNodeId(nvmlDevice_t device, unsigned *node)
 {
-    nvmlReturn_t result = check(device, node != NULL);
+    nvmlReturn_t result = session_check_device(device, node != NULL);
     return result == NVML_SUCCESS ? NVML_ERROR_NOT_SUPPORTED : result;
 }
 
@@ -184,7 +179,8 @@ static nvmlReturn_t list_gpus(nvmlDevice_t center, nvmlGpuTopologyLevel_t level,
 nvmlReturn_t nvmlDeviceGetTopologyNearestGpus(nvmlDevice_t device, nvmlGpuTopologyLevel_t level, unsigned *count,
                                               nvmlDevice_t *deviceArray)
 {
-    nvmlReturn_t result = check(device, level <= NVML_TOPOLOGY_SYSTEM && count && (deviceArray || !*count));
+    nvmlReturn_t result =
+        session_check_device(device, level <= NVML_TOPOLOGY_SYSTEM && count && (deviceArray || !*count));
     return result == NVML_SUCCESS ? list_gpus(device, level, count, deviceArray) : result;
 }
 
