@@ -1,6 +1,7 @@
 /* Events. state/event.h says how their completions are followed. */
 #include "client/state/event.h"
 #include "client/multi/order.h"
+#include "client/rpc/kernels.h"
 #include "client/rpc/receiver.h"
 #include "client/state/capture.h"
 #include "client/state/context.h"

@@ -1,6 +1,7 @@
 #include "client/memory/early.h"
 
 #include "client/memory/bulk.h"
+#include "client/rpc/kernels.h"
 #include "client/rpc/sender.h"
 #include "client/state/session.h"
 #include "generated/remote.h"

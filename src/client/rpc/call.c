@@ -1,6 +1,8 @@
 #include "client/rpc/call.h"
 
 #include "base/pace.h"
+#include "client/rpc/kernels.h"
+#include "client/rpc/limit.h"
 #include "client/rpc/receiver.h"
 #include "client/rpc/route.h"
 #include "client/rpc/sender.h"
@@ -9,7 +11,6 @@
 #include "client/state/context.h"
 #include "client/state/device.h"
 #include "client/state/event.h"
-#include "client/state/limit.h"
 #include "client/state/object.h"
 #include "client/state/progress.h"
 #include "client/state/session.h"

@@ -1,8 +1,8 @@
 /* What the client knows of an event. The worker pushes the completion of each recording, so a query is a local read. */
 #pragma once
 
-#include "client/state/kernels.h"
 #include "client/state/object.h"
+#include "client/state/stream.h"
 
 struct event {
     struct context *context;

@@ -1,7 +1,6 @@
 /* What the client knows of a stream. */
 #pragma once
 
-#include "client/state/kernels.h"
 #include "client/state/object.h"
 
 /* A capture in progress. It lives in the stream that began it. */
@@ -12,6 +11,13 @@ struct capture {
     CUgraph graph;  /* null until the program has been given it */
     bool plain;     /* one stream's calls, and nothing else, make up the graph */
     uint64_t shape; /* a hash of those calls */
+};
+
+enum { KERNEL_COLUMNS = 8 };
+
+/* The kernels that something is ordered after; see rpc/kernels.h. */
+struct kernel_clock {
+    uint64_t last[KERNEL_COLUMNS];
 };
 
 /* Sequence numbers count the work given to a context; progress.h keeps them. */

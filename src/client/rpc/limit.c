@@ -1,4 +1,4 @@
-#include "client/state/limit.h"
+#include "client/rpc/limit.h"
 
 #include "base/map.h"
 #include "client/state/cache.h"

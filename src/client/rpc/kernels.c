@@ -1,4 +1,4 @@
-#include "client/state/kernels.h"
+#include "client/rpc/kernels.h"
 
 #include "client/state/context.h"
 #include "client/state/progress.h"

@@ -6,16 +6,7 @@
  * tells what a clock may follow, and not what it must. */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
-
-enum { KERNEL_COLUMNS = 8 };
-
-struct kernel_clock {
-    uint64_t last[KERNEL_COLUMNS];
-};
-
-struct stream;
+#include "client/state/stream.h"
 
 /* Notes the work that has just been given to the stream, as number `sequence` of its context. */
 void kernels_note_work(struct stream *stream, uint64_t sequence, bool is_kernel);
