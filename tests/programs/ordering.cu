@@ -262,6 +262,27 @@ CASE(large_copies_in_a_held_stream_hold_up_nothing)
     OK(memcmp(in, out, 4 * N));
 }
 
+CASE(many_small_downloads_in_a_held_stream_hold_up_nothing)
+{
+    constexpr size_t N = 1 << 14;
+    int *out = pinned<int>(N), *d = on_device<int>(N), *b = on_device<int>(1);
+    cudaStream_t held = new_stream(), other = new_stream();
+    Gate gate(held);
+    std::thread flood([&] {
+        OK(cudaSetDevice(0));
+        for (int i = 0; i < 700; i++)
+            OK(cudaMemcpyAsync(out, d, 4 * N, cudaMemcpyDeviceToHost, held));
+    });
+    usleep(100000);
+    add<<<1, 1, 0, other>>>(d + N - 1, 8);
+    move<<<1, 1, 0, other>>>(b, d + N - 1);
+    OK(cudaStreamSynchronize(other));
+    gate.open();
+    flood.join();
+    OK(cudaStreamSynchronize(held));
+    EQUAL(out[N - 1], 8);
+}
+
 // ---- Sources that are read early
 
 __global__ void await(volatile int *go)

@@ -11,6 +11,10 @@
 /* Up to this size the driver copies pageable bytes to a buffer of its own and returns, even if the stream is busy. */
 enum { DIRECT_LIMIT = 64 << 10 };
 
+/* An inline copy holds pinned memory until its stream gets to it, and this much counts as one more entry of the
+ * stream's queue. So a stream that is held is full before it has taken all of that memory from the others. */
+enum { BYTES_IN_AN_ENTRY = 64 << 10 };
+
 static bool is_valid(const yd_box *box, size_t limit)
 {
     size_t size;
@@ -40,7 +44,7 @@ CUresult worker_ydUploadInline(struct job *job, const yd_box *box, const void *b
         return end_upload(guess, CUDA_ERROR_INVALID_VALUE);
     if (!guess && box_is_line(box) && box->width <= DIRECT_LIMIT)
         return box_write(box, bytes, stream);
-    job->queue_entries = guess ? 4 : 2;
+    job->queue_entries = (guess ? 4 : 2) + box_size(box) / BYTES_IN_AN_ENTRY;
     return end_upload(guess, inline_copy_upload(job, box, bytes, guess, stream));
 }
 
@@ -64,6 +68,7 @@ CUresult worker_ydDownload(struct job *job, const yd_box *box, uint64_t transfer
         return cancel_if_failed(transfer, CUDA_ERROR_INVALID_VALUE);
     if (box_size(box) > INLINE_DOWNLOAD_LIMIT)
         return bulk_copy_download(job, box, transfer, stream);
+    job->queue_entries = 2 + box_size(box) / BYTES_IN_AN_ENTRY;
     CUresult result = inline_copy_download(job, box, transfer, stream);
     completion_wake();
     return cancel_if_failed(transfer, result);

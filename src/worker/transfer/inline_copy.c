@@ -14,7 +14,7 @@ enum {
     CHUNK_SIZE = 2 << 20,
     ALIGNMENT = 256,
     HEADER_SIZE = 2 * ALIGNMENT, /* holds a copy's counters */
-    USUAL_CHUNKS = 24,           /* more are pinned only if no copy ends within TIMEOUT_US */
+    USUAL_CHUNKS = 64,           /* more are pinned only if no copy ends within TIMEOUT_US */
     TIMEOUT_US = 200000,
 };
 
@@ -91,7 +91,7 @@ void inline_copy_warm(CUcontext context)
 }
 
 /* When all chunks are full, waits for earlier copies to end. That wait is limited, because their streams may be waiting
- * for a call that the dispatcher has yet to run. */
+ * for a call that the dispatcher has yet to run. One stream alone counts as full before it comes to that. */
 static CUresult find_room(const struct job *job, CUstream stream, struct copy *copy)
 {
     CUcontext context = job_stream_context(job, stream);
