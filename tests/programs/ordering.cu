@@ -58,6 +58,15 @@ CASE(synchronous_copies_and_memsets_leave_another_threads_capture_alone)
     EXPECT(value == 9 && p[1] == 0x01010101);
 }
 
+CASE_THAT(ALONE, the_programs_own_wait_does_break_another_threads_capture)
+{
+    cudaStream_t capturing = new_stream(), other = new_stream();
+    cudaGraph_t graph;
+    OK(cudaStreamBeginCapture(capturing, cudaStreamCaptureModeGlobal));
+    in_another_thread([&] { EQUAL(cudaStreamSynchronize(other), cudaErrorStreamCaptureUnsupported); });
+    EQUAL(cudaStreamEndCapture(capturing, &graph), cudaErrorStreamCaptureInvalidated);
+}
+
 CASE(freeing_host_memory_waits_and_leaves_a_thread_local_capture_alone)
 {
     int *d = on_device<int>(1), *p = pinned<int>(1), *m = managed<int>(1), *r = registered<int>(1);

@@ -230,6 +230,7 @@ CUresult cuStreamSynchronize(CUstream stream)
 {
     STREAM_ENTER(stream);
     TRY(check_waitable(stream));
+    TRY(capture_check_unsafe());
     CUcontext context = stream->context;
     struct task *all = task_retain(stream->tail);
     CUresult result = stream_is_legacy(stream) ? streams_join(context, true, &all) : CUDA_SUCCESS;
