@@ -5,5 +5,5 @@ add_executable(tcp calls/tcp.c)
 target_link_libraries(tcp PRIVATE Threads::Threads)
 
 add_executable(job_mix sharing/job_mix.c)
-target_link_libraries(job_mix PRIVATE yonder_pool)
+target_link_libraries(job_mix PRIVATE yonder_pool m)
 add_subdirectory(cpu)

@@ -10,6 +10,7 @@ enum option_id {
     OPTION_SERVER,
     OPTION_LISTEN,
     OPTION_KEY,
+    OPTION_TENANTS_DIR,
     OPTION_TENANT,
     OPTION_DEVICE,
     OPTION_GPUS,
@@ -19,6 +20,7 @@ enum option_id {
     OPTION_WAIT,
     OPTION_POLICY,
     OPTION_NAME,
+    OPTION_ATTACH,
     OPTION_DRY_RUN,
     OPTION_STATS,
     OPTION_EXPLAIN,
@@ -41,6 +43,7 @@ enum option_id {
     OPTION_WATTS,
     OPTION_IDLE_WATTS,
     OPTION_METRICS,
+    OPTION_CHECK,
     OPTION_JSON,
     OPTION_CSV,
     OPTION_BY,
@@ -49,6 +52,8 @@ enum option_id {
     OPTION_UNTIL,
     OPTION_BACKUP,
     OPTION_RESUME,
+    OPTION_DEADLINE,
+    OPTION_REASON,
     OPTION_SLOWDOWN,
     OPTION_SIZES,
     OPTION_NODES,
@@ -77,6 +82,7 @@ enum {
     OPTION_FOR_DRAIN = 1 << 8,
     OPTION_FOR_DOCTOR = 1 << 9,
     OPTION_FOR_PLAN = 1 << 10,
+    OPTION_FOR_KILL = 1 << 11,
 };
 
 struct option_row {

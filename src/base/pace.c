@@ -24,6 +24,11 @@ int64_t pace_now_us(void)
     return read_clock(CLOCK_MONOTONIC);
 }
 
+double pace_wall_clock(void)
+{
+    return (double)read_clock(CLOCK_REALTIME) / 1e6;
+}
+
 int64_t pace_worked_us(void)
 {
     return read_clock(CLOCK_THREAD_CPUTIME_ID);

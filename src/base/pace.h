@@ -7,6 +7,9 @@
 
 int64_t pace_now_us(void);
 
+/* Seconds since 1970. Unlike the monotonic clock, it may jump. */
+double pace_wall_clock(void);
+
 /* The processor time of the calling thread. */
 int64_t pace_worked_us(void);
 

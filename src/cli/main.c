@@ -1,7 +1,7 @@
 /* Reads the command line against the option table, and prints help from it. */
 #include "base/log.h"
 #include "base/options.h"
-#include "base/spelling.h"
+#include "base/parse/spelling.h"
 #include "cli/commands/commands.h"
 #include "cli/probe/link_probe.h"
 #include "cli/support/config.h"
@@ -40,6 +40,7 @@ static const struct command {
     {"top", top_main, OPTION_FOR_TOP, 0, "", "Show the same, live."},
     {"usage", usage_main, OPTION_FOR_USAGE, 0, "", "Report time, traffic and energy by tenant and period."},
     {"drain", drain_main, OPTION_FOR_DRAIN, 0, "", "Have servers refuse new leases and let the running ones finish."},
+    {"kill", kill_main, OPTION_FOR_KILL, 1, " LEASE", "End a lease, by its number in status, and free its devices."},
     {"bench", bench_main, OPTION_FOR_BENCH, 0, "", "Time the link to a server and CUDA through it, beside raw TCP."},
     {"doctor", doctor_main, OPTION_FOR_DOCTOR, OPERANDS_PERHAPS_PROGRAM, " [[--] PROGRAM [ARGUMENT...]]",
      "Check the set-up with a kernel on each server, and run PROGRAM to see which libcuda it loads."},

@@ -13,6 +13,7 @@
 #include "client/support/environment.h"
 #include "client/support/jax.h"
 #include "generated/client.h"
+#include "job/own_lease.h"
 #include "wire/address.h"
 #include "wire/frame.h"
 
@@ -80,12 +81,13 @@ static CUresult connect_locked(bool cold)
         return CUDA_ERROR_INVALID_VALUE;
     messages_init();
     session.driver_version = CUDA_VERSION;
-    int count = link_count();
+    int error = own_lease_take(), count = error ? error : link_count();
     CUresult result = count < 0 ? refusal_for(count) : CUDA_SUCCESS;
     for (int index = 0; !result && index < count; index++) {
         remote_init(&remotes[index], index);
         result = connect_remote(&remotes[index], cold);
     }
+    own_lease_hand_over();
     return result;
 }
 

@@ -482,6 +482,25 @@ const char *link_transport_name(const struct link *link)
     return bare ? "tcp-unencrypted" : "tcp";
 }
 
+bool link_ask_reason(const struct link *link, int cause, char text[LINK_REASON_SIZE])
+{
+    struct admission_settings settings;
+    /* A server that has been out of reach for the whole grace period is not worth another wait. */
+    if (cause == -ETIMEDOUT || admission_read_settings(&settings) < 0)
+        return false;
+    struct server_entry server = {.name = link->admission.server};
+    memcpy(server.lease, link->admission.reply.ticket, sizeof server.lease);
+    struct admission answer;
+    int status = admission_request(&settings, &server, REQUEST_REASON, &answer);
+    lane_destroy(answer.connection);
+    explicit_bzero(&settings, sizeof settings);
+    const char *reason = status == -EKEYREJECTED ? "has ended this program's lease: its operator has revoked the key"
+                         : status == 0           ? answer.reply.reason
+                                                 : "";
+    snprintf(text, LINK_REASON_SIZE, "%s %.255s", link_server_name(link), reason);
+    return *reason;
+}
+
 void link_abandon(struct link *link)
 {
     for (unsigned index = 0; index < PROTOCOL_MAX_LANES; index++)

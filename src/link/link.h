@@ -44,6 +44,12 @@ const char *link_server_name(const struct link *link);
 /* "shm"; or "tcp", "rdma" or, if later lanes had to fall back, "rdma+tcp", each perhaps with "-unencrypted". */
 const char *link_transport_name(const struct link *link);
 
+/* For a link that was lost with the negative errno `cause`: asks the server whether it ended the worker or its lease,
+ * which takes up to 5 seconds. Returns false if it does not say. Otherwise `text` gets a sentence that starts with the
+ * server's name and lacks its full stop. */
+enum { LINK_REASON_SIZE = 528 };
+bool link_ask_reason(const struct link *link, int cause, char text[LINK_REASON_SIZE]);
+
 /* For the child of a fork: closes its copies of the descriptors, silently and async-signal-safely. */
 void link_abandon(struct link *link);
 

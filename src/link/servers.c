@@ -1,10 +1,10 @@
 #include "link/servers.h"
 
-#include "base/hostlist.h"
+#include "base/parse/hostlist.h"
 #include "base/log.h"
 #include "base/map.h"
 #include "base/options.h"
-#include "base/spelling.h"
+#include "base/parse/spelling.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
@@ -243,9 +243,30 @@ static int finish(struct server_list *list, int status)
     return status;
 }
 
+static struct server_entry chosen[LINK_MAX_SERVERS];
+static size_t chosen_count;
+
+void servers_override(const struct server_entry *entries, size_t count)
+{
+    for (chosen_count = 0; chosen_count < count && chosen_count < LINK_MAX_SERVERS; chosen_count++)
+        chosen[chosen_count] = entries[chosen_count];
+}
+
+static int read_chosen(struct server_list *out)
+{
+    if (reserve(out, chosen_count) < 0)
+        return -ENOMEM;
+    memcpy(out->entries, chosen, chosen_count * sizeof *chosen);
+    out->count = chosen_count;
+    out->takes_all = true;
+    return 0;
+}
+
 int servers_read(struct server_list *out)
 {
     *out = (struct server_list){0};
+    if (chosen_count > 0)
+        return read_chosen(out);
     if (spelling_check_variables(OPTION_FOR_RUN) < 0)
         return -EINVAL;
     if (uses_rcuda())

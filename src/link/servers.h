@@ -35,6 +35,10 @@ uint64_t servers_digest(void);
  * may be a misspelt variable. */
 int servers_read(struct server_list *out);
 
+/* Makes servers_read give these, as the process's very devices, once a choice has been made among those that are set.
+ * A count of 0 undoes it. No other thread may be in servers_read. */
+void servers_override(const struct server_entry *entries, size_t count);
+
 bool servers_are_leased(void);
 int servers_read_leases(struct server_list *out);
 

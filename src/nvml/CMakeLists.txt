@@ -14,7 +14,7 @@ add_library(yonder_nvml_query STATIC protocol/query.c ${generated}/nvml_table.c)
 
 file(GLOB sources CONFIGURE_DEPENDS library/*.c)
 add_library(nvidia-ml SHARED ${sources} ${generated}/nvml_exports.c)
-target_link_libraries(nvidia-ml PRIVATE yonder_nvml_query yonder_link)
+target_link_libraries(nvidia-ml PRIVATE yonder_nvml_query yonder_job)
 target_link_options(nvidia-ml PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bsymbolic LINKER:--no-undefined)
 set_target_properties(nvidia-ml PROPERTIES SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${YONDER_CLIENT_LIB})
 

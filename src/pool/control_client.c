@@ -28,9 +28,8 @@ struct reconnector {
 
 bool control_client_connect(struct control_client *client, const struct admission_settings *settings)
 {
-    int status = admission_request(settings, &client->server, REQUEST_CONTROL, &client->admission);
-    client->refused = status == -EKEYREJECTED || status == -ENOTSUP;
-    return status == 0;
+    client->error = admission_request(settings, &client->server, REQUEST_CONTROL, &client->admission);
+    return client->error == 0;
 }
 
 static void hang_up(struct control_client *client)
@@ -67,10 +66,15 @@ static json_t *take_message(struct control_client *client, size_t length)
     json_t *message = json_loadb((char *)unread->bytes, length, 0, NULL);
     memmove(unread->bytes, unread->bytes + length, unread->size -= length);
     client->scanned = 0;
-    if (json_is_object(message))
+    const char *ending = json_string_value(json_object_get(message, "ended"));
+    if (json_is_object(message) && !ending)
         return message;
+    if (ending)
+        log_error("%s %s.", control_client_name(client), ending);
+    if (ending && client->reconnector)
+        client->reconnector->given_up = true;
     json_decref(message);
-    lose(client, -EPROTO);
+    lose(client, ending ? -ECANCELED : -EPROTO);
     return NULL;
 }
 

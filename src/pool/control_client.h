@@ -5,6 +5,7 @@
 #include "base/buffer.h"
 #include "link/admission.h"
 
+#include <errno.h>
 #include <jansson.h>
 
 enum { CONTROL_PATIENCE_US = 10000000 };
@@ -12,7 +13,7 @@ enum { CONTROL_PATIENCE_US = 10000000 };
 struct control_client {
     struct server_entry server;
     struct admission admission; /* its connection is null while there is no session */
-    bool refused;               /* the server has refused the key or the version, so it is no use to connect again */
+    int error;                  /* of the last attempt to connect: 0 or a negative errno */
     struct buffer unread;
     size_t scanned;
     struct reconnector *reconnector; /* null unless the session holds a lease */
@@ -32,7 +33,8 @@ void control_client_unpause(struct control_client *client);
 
 bool control_client_send(struct control_client *client, const json_t *question);
 
-/* Never blocks. Returns null if no whole message has come, or if the session is lost: then it is disconnected. */
+/* Never blocks. Returns null if no whole message has come, or if the session is lost: then it is disconnected. If the
+ * server has ended the session's lease, that is logged, and the session counts as lost. */
 json_t *control_client_poll(struct control_client *client);
 
 /* Sends the question, which it takes over, and waits for the next message. Returns null if the session is lost. */
@@ -41,6 +43,19 @@ json_t *control_client_ask(struct control_client *client, json_t *question);
 static inline bool control_client_is_connected(const struct control_client *client)
 {
     return client->admission.connection != NULL;
+}
+
+/* Whether the server has refused the key or the version, so that it is no use to connect again. */
+static inline bool control_client_is_refused(const struct control_client *client)
+{
+    return client->error == -EKEYREJECTED || client->error == -ENOTSUP;
+}
+
+/* Whether the last attempt to connect failed as it would while a server restarts. */
+static inline bool control_client_is_unreachable(const struct control_client *client)
+{
+    return client->error == -ECONNREFUSED || client->error == -ECONNRESET || client->error == -ECONNABORTED ||
+           client->error == -EPIPE || client->error == -ETIMEDOUT;
 }
 
 static inline const char *control_client_name(const struct control_client *client)

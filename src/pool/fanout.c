@@ -302,6 +302,18 @@ json_t *fanout_ask_all(const struct pool_config *config, const json_t *question)
     return results;
 }
 
+json_t *fanout_ask_one(const struct admission_settings *settings, const struct server_entry *server, json_t *question)
+{
+    struct candidate candidate = {.client.server.name = server->name};
+    if (control_client_connect(&candidate.client, settings))
+        candidate.answer = control_client_ask(&candidate.client, json_incref(question));
+    json_t *result = report(&candidate);
+    control_client_disconnect(&candidate.client);
+    json_decref(candidate.answer);
+    json_decref(question);
+    return result;
+}
+
 size_t fanout_warn_of_failures(const json_t *servers)
 {
     size_t failures = 0;

@@ -54,5 +54,8 @@ bool fanout_is_first(const struct fanout *fanout, size_t index);
  * Logs a failure and returns null. */
 json_t *fanout_ask_all(const struct pool_config *config, const json_t *question);
 
+/* Asks one server in a session of its own. Takes over the question. Returns the answer as fanout_ask_all gives each. */
+json_t *fanout_ask_one(const struct admission_settings *settings, const struct server_entry *server, json_t *question);
+
 /* Logs the errors among the answers of fanout_ask_all, and returns their number. */
 size_t fanout_warn_of_failures(const json_t *servers);

@@ -9,7 +9,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { MOST_QUEUES = 16, VACATING_US = 5000000, VACATING_POLL_US = 5000, REJOIN_MS = 100 };
+enum {
+    MOST_QUEUES = 16,
+    VACATING_US = 5000000,
+    VACATING_POLL_US = 5000,
+    REJOIN_MS = 100,
+    LATE_REJOIN_MS = 2000,
+    RETRY_US = 250000
+};
 
 static json_t *ask_for(const struct search *search, const struct candidate *candidate, unsigned gpus, bool wait)
 {
@@ -89,7 +96,8 @@ struct queue {
     struct candidate *candidate; /* null once it has refused */
     json_int_t position;
     unsigned gpus;
-    int64_t rejoin_by; /* the end of the grace period while the connection is lost, or else 0 */
+    int64_t lost_at; /* while the connection is lost, since when; or else 0 */
+    bool warned;
 };
 
 static void show_position(const struct queue *queues, size_t count, json_int_t *shown)
@@ -102,8 +110,9 @@ static void show_position(const struct queue *queues, size_t count, json_int_t *
             best = queue;
     }
     if (best && best->position != *shown)
-        log_warn("waiting for a lease: number %lld in the queue at %s.", *shown = best->position,
-                 control_client_name(&best->candidate->client));
+        log_warn("waiting for a lease: number %lld in the queue at %s%s.", *shown = best->position,
+                 control_client_name(&best->candidate->client),
+                 best->candidate->offer.draining ? ", which is draining" : "");
 }
 
 static bool join(struct search *search, const struct queue *queue)
@@ -114,13 +123,25 @@ static bool join(struct search *search, const struct queue *queue)
     return joined;
 }
 
-/* Tries once to replace a lost connection, and returns false when it is time to give up. A position in a queue is lost
- * with its connection, so the new one is at the back. */
+static bool is_long_lost(const struct search *search, const struct queue *queue)
+{
+    return queue->lost_at && deadline_left(queue->lost_at + search->fanout.grace_s * 1000000L) == 0;
+}
+
+/* Tries once to replace a lost connection, and returns false if the server refuses it. There is no time limit, since a
+ * drained server may be down for as long as its maintenance takes. A position in a queue is lost with its connection,
+ * so the new one is at the back. */
 static bool rejoin(struct search *search, struct queue *queue)
 {
-    if (!queue->rejoin_by)
-        queue->rejoin_by = deadline_in(search->fanout.grace_s * 1000000L);
-    return join(search, queue) || (!queue->candidate->client.refused && deadline_left(queue->rejoin_by) > 0);
+    struct control_client *client = &queue->candidate->client;
+    if (!queue->lost_at)
+        queue->lost_at = deadline_in(0);
+    if (!queue->warned && is_long_lost(search, queue)) {
+        log_warn("%s has been out of reach for %d seconds. Still waiting for it.", control_client_name(client),
+                 search->fanout.grace_s);
+        queue->warned = true;
+    }
+    return join(search, queue) || !control_client_is_refused(client);
 }
 
 /* Reads what has come from one queue's server, and returns whether that has granted the lease. */
@@ -131,7 +152,8 @@ static bool hear(struct search *search, struct queue *queue, struct held_lease *
         json_t *update = control_client_poll(client);
         if (!update && (control_client_is_connected(client) || rejoin(search, queue)))
             break;
-        queue->rejoin_by = 0;
+        queue->lost_at = 0;
+        queue->warned = false;
         queue->position = json_integer_value(json_object_get(update, "position"));
         if (queue->position)
             json_decref(update);
@@ -153,19 +175,19 @@ static bool queue_at(struct search *search, struct queue *queues, size_t count, 
     for (json_int_t shown = 0;;) {
         struct pollfd watches[MOST_QUEUES];
         nfds_t watched = 0;
-        bool rejoining = false;
+        int timeout_ms = -1;
         for (size_t i = 0; i < count; i++) {
             if (hear(search, &queues[i], lease))
                 return true;
             if (queues[i].candidate && !control_client_is_connected(&queues[i].candidate->client))
-                rejoining = true;
+                timeout_ms = timeout_ms != REJOIN_MS && is_long_lost(search, &queues[i]) ? LATE_REJOIN_MS : REJOIN_MS;
             else if (queues[i].candidate)
                 watches[watched++] = (struct pollfd){.fd = queues[i].candidate->client.admission.fd, .events = POLLIN};
         }
-        if (watched == 0 && !rejoining)
+        if (watched == 0 && timeout_ms < 0)
             return false;
         show_position(queues, count, &shown);
-        poll(watches, watched, rejoining ? REJOIN_MS : -1);
+        poll(watches, watched, timeout_ms);
     }
 }
 
@@ -258,16 +280,39 @@ static int find(struct lease_set *set)
         if ((any ? wait_for_any(set) : wait_for_each(set, planned, count)) && confirm(set))
             return 0;
     }
-    search_explain_refusal(search);
     return -EBUSY;
+}
+
+/* Searches again while a server that could not be reached may be restarting. Only the first search and the last say
+ * what they find. */
+static int find_patiently(struct lease_set *set, const struct pool_config *config)
+{
+    struct search *search = &set->search;
+    bool quiet = set->request.quiet;
+    int64_t deadline = deadline_in(set->request.wait ? config->grace_s * 1000000L : 0);
+    for (bool first = true;; first = false) {
+        bool last = deadline_left(deadline) == 0;
+        set->request.quiet = quiet || !(first || last);
+        int status = search_open(search, config, &set->request);
+        if (status < 0 || (status = find(set)) != -EBUSY)
+            return status;
+        if (last || (first && !search->has_unreachable)) {
+            if (!quiet)
+                search_explain_refusal(search);
+            return search->count > 0 ? -EBUSY : search->error ? search->error : -EHOSTUNREACH;
+        }
+        if (first)
+            log_warn("trying again for up to %d seconds (--grace), in case a server is restarting.", config->grace_s);
+        deadline = search->has_unreachable ? deadline : 0;
+        search_close(search);
+        pace_sleep(RETRY_US);
+    }
 }
 
 int lease_set_acquire(struct lease_set *set, const struct pool_config *config, const struct request *request)
 {
-    *set = (struct lease_set){0};
-    int status = search_open(&set->search, config, request);
-    if (status == 0)
-        status = find(set);
+    *set = (struct lease_set){.request = *request};
+    int status = find_patiently(set, config);
     if (status < 0) {
         search_close(&set->search);
         return status;
@@ -280,7 +325,7 @@ int lease_set_acquire(struct lease_set *set, const struct pool_config *config, c
         if (!held)
             control_client_disconnect(&candidate->client);
     }
-    for (const struct held_lease *lease = set->leases; lease < set->leases + set->count; lease++)
+    for (const struct held_lease *lease = set->leases; lease < set->leases + set->count && !request->implicit; lease++)
         control_client_keep_lease(&lease->candidate->client, &config->settings, config->grace_s, lease->token);
     return 0;
 }

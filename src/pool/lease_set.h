@@ -5,6 +5,7 @@
 #include "pool/search.h"
 
 struct lease_set {
+    struct request request;
     struct search search;
     struct held_lease {
         struct candidate *candidate;
@@ -14,9 +15,9 @@ struct lease_set {
     size_t count;
 };
 
-/* Takes the leases, waiting for them if the request says so. The request must outlive the set; the configuration need
- * not. A thread for each lease then replaces its connection if that breaks. Logs a failure, after which there is
- * nothing to close. */
+/* Takes the leases. A request that waits does so through drains and restarts, and gives servers that cannot be reached
+ * at first the grace period. Unless the leases are implicit, a thread for each then replaces its connection if that
+ * breaks. Logs a failure, after which there is nothing to close; -EBUSY means that servers answered and had no room. */
 int lease_set_acquire(struct lease_set *set, const struct pool_config *config, const struct request *request);
 
 enum { LEASE_SET_TEXT_SIZE = LINK_MAX_SERVERS * 320 };

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 /* Choosing the better of two random servers already evens out load. A larger sample allows for servers that are down or
  * full. */
@@ -55,12 +56,11 @@ static void predict(struct offer *offer, const struct history *history)
     if (!history->runs)
         return;
     double elsewhere =
-        fmax(0, history->seconds - history->gpu_seconds + history->round_trips * (offer->latency - history->latency));
+        MAX(0, history->seconds - history->gpu_seconds + history->round_trips * (offer->latency - history->latency));
     offer->seconds = elsewhere + history->gpu_seconds * (1 + offer->crowding.load);
     /* The job is charged idle power for the time by which it keeps the device awake: its whole length on a vacant
      * device, and on a leased one only the time by which it delays the others. */
-    double awake =
-        offer->crowding.leases ? history->gpu_seconds * fmin(offer->crowding.utilisation, 1) : offer->seconds;
+    double awake = offer->crowding.leases ? history->gpu_seconds * MIN(offer->crowding.utilisation, 1) : offer->seconds;
     if (history->metered_runs)
         offer->joules = history->joules + offer->idle_watts * awake;
 }
@@ -113,6 +113,8 @@ static int best_first(const void *left, const void *right)
     const struct offer *a = *(struct offer *const *)left, *b = *(struct offer *const *)right;
     if (a->eligible != b->eligible)
         return a->eligible ? -1 : 1;
+    if (a->draining != b->draining)
+        return a->draining ? 1 : -1;
     if (a->cost != b->cost)
         return a->cost < b->cost ? -1 : 1;
     return (a->order > b->order) - (a->order < b->order);

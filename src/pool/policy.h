@@ -34,7 +34,7 @@ void history_merge(struct history *sum, const struct history *more);
 
 struct offer {
     char device[96]; /* its name: devices of one name are of one kind */
-    bool cpu, local;
+    bool cpu, local, draining;
     unsigned available, possible; /* devices: now, and on an empty server */
     struct crowding crowding;     /* of the last device that it would give */
     double latency, idle_watts;

@@ -1,6 +1,7 @@
 /* What a run asks of a pool. */
 #pragma once
 
+#include "pool/owner.h"
 #include "pool/policy.h"
 
 #include <jansson.h>
@@ -19,6 +20,10 @@ struct request {
     enum device device; /* DEVICE_NONE for either kind */
     char program[64];
     char job[65];
+    struct owner owner;
+    bool implicit; /* the leases end with their last worker, and nobody holds them once their set is closed */
+    bool trial;    /* no lease will be asked for, so a server that has no room has refused nothing */
+    bool quiet;    /* the caller has something else to try, so failures are not logged */
 };
 
 /* Sets `program` and `job` from a name, or else from a command line in the current folder. Either may be null. */

@@ -69,6 +69,7 @@ static bool read_offer(struct candidate *candidate)
     history->failed = failed;
     text_clean(offer->device, sizeof offer->device, device);
     offer->cpu = strcmp(kind, "cpu") == 0;
+    offer->draining = json_is_true(json_object_get(candidate->answer, "draining"));
     offer->local = control_client_is_local(&candidate->client);
     offer->latency = control_client_latency(&candidate->client);
     return true;
@@ -88,7 +89,11 @@ static bool take_answer(struct search *search, size_t index)
                  control_client_name(&candidate->client));
     else if (candidate->answer && !repeated && admission_choose_transport(admission) != TRANSPORT_AUTO)
         return true;
-    if (search->fanout.list.takes_all || search->fanout.list.count == 1)
+    search->has_unreachable = search->has_unreachable || control_client_is_unreachable(&candidate->client);
+    search->error = candidate->client.error;
+    if (search->request->quiet)
+        log_debug("%s", admission->problem);
+    else if (search->fanout.list.takes_all || search->fanout.list.count == 1)
         log_error("%s", admission->problem);
     else if (!repeated)
         log_warn("skipping a server: %s", admission->problem);
@@ -211,7 +216,9 @@ void search_explain_refusal(struct search *search)
     char wanted[128], text[600] = "";
     request_describe(search->request, search->wish.gpus, wanted, sizeof wanted);
     bool later = search_plan_to_wait(search);
-    const char *advice = later ? "Use --wait to queue for it" : "Ask for less, or use other servers";
+    const char *advice = !later                      ? "Ask for less, or use other servers"
+                         : search->request->implicit ? "Set YONDER_WAIT=1 to queue for it"
+                                                     : "Use --wait to queue for it";
     if (search->count == 1) {
         describe_offer(search, 0, text, sizeof text);
         log_error("cannot lease %s%s: %s. %s.", wanted, later ? " now" : "", text, advice);

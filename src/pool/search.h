@@ -11,7 +11,9 @@ struct search {
     struct offer **offers; /* of the candidates that could serve, best first */
     unsigned *takes;       /* the plan: how many devices from each */
     size_t count;
-    bool exhausted; /* every server has answered or failed */
+    bool exhausted;       /* every server has answered or failed */
+    bool has_unreachable; /* a server could not be reached, and may be restarting */
+    int error;            /* of the last server that could not be used, or 0 */
 };
 
 /* Logs a failure. */

@@ -83,6 +83,7 @@ static bool restore(struct control *control, const struct lease_record *record, 
         if (orphan->record->lease == record->id && orphan->account_fd >= 0)
             adopt(control, orphan, lease);
     lease_clear_vacant_slots(lease);
+    metering_recall(control->metering, lease);
     if (has_holder)
         control_await_holder(control, lease);
     bool goes_on = lease->references > 1;

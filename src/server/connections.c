@@ -103,6 +103,11 @@ static enum outcome fall_silent(struct connection *connection)
     return enter(connection, STAGE_SILENT);
 }
 
+static void count_refusal(const struct connection *connection, enum refusal_cause cause)
+{
+    connection->connections->control->table->counters.refusals[cause]++;
+}
+
 static enum outcome refuse(struct connection *connection, enum verdict verdict)
 {
     say_hello(connection, verdict);
@@ -122,6 +127,7 @@ static enum outcome read_hello(struct connection *connection)
     if (!hello_is_compatible(hello)) {
         log_info("refused %s, which speaks protocol %u.%u.", connection->peer, hello->link_version,
                  hello->call_version);
+        count_refusal(connection, REFUSAL_VERSION);
         return refuse(connection, VERDICT_VERSION);
     }
     if (hello->code == PURPOSE_LANE)
@@ -181,6 +187,7 @@ static enum outcome shake_hands(struct connection *connection)
     if (result < 0 && needs_bytes(connection))
         return OUTCOME_WAIT;
     log_info("refused %s, which did not prove a key.", connection->peer);
+    count_refusal(connection, REFUSAL_KEY);
     return fall_silent(connection);
 }
 
@@ -209,7 +216,10 @@ static struct lease *find_lease(const struct connection *connection, char *reaso
     const struct admission_request *request = &connection->in.request;
     if (request->leased) {
         struct lease *lease = lease_table_join(table, connection->key.tenant, request->lease);
-        if (!lease)
+        const char *ending = reasons_find(&table->reasons, connection->key.tenant, request->lease);
+        if (!lease && ending)
+            text_append(reason, capacity, "%s.", ending);
+        else if (!lease)
             text_append(reason, capacity,
                         "no longer holds this run's lease. Start the program with \"yonder run\" again.");
         return lease;
@@ -225,13 +235,25 @@ static struct lease *find_lease(const struct connection *connection, char *reaso
     return lease;
 }
 
+static enum verdict give_reason(const struct connection *connection, struct admission_reply *reply)
+{
+    /* The client may have seen its worker die before the server has handled SIGCHLD. */
+    workers_reap(connection->connections->workers);
+    const char *reason = reasons_find(&connection->connections->control->table->reasons, connection->key.tenant,
+                                      connection->in.request.lease);
+    text_append(reply->reason, sizeof reply->reason, "%s", reason ? reason : "");
+    return VERDICT_OK;
+}
+
 static enum verdict admit(struct connection *connection, struct admission_reply *reply)
 {
     struct connections *connections = connection->connections;
     const struct admission_request *request = &connection->in.request;
-    if (request->kind > REQUEST_PROBE || request->server_index >= LINK_MAX_SERVERS || !is_sound(&request->devices) ||
+    if (request->kind > REQUEST_REASON || request->server_index >= LINK_MAX_SERVERS || !is_sound(&request->devices) ||
         !tenants_has_key(&connections->config->tenants, &connection->key))
         return VERDICT_BAD_REQUEST;
+    if (request->kind == REQUEST_REASON)
+        return give_reason(connection, reply);
     if (connections->config->inventory.kind == DEVICE_NONE)
         return VERDICT_NO_DEVICE;
     if (request->unencrypted && !connections->config->allow_unencrypted)
@@ -253,6 +275,8 @@ static enum outcome read_request(struct connection *connection)
         return outcome;
     struct admission_reply reply = connection->connections->offer;
     reply.verdict = admit(connection, &reply);
+    if (reply.verdict == VERDICT_FULL)
+        count_refusal(connection, REFUSAL_MAX_CLIENTS);
     if (SSL_write(connection->ssl, &reply, sizeof reply) <= 0)
         return OUTCOME_CLOSE;
     if (reply.verdict != VERDICT_OK || connection->in.request.kind != REQUEST_CONTROL)

@@ -6,6 +6,7 @@
 #include "link/tls/tls.h"
 #include "server/adoption.h"
 #include "server/connections.h"
+#include "server/ending.h"
 #include "server/usage/metrics.h"
 
 #include <errno.h>
@@ -168,7 +169,10 @@ static void reload(struct server *server)
     struct server_config *config = server->config;
     if (!config->reload)
         return;
-    config->reload(config);
+    struct counters *counters = &server->table.counters;
+    counters->last_reload_failed = !config->reload(config);
+    counters->reload_failures += counters->last_reload_failed;
+    ending_revoke(&server->control);
     control_close(&server->control, &config->tenants);
     workers_revoke(server->connections.workers);
     lease_table_review(&server->table);
@@ -226,7 +230,7 @@ static int start_services(struct server *server)
     if (!control->metering)
         return -EIO;
     control->workers = server->connections.workers = workers_create(control->events, server->config, &server->state);
-    return control->workers ? 0 : refuse_to_start();
+    return control->workers && ending_start(control) ? 0 : refuse_to_start();
 }
 
 static int make_offer(struct server *server)
@@ -299,6 +303,9 @@ int server_create(struct server_config *config, int listen_fd, int metrics_fd, s
         server_destroy(server);
         return status;
     }
+    server->table.drain = state_read_drain(&server->state);
+    if (server->table.drain.is_on)
+        log_warn("this server is still draining. End that with \"yonder drain --resume\".");
     /* Adoption comes last, because a server that fails to start kills the workers that it has. */
     adoption_run(&server->control);
     *out = server;
@@ -328,7 +335,8 @@ void server_destroy(struct server *server)
     stop_listener(&server->local);
     if (server->metrics)
         evhttp_free(server->metrics);
-    server->table.draining = true; /* so that nothing in the queue is granted as the rest goes */
+    ending_stop(&server->control);
+    server->table.drain.is_on = true; /* so that nothing in the queue is granted as the rest goes */
     control_close(&server->control, NULL);
     connections_close_all(connections);
     if (connections->workers)
@@ -340,5 +348,6 @@ void server_destroy(struct server *server)
     if (connections->events)
         event_base_free(connections->events);
     state_close(&server->state);
+    reasons_fini(&server->table.reasons);
     free(server);
 }

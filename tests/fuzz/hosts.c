@@ -1,5 +1,5 @@
 /* Lists of servers, with their comments and ranges. */
-#include "base/hostlist.h"
+#include "base/parse/hostlist.h"
 #include "base/options.h"
 #include "fuzz.h"
 #include "link/servers.h"

@@ -90,6 +90,7 @@ def records() -> Iterator[bytes]:
 def settings() -> Iterator[bytes]:
     key = f"# a comment\nyonder-key-v1 lab {'0f' * 32}\r\n"
     yield from (key.encode(), key.encode("utf-16"), b"gpu7:8308", b"[::1]:80", b"::1", b"1.5 GiB", b" Yes", b"shm")
+    yield from (b"1d 2.5h30 min", b"1-02:03:04")
 
 
 def reads() -> Iterator[bytes]:

@@ -1,4 +1,5 @@
 /* What people type or save: a key file, a server's name and the values of options. */
+#include "base/parse/duration.h"
 #include "base/options.h"
 #include "fuzz.h"
 #include "link/core/key.h"
@@ -40,6 +41,8 @@ static void read_as_options(const char *text)
     EXPECT(option_size(OPTION_TRANSPORT, &bytes) < 0 || bytes <= INT64_MAX);
     EXPECT(option_choice(OPTION_TRANSPORT, &number) < 0 || number <= TRANSPORT_RDMA);
     option_set(OPTION_TRANSPORT, NULL);
+    double seconds;
+    EXPECT(!duration_parse(text, &seconds) || (seconds >= 0 && *DURATION_TEXT(seconds)));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -2,8 +2,10 @@
 
 import contextlib
 import json
+import os
 import re
 import signal
+import socket
 import subprocess
 import urllib.request
 from dataclasses import dataclass, field, replace
@@ -122,14 +124,49 @@ class Node(Server):
         assert wait_until(lambda: re.search("reloaded|stays as it was", self.process.stderr()[before:]))
         return self.process.stderr()[before:]
 
-    def metrics_text(self):
-        url = self.process.expect(r"metrics are at (\S+)")[1]
+    def metrics_text(self, page="metrics"):
+        url = self.process.expect(r"metrics are at (\S+)metrics")[1] + page
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=20) as answer:
             return answer.read().decode()
 
     def metrics(self):
         samples = (line.rpartition(" ") for line in self.metrics_text().splitlines() if not line.startswith("#"))
         return {name: float(value) for name, _, value in samples}
+
+
+class Post(contextlib.ExitStack):
+    """A port and a folder at which servers follow one another."""
+
+    def __init__(self, folder, key):
+        super().__init__()
+        # A bound socket that does not listen keeps the port from others, and not from the server.
+        reservation = self.enter_context(socket.socket())
+        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reservation.bind(("127.0.0.1", 0))
+        port = reservation.getsockname()[1]
+        self.folder, self.state = folder, folder / f"state-{port}"
+        self.user = User(key, f"127.0.0.1:{port}")
+
+    def command(self, key=None):
+        options = ["--device", "cpu", "--warm", "0", "--ledger", self.folder / "ledger.db"]
+        return [YONDER, "serve", "--listen", self.user.servers, "--key", key or self.user.key, *options]
+
+    def start(self, *flags, key=None):
+        self.server = self.enter_context(Process([*self.command(key), *flags]))
+        self.callback(self.stop, signal.SIGINT, self.server)
+        self.server.expect("serving")
+        return self.server.stderr()
+
+    def stop(self, number, server=None):
+        server = server or self.server
+        server.popen.send_signal(number)
+        return server.finish(20)
+
+    def workers(self):
+        return [json.loads(path.read_text())["pid"] for path in self.state.glob("worker-*")]
+
+    def is_clear(self):
+        return os.listdir(self.state) == ["server"]
 
 
 def tenant(name, **settings):

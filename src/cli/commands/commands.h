@@ -11,6 +11,7 @@ int status_main(char **operands);
 int top_main(char **operands);
 int usage_main(char **operands);
 int drain_main(char **operands);
+int kill_main(char **operands);
 int bench_main(char **operands);
 int doctor_main(char **operands);
 int plan_main(char **operands);

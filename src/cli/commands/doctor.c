@@ -6,8 +6,8 @@
 #include "base/options.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
-#include "cli/support/pool_options.h"
 #include "cli/support/table.h"
+#include "job/pool_options.h"
 #include "server/process/device_probe.h"
 
 #include <errno.h>

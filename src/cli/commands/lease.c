@@ -2,8 +2,8 @@
 #include "base/pace.h"
 #include "cli/commands/commands.h"
 #include "cli/support/environment.h"
-#include "cli/support/pool_options.h"
 #include "cli/support/run_leases.h"
+#include "job/pool_options.h"
 
 #include <errno.h>
 #include <poll.h>

@@ -5,13 +5,13 @@
 #include "cli/support/dry_run.h"
 #include "cli/support/environment.h"
 #include "cli/support/nesting.h"
-#include "cli/support/pool_options.h"
 #include "cli/support/private_server.h"
 #include "cli/support/program.h"
 #include "cli/support/run_leases.h"
 #include "cli/support/scratch.h"
 #include "cli/support/stats.h"
 #include "cli/support/timing.h"
+#include "job/pool_options.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -38,6 +38,9 @@ static int run_and_report(struct run *run)
         return failed;
     if (counting)
         setenv("YONDER_STATS_DIR", run->scratch, 1);
+    /* A nested run is explained by what its lease gains meanwhile, and one that attaches by all that the lease has. */
+    bool is_nested = run->leases.set.count == 0 && !option_text(OPTION_ATTACH);
+    json_t *before = run->explaining && is_nested ? explain_read_leases() : NULL;
     double start = timing_now();
     int status = program_supervise(run->argv);
     double seconds = timing_now() - start;
@@ -46,16 +49,60 @@ static int run_and_report(struct run *run)
     if (option_text(OPTION_STATS) && stats_write_file(&stats_file, sum) < 0 && status == 0)
         status = failed;
     if (run->explaining)
-        explain_run(sum, seconds);
+        explain_run(sum, before, option_text(OPTION_ATTACH) ? -1 : seconds);
+    json_decref(before);
     json_decref(sum);
     return status;
+}
+
+/* Whether the program only looks at devices through NVML, and the flags ask for nothing. */
+static bool is_monitor(const struct run *run)
+{
+    static const char *const monitors[] = {"nvidia-smi", "nvitop", "nvtop", "gpustat"};
+    if (run->is_private || option_flag(OPTION_GPUS) || option_flag(OPTION_MEMORY) || option_flag(OPTION_SHARE) ||
+        option_flag(OPTION_EXCLUSIVE) || option_flag(OPTION_WAIT))
+        return false;
+    for (size_t i = 0; i < sizeof monitors / sizeof *monitors; i++)
+        if (strcmp(basename(run->argv[0]), monitors[i]) == 0)
+            return true;
+    return false;
+}
+
+/* A monitor for which no device is free runs with no lease: the client library then finds devices to show by itself. */
+static int take_leases(struct run *run)
+{
+    if (!is_monitor(run))
+        return run_leases_acquire(&run->leases, &run->request);
+    struct request attempt = run->request;
+    attempt.quiet = true;
+    attempt.wait = run->request.wait = false;
+    int status = run_leases_acquire(&run->leases, &attempt);
+    if (status != -EBUSY)
+        return status == 0 || status == -EINVAL ? status : run_leases_acquire(&run->leases, &run->request);
+    if (servers_are_from_file())
+        option_set(OPTION_SERVER, option_text(OPTION_SERVER));
+    return unsetenv(SERVERS_LEASE_VARIABLE);
+}
+
+static int attach(void)
+{
+    static const enum option_id asking[] = {OPTION_GPUS, OPTION_MEMORY, OPTION_SHARE, OPTION_EXCLUSIVE,
+                                            OPTION_WAIT, OPTION_POLICY, OPTION_NAME,  OPTION_DRY_RUN};
+    for (size_t i = 0; i < sizeof asking / sizeof *asking; i++) {
+        if (option_flag(asking[i])) {
+            log_error("--attach joins a lease as it is. Leave out --%s.", option_table[asking[i]].flag);
+            return EXIT_USAGE;
+        }
+    }
+    return run_leases_attach(option_text(OPTION_ATTACH)) < 0 ? EXIT_RUN_FAILED : EXIT_SUCCESS;
 }
 
 /* Returns a wait status. */
 static int lease_and_run(struct run *run, bool inherits)
 {
-    if (!inherits && run_leases_acquire(&run->leases, &run->request) < 0)
+    if (!inherits && take_leases(run) < 0)
         return W_EXITCODE(EXIT_RUN_FAILED, 0);
+    bool holds = run->leases.set.count > 0;
     /* Signals are held only from here on, so that until now one could end a wait in a queue. */
     if (!run->is_private)
         program_hold_signals();
@@ -64,9 +111,9 @@ static int lease_and_run(struct run *run, bool inherits)
     int status = ready ? run_and_report(run) : W_EXITCODE(EXIT_RUN_FAILED, 0);
     if (run->is_private)
         lease_set_close(&run->leases.set);
-    else if (!inherits && program_has_survivors())
+    else if (holds && program_has_survivors())
         run_leases_detach(&run->leases);
-    else if (!inherits)
+    else if (holds)
         run_leases_release(&run->leases);
     return status;
 }
@@ -79,7 +126,11 @@ int run_main(char **operands)
     if (option_switch(OPTION_EXPLAIN, &run.explaining) < 0 || option_switch(OPTION_DRY_RUN, &is_dry) < 0 ||
         request_read(operands, &run.request) < 0)
         return EXIT_USAGE;
-    bool inherits = servers_are_leased() && !request_is_stated() && !nesting_names_other_servers();
+    int failure = option_text(OPTION_ATTACH) ? attach() : EXIT_SUCCESS;
+    if (failure)
+        return failure;
+    bool inherits =
+        option_text(OPTION_ATTACH) || (servers_are_leased() && !request_is_stated() && !nesting_names_other_servers());
     run.is_private = !inherits && !servers_are_set();
     pid_t server = 0;
     if (run.is_private) {

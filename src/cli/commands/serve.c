@@ -9,6 +9,8 @@
 #include "server/usage/spool.h"
 
 #include <errno.h>
+#include <libgen.h>
+#include <pwd.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -26,9 +28,18 @@ static struct config first, latest;
 
 static struct sandbox sandbox;
 
-/* Takes the file's tenants, and adds the owner of --key. */
+static void hide(const char *path)
+{
+    if (path && *path)
+        sandbox_add_secret(&sandbox, path);
+}
+
+/* Takes the file's tenants, and adds those of --tenants-dir and the owner of --key. */
 static int take_tenants(struct config *file, struct tenant_table *out)
 {
+    hide(option_text(OPTION_TENANTS_DIR));
+    if (option_text(OPTION_TENANTS_DIR) && config_load_tenants(file, option_text(OPTION_TENANTS_DIR)) < 0)
+        return -EINVAL;
     struct key key;
     if (option_text(OPTION_KEY) &&
         (key_load(option_text(OPTION_KEY), &key) < 0 || !tenants_add_owner(&file->tenants, &key)))
@@ -56,13 +67,14 @@ static void warn_of_fixed_options(const struct config *file)
     }
 }
 
-static void reload(struct server_config *config)
+static bool reload(struct server_config *config)
 {
     struct config file;
     struct server_config changed = *config;
     bool loaded = config_load(true, &file) == 0;
     option_use_file(&file.options);
-    if (loaded && server_read_live_options(&changed) == 0 && take_tenants(&file, &changed.tenants) == 0) {
+    loaded = loaded && server_read_live_options(&changed) == 0 && take_tenants(&file, &changed.tenants) == 0;
+    if (loaded) {
         warn_of_fixed_options(&file);
         tenants_fini(&config->tenants);
         *config = changed;
@@ -75,6 +87,7 @@ static void reload(struct server_config *config)
         config_fini(&file);
     }
     option_use_file(latest.path ? &latest.options : &first.options);
+    return loaded;
 }
 
 /* Without a GPU this does not fall back on the CPU device, which runs tenants' code natively: the operator must ask for
@@ -151,12 +164,6 @@ static int choose_state_folder(struct server_config *config, const struct net_na
     return 0;
 }
 
-static void hide(const char *path)
-{
-    if (path && *path)
-        sandbox_add_secret(&sandbox, path);
-}
-
 static int make_sandbox(struct server_config *config)
 {
     static const char *const ledger_endings[] = {"", "-wal", "-shm", "-journal", SPOOL_SUFFIX};
@@ -201,22 +208,54 @@ static void announce(const struct server_config *config, const struct net_name *
             whom, address->text);
 }
 
+/* Whether a file could be made at the option's path. */
+static int check_folder_above(enum option_id id)
+{
+    char path[PATH_MAX];
+    if (!option_text(id))
+        return 0;
+    if (option_copy_path(id, path, sizeof path) < 0)
+        return -EINVAL;
+    return access(dirname(path), F_OK) == 0 ? 0 : option_refuse(id, "a path in a folder that exists");
+}
+
+/* For --check: reads the settings that a start would read later, without touching a port, a device or the ledger. */
+static int check_the_rest(const struct server_config *config)
+{
+    const char *socket_path = config->shm_socket;
+    if ((option_text(OPTION_DEVICE) && option_choice(OPTION_DEVICE, &(unsigned){0}) < 0) ||
+        option_switch(OPTION_NO_SANDBOX, &(bool){false}) < 0 || check_folder_above(OPTION_LEDGER) < 0 ||
+        (socket_path && (*socket_path != '/' || strlen(socket_path) >= sizeof(struct admission_reply){0}.shm_socket) &&
+         option_refuse(OPTION_SHM_SOCKET, "a full path of under 108 bytes")) ||
+        (geteuid() == 0 && !getpwnam(option_text(OPTION_WORKER_USER)) &&
+         option_refuse(OPTION_WORKER_USER, "a user of this machine")))
+        return EXIT_USAGE;
+    const struct tenant_table *tenants = &config->tenants;
+    printf("%s is sound, with %zu tenant%s and %zu key%s.\n", first.path ? first.path : "The configuration",
+           tenants->tenant_count, tenants->tenant_count == 1 ? "" : "s", tenants->key_count,
+           tenants->key_count == 1 ? "" : "s");
+    return EXIT_SUCCESS;
+}
+
 int serve_main(char **operands)
 {
     (void)operands;
-    static struct server_config config = {.reload = reload, .reads_energy = true};
+    static struct server_config config = {.reload = reload, .reads_energy = true, .logs_leases = true};
     struct net_name address, metrics = {0};
     key_on_open = hide;
     if (config_load(true, &first) < 0)
         return EXIT_USAGE;
     option_use_file(&first.options);
     option_export(OPTION_LOG);
-    if (server_read_options(&config) < 0 || read_address(OPTION_LISTEN, &address) < 0 ||
-        read_address(OPTION_METRICS, &metrics) < 0)
+    bool checking;
+    if (option_switch(OPTION_CHECK, &checking) < 0 || server_read_options(&config) < 0 ||
+        read_address(OPTION_LISTEN, &address) < 0 || read_address(OPTION_METRICS, &metrics) < 0)
         return EXIT_USAGE;
     int status = take_tenants(&first, &config.tenants);
     if (status < 0)
-        return status == -ENOKEY ? EXIT_USAGE : EXIT_FAILURE;
+        return status == -EACCES ? EXIT_FAILURE : EXIT_USAGE;
+    if (checking)
+        return check_the_rest(&config);
     if (take_inventory(&config.inventory) < 0 || choose_ledger(&config, &address) < 0 ||
         choose_state_folder(&config, &address) < 0 || make_sandbox(&config) < 0)
         return EXIT_USAGE;

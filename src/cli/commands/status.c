@@ -1,10 +1,11 @@
 #include "cli/commands/status.h"
 
 #include "base/options.h"
+#include "base/pace.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
-#include "cli/support/pool_options.h"
 #include "cli/support/table.h"
+#include "job/pool_options.h"
 
 #include <stdlib.h>
 
@@ -40,6 +41,10 @@ static void add_device(struct table *table, const json_t *server, const json_t *
                 is_set(server, "draining")    ? "draining"
                 : is_set(device, "exclusive") ? "exclusive"
                                               : "open");
+    double left = field_number(server, "drain_deadline") - pace_wall_clock();
+    if (left > 0)
+        text_append(state, sizeof state, ", deadline in %.0f %s", left < 120 ? left : left / 60,
+                    left < 120 ? "s" : "min");
     if (field_count(server, "waiting"))
         text_append(state, sizeof state, ", %llu waiting", field_count(server, "waiting"));
     table_cell(table, "%s", state);
@@ -68,6 +73,8 @@ static void add_lease(struct table *table, const json_t *server, const json_t *l
     table_cell(table, "%.0f%%", 100 * field_number(lease, "utilisation"));
     table_cell(table, "%.0f s", field_number(lease, "lease_seconds"));
     table_cell(table, "%.1f s", field_number(lease, "gpu_seconds"));
+    struct owner owner = owner_from_json(json_object_get(lease, "claimed_owner"));
+    table_cell(table, "%s", owner_describe(&owner, (char[OWNER_TEXT_SIZE]){0}));
     table_cell(table, "%s", field_text(lease, "program"));
 }
 
@@ -87,7 +94,8 @@ void status_print(const json_t *servers, FILE *to)
         table_create("llrrrrrrrl", "DEVICE\tNAME\tLEASES\tUSED\tRESERVED\tMEMORY\tSHARES\tBUSY\tPOWER\tSTATE");
     add_all(&table, servers, "devices", add_device);
     table_finish(&table, to);
-    table = table_create("lrlrrrrrrl", "DEVICE\tLEASE\tTENANT\tUSED\tRESERVED\tSHARE\tBUSY\tAGE\tGPU TIME\tPROGRAM");
+    table = table_create("lrlrrrrrrll",
+                         "DEVICE\tLEASE\tTENANT\tUSED\tRESERVED\tSHARE\tBUSY\tAGE\tGPU TIME\tCLAIMED OWNER\tPROGRAM");
     add_all(&table, servers, "leases", add_lease);
     add_all(&table, servers, "queue", add_lease);
     if (json_array_size(table.rows) > 1)

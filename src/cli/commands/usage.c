@@ -2,8 +2,8 @@
 #include "base/options.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
-#include "cli/support/pool_options.h"
 #include "cli/support/table.h"
+#include "job/pool_options.h"
 #include "server/usage/ledger_queries.h"
 #include "server/usage/spool.h"
 

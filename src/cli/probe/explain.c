@@ -3,9 +3,14 @@
  * link shows afterwards. */
 #include "cli/probe/explain.h"
 
+#include "base/log.h"
+#include "base/text.h"
 #include "cli/probe/link_probe.h"
+#include "cli/support/table.h"
+#include "pool/fanout.h"
 
 #include <fnmatch.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,6 +30,9 @@ struct costs {
     double latency, bandwidth;
     double round_trips, bytes;
     const char *transport;
+    bool is_remote; /* some server has an address that is not this machine's */
+    double delay;   /* by other leases */
+    char rivals[400];
     struct call calls[MOST_CALLS + 1]; /* most round trips first; the last gathers all the others */
 };
 
@@ -42,11 +50,6 @@ static const struct remedy {
     {"*", "Take it out of the program's inner loop."},
 };
 
-static double number(const json_t *object, const char *name)
-{
-    return json_number_value(json_object_get(object, name));
-}
-
 static void rank(struct call calls[MOST_CALLS + 1], struct call call)
 {
     for (int i = 0; i < MOST_CALLS; i++) {
@@ -63,6 +66,8 @@ static void rank(struct call calls[MOST_CALLS + 1], struct call call)
 static bool time_link(struct costs *costs)
 {
     struct link_probe *probe = link_probe_create(LINK_ROLE_PROBE);
+    if (probe && !costs->transport)
+        costs->transport = link_transport_name(link_probe_link(probe));
     double taken = costs->latency = probe ? link_probe_round_trip(probe) : -1;
     /* Larger samples, until one lasts long enough for the latency not to count. */
     for (size_t size = FIRST_SAMPLE; taken >= 0 && size <= LAST_SAMPLE; size *= 4) {
@@ -99,7 +104,11 @@ static void advise_on_latency(const struct costs *costs)
         fprintf(stderr, "  - %s: %s\n", call->name, remedy->advice);
     }
     if (strcmp(costs->transport, "shm") != 0)
-        fputs("  - Use a nearer server: every round trip pays the network's latency.\n", stderr);
+        fputs(costs->is_remote
+                  ? "  - Use a nearer server: every round trip pays the network's latency.\n"
+                  : "  - The server's address is on this machine. Unless a tunnel leads on from there, shared memory\n"
+                    "    would be faster: give --transport auto at both ends.\n",
+              stderr);
 }
 
 static void advise_on_bandwidth(const struct costs *costs)
@@ -121,40 +130,154 @@ static void print_verdict(const struct costs *costs)
             costs->latency * 1e6, costs->bandwidth / 1e6);
     fprintf(stderr, "  %.1f ms (%.0f%% of the run) and bytes %.1f ms (%.0f%%), less what overlapped other work.\n",
             waiting * 1e3, 100 * waiting / costs->seconds, moving * 1e3, 100 * moving / costs->seconds);
+    bool by_rivals = costs->delay >= notable * costs->seconds;
+    if (by_rivals)
+        fprintf(stderr, "  It waited %.1f ms (%.0f%%) while other leases had the device%s.\n", costs->delay * 1e3,
+                100 * costs->delay / costs->seconds, costs->rivals);
     bool by_latency = waiting >= notable * costs->seconds, by_bandwidth = moving >= notable * costs->seconds;
-    fputs(by_latency || by_bandwidth ? "  What to change:\n" : "  Nothing to change: the link is not the limit.\n",
+    fputs(by_rivals || by_latency || by_bandwidth ? "  What to change:\n"
+                                                  : "  Nothing to change: the link is not the limit.\n",
           stderr);
+    if (by_rivals)
+        fputs("  - Reserve time with --share or --exclusive, or use a device that \"yonder status\" shows less busy.\n",
+              stderr);
     if (by_latency)
         advise_on_latency(costs);
     if (by_bandwidth)
         advise_on_bandwidth(costs);
 }
 
-void explain_run(json_t *stats, double seconds)
+/* ---- What the servers have counted */
+
+static bool is_on_this_machine(const struct net_name *name)
 {
-    struct costs costs = {
-        .seconds = seconds,
-        .round_trips = number(stats, "round_trips"),
-        .bytes = number(stats, "bytes_sent") + number(stats, "bytes_received"),
-        .transport = json_string_value(json_object_get(stats, "transport")),
-        .calls[MOST_CALLS].name = "(others)",
-    };
-    if (!costs.transport) {
-        fputs("yonder: nothing to explain: no process of this run both used CUDA and reached exit().\n", stderr);
-        return;
+    struct addrinfo *addresses;
+    if (net_resolve(name, &addresses) != 0)
+        return false;
+    struct net_address address = {.size = addresses->ai_addrlen};
+    memcpy(&address.storage, addresses->ai_addr, addresses->ai_addrlen);
+    freeaddrinfo(addresses);
+    return net_is_own_address(&address);
+}
+
+json_t *explain_read_leases(void)
+{
+    json_t *leases = json_array();
+    struct pool_config config = {0};
+    bool readable = servers_are_leased() && servers_read_leases(&config.servers) == 0 &&
+                    admission_read_settings(&config.settings) == 0;
+    for (size_t i = 0; readable && i < config.servers.count; i++) {
+        const struct server_entry *server = &config.servers.entries[i];
+        char token[SERVERS_TOKEN_TEXT_SIZE];
+        servers_format_token(server->lease, token);
+        json_t *lease =
+            fanout_ask_one(&config.settings, server, json_pack("{s:s, s:s}", "ask", "describe", "token", token));
+        json_object_set_new(lease, "remote", json_boolean(!is_on_this_machine(&server->name)));
+        json_array_append_new(leases, lease);
     }
+    pool_config_fini(&config);
+    return leases;
+}
+
+/* How far a figure has risen, summed over the leases. */
+static double rise(const json_t *before, const json_t *after, const char *name)
+{
+    double sum = 0;
+    for (size_t i = 0; i < json_array_size(after); i++)
+        sum += fmax(0, field_number(json_array_get(after, i), name) - field_number(json_array_get(before, i), name));
+    return sum;
+}
+
+/* Lists those that caused at least a tenth of the lease's delay. A server names only the tenant's own. */
+static void name_rivals(const json_t *lease, struct costs *costs)
+{
+    const json_t *rivals = json_object_get(lease, "rivals");
+    *costs->rivals = '\0';
+    for (size_t i = 0; i < json_array_size(rivals); i++) {
+        const json_t *rival = json_array_get(rivals, i);
+        if (field_number(rival, "seconds") < field_number(lease, "delayed_seconds") / 10)
+            continue;
+        char program[80], tenant[80];
+        text_clean(program, sizeof program, field_text(rival, "program"));
+        text_clean(tenant, sizeof tenant, field_text(rival, "tenant"));
+        text_append(costs->rivals, sizeof costs->rivals, "%s lease %llu ", *costs->rivals ? "," : ":",
+                    field_count(rival, "lease"));
+        if (*tenant)
+            text_append(costs->rivals, sizeof costs->rivals, "(\"%s\" of tenant \"%s\")", program, tenant);
+        else
+            text_append(costs->rivals, sizeof costs->rivals, "(of another tenant)");
+    }
+}
+
+/* A run on several servers is taken to have waited as long as the lease that waited longest. */
+static void read_leases(const json_t *before, const json_t *after, struct costs *costs)
+{
+    for (size_t i = 0; i < json_array_size(after); i++) {
+        const json_t *lease = json_array_get(after, i);
+        double delay =
+            field_number(lease, "delayed_seconds") - field_number(json_array_get(before, i), "delayed_seconds");
+        costs->is_remote = costs->is_remote || json_is_true(json_object_get(lease, "remote"));
+        if (delay > costs->delay) {
+            costs->delay = delay;
+            name_rivals(lease, costs);
+        }
+    }
+}
+
+static void explain_by_calls(json_t *stats, struct costs *costs)
+{
+    costs->round_trips = field_number(stats, "round_trips");
+    costs->bytes = field_number(stats, "bytes_sent") + field_number(stats, "bytes_received");
     const char *name;
     json_t *count;
     json_object_foreach(json_object_get(stats, "waited"), name, count)
     {
-        double waited = number(json_object_get(stats, "waited_us"), name) / 1e6;
-        rank(costs.calls, (struct call){name, json_number_value(count), waited});
+        double waited = field_number(json_object_get(stats, "waited_us"), name) / 1e6;
+        rank(costs->calls, (struct call){name, json_number_value(count), waited});
     }
-    fprintf(stderr, "yonder: %.2f s over %s: %.0f calls, %.0f round trips, %.1f MB sent, %.1f MB received.\n", seconds,
-            costs.transport, number(stats, "calls"), costs.round_trips, number(stats, "bytes_sent") / 1e6,
-            number(stats, "bytes_received") / 1e6);
-    if (!time_link(&costs))
+    fprintf(stderr, "yonder: %.2f s over %s: %.0f calls, %.0f round trips, %.1f MB sent, %.1f MB received.\n",
+            costs->seconds, costs->transport, field_number(stats, "calls"), costs->round_trips,
+            field_number(stats, "bytes_sent") / 1e6, field_number(stats, "bytes_received") / 1e6);
+    if (!time_link(costs))
         return;
-    print_calls(&costs);
-    print_verdict(&costs);
+    print_calls(costs);
+    print_verdict(costs);
+}
+
+/* A process writes its statistics only as it exits, so for one that was interrupted or still runs, there are only the
+ * servers' counts. */
+static void explain_by_leases(const json_t *before, const json_t *after, struct costs *costs)
+{
+    double sent = rise(before, after, "bytes_sent"), received = rise(before, after, "bytes_received");
+    costs->round_trips = rise(before, after, "round_trips");
+    costs->bytes = sent + received;
+    if (costs->round_trips == 0) {
+        const char *error = field_text(json_array_get(after, 0), "error");
+        log_error("nothing to explain: %s", *error ? error : "no process of this run has used CUDA.");
+        return;
+    }
+    fprintf(stderr,
+            "yonder: %.2f s, as the server counted: %.2f s on the device, %.0f round trips, %.1f MB sent, %.1f MB "
+            "received.\n"
+            "  Single calls are listed only for processes of this run that reach exit().\n",
+            costs->seconds, rise(before, after, "gpu_seconds"), costs->round_trips, sent / 1e6, received / 1e6);
+    if (time_link(costs))
+        print_verdict(costs);
+}
+
+void explain_run(json_t *stats, const json_t *before, double seconds)
+{
+    json_t *after = explain_read_leases();
+    bool whole_lease = seconds < 0;
+    struct costs costs = {
+        .seconds = whole_lease ? field_number(json_array_get(after, 0), "lease_seconds") : seconds,
+        .transport = whole_lease ? NULL : json_string_value(json_object_get(stats, "transport")),
+        .calls[MOST_CALLS].name = "(others)",
+    };
+    read_leases(before, after, &costs);
+    if (costs.transport)
+        explain_by_calls(stats, &costs);
+    else
+        explain_by_leases(before, after, &costs);
+    json_decref(after);
 }

@@ -1,9 +1,12 @@
 #include "cli/support/config.h"
 
+#include "base/parse/duration.h"
 #include "base/log.h"
 
 #include <ctype.h>
+#include <dirent.h>
 #include <errno.h>
+#include <fnmatch.h>
 #include <glob.h>
 #include <ini.h>
 #include <limits.h>
@@ -17,15 +20,17 @@
 
 #define SPACE " \t\r\n"
 #define SYSTEM_FILE "/etc/yonder/yonder.conf"
-#define TENANT_SETTINGS "key|gpus|memory|default-memory|pinned-memory|share|exclusive|admin"
+#define TENANT_SETTINGS                                                                                                \
+    "key|gpus|memory|default-memory|pinned-memory|share|weight|exclusive|max-time|idle-timeout|admin"
 
-enum { MOST_BYTES = 1 << 20, MOST_LINE = 128 << 10, NAME_SIZE = 80 };
+enum { MOST_BYTES = 1 << 20, MOST_LINE = 128 << 10, NAME_SIZE = 80, MOST_WEIGHT = 10000 };
 
 enum section { SECTION_NONE, SECTION_CLIENT, SECTION_SERVER, SECTION_TENANT };
 
 struct reader {
     struct config *config;
-    bool serving;
+    const char *path;
+    bool serving, tenants_only;
     FILE *file;
     unsigned line;
     bool failed; /* and the error has been logged */
@@ -33,7 +38,7 @@ struct reader {
     unsigned section_line;
     struct tenant *tenant; /* of this section, if the tenants are read */
     bool tenant_has_key;
-    unsigned tenant_settings; /* a bit for each that has been set */
+    char tenant_settings[sizeof TENANT_SETTINGS]; /* those that have been set, as "a|b|" */
 };
 
 bool config_user_path(const char *variable, const char *fallback, const char *name, char *path, size_t capacity)
@@ -53,8 +58,19 @@ __attribute__((format(printf, 2, 3))) static bool fail(struct reader *reader, co
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     if (!reader->failed)
-        log_error("%s:%u: %s", reader->config->path, reader->line, text);
+        log_error("%s:%u: %s", reader->path, reader->line, text);
     reader->failed = true;
+    return false;
+}
+
+/* `words` is of the form "a|b|c". */
+static bool is_one_of(const char *words, const char *text)
+{
+    for (size_t length; *words; words += length + (words[length] == '|')) {
+        length = strcspn(words, "|");
+        if (strlen(text) == length && strncasecmp(words, text, length) == 0)
+            return true;
+    }
     return false;
 }
 
@@ -72,7 +88,7 @@ static char *bare(const char *text, size_t length)
 /* A relative path starts at the file's own folder, and "~/" at the home folder. */
 static char *locate(const struct reader *reader, const char *path)
 {
-    const char *base = reader->config->path;
+    const char *base = reader->path;
     int length = path[0] == '/' || !strchr(base, '/') ? 0 : (int)(strrchr(base, '/') - base + 1);
     if (strncmp(path, "~/", 2) == 0 && getenv("HOME")) {
         base = getenv("HOME");
@@ -107,7 +123,7 @@ static bool begin_tenant(struct reader *reader, const char *name)
         return fail(reader, "tenant \"%s\" has a section already. Join the two.", name);
     reader->tenant = tenants_add(&reader->config->tenants, name);
     reader->tenant_has_key = false;
-    reader->tenant_settings = 0;
+    *reader->tenant_settings = '\0';
     return reader->tenant || fail(reader, "%m.");
 }
 
@@ -120,7 +136,9 @@ static void begin_section(struct reader *reader, const char *line)
     rest += strspn(rest, SPACE);
     char *title = !*rest || strchr(";#", *rest) ? bare(line, length) : NULL;
     size_t word = title ? strcspn(title, SPACE ":.") : 0;
-    if (title && strcasecmp(title, "client") == 0) {
+    if (reader->tenants_only && title && is_one_of("client|server", title)) {
+        fail(reader, "a file in the tenants-dir may have only [tenant NAME] sections. Move this to the configuration.");
+    } else if (title && strcasecmp(title, "client") == 0) {
         reader->section = SECTION_CLIENT;
     } else if (title && strcasecmp(title, "server") == 0) {
         reader->section = SECTION_SERVER;
@@ -179,53 +197,38 @@ static bool add_key(struct reader *reader, const char *value)
     return reader->tenant_has_key || fail(reader, "%m.");
 }
 
-static bool set_ceiling(struct reader *reader, const char *name, const char *value)
+/* Returns null, or advice on what is wrong with the value. */
+static const char *parse_tenant_setting(struct tenant *tenant, const char *name, const char *value)
 {
-    struct tenant *tenant = reader->tenant;
-    const struct {
-        const char *name;
-        uint64_t *size;
-        bool *choice;
-    } settings[] = {
-        {"memory", &tenant->memory, NULL},
-        {"default-memory", &tenant->default_memory, NULL},
-        {"pinned-memory", &tenant->pinned_memory, NULL},
-        {"exclusive", NULL, &tenant->exclusive},
-        {"admin", NULL, &tenant->admin},
-        {"gpus", NULL, NULL},
-        {"share", NULL, NULL},
-    };
-    for (unsigned i = 0; i < sizeof settings / sizeof *settings; i++) {
-        if (strcmp(name, settings[i].name) != 0)
-            continue;
-        if (reader->tenant_settings & 1U << i)
-            return fail(reader, "%s is set twice. Keep one.", name);
-        reader->tenant_settings |= 1U << i;
-        const char *advice;
-        if (settings[i].size)
-            advice = option_parse_size(value, settings[i].size) && *settings[i].size >= 1 << 20
-                         ? NULL
-                         : "a size of 1M or more, such as 8G";
-        else if (settings[i].choice)
-            advice = option_parse_switch(value, settings[i].choice) ? NULL : "yes or no";
-        else if (strcmp(name, "gpus") == 0)
-            advice = option_parse_number(value, 1, UINT16_MAX, &tenant->gpus) ? NULL : "a whole number from 1";
-        else
-            advice = option_parse_percent(value, &tenant->share) ? NULL : "a whole number from 1 to 100";
-        return !advice || fail(reader, "%s is \"%.80s\". Use %s.", name, value, advice);
-    }
-    return true;
+    uint64_t *size = strcmp(name, "memory") == 0           ? &tenant->memory
+                     : strcmp(name, "default-memory") == 0 ? &tenant->default_memory
+                     : strcmp(name, "pinned-memory") == 0  ? &tenant->pinned_memory
+                                                           : NULL;
+    double *time = strcmp(name, "max-time") == 0       ? &tenant->max_time
+                   : strcmp(name, "idle-timeout") == 0 ? &tenant->idle_timeout
+                                                       : NULL;
+    if (size)
+        return option_parse_size(value, size) && *size >= 1 << 20 ? NULL : "a size of 1M or more, such as 8G";
+    if (time)
+        return is_one_of("off|none|unlimited", value) || duration_parse(value, time) ? NULL : DURATION_ADVICE;
+    if (strcmp(name, "gpus") == 0)
+        return option_parse_number(value, 1, UINT16_MAX, &tenant->gpus) ? NULL : "a whole number from 1";
+    if (strcmp(name, "weight") == 0)
+        return option_parse_number(value, 1, MOST_WEIGHT, &tenant->weight) ? NULL : "a whole number from 1 to 10000";
+    if (strcmp(name, "share") == 0)
+        return option_parse_percent(value, &tenant->share) ? NULL : "a whole number from 1 to 100";
+    return option_parse_switch(value, strcmp(name, "admin") == 0 ? &tenant->admin : &tenant->exclusive) ? NULL
+                                                                                                        : "yes or no";
 }
 
-/* `words` is of the form "a|b|c". */
-static bool is_one_of(const char *words, const char *text)
+/* `name` is one of TENANT_SETTINGS. */
+static bool set_for_tenant(struct reader *reader, const char *name, const char *value)
 {
-    for (size_t length; *words; words += length + (words[length] == '|')) {
-        length = strcspn(words, "|");
-        if (strlen(text) == length && strncasecmp(words, text, length) == 0)
-            return true;
-    }
-    return false;
+    if (is_one_of(reader->tenant_settings, name))
+        return fail(reader, "%s is set twice. Keep one.", name);
+    text_append(reader->tenant_settings, sizeof reader->tenant_settings, "%s|", name);
+    const char *advice = parse_tenant_setting(reader->tenant, name, value);
+    return !advice || fail(reader, "%s is \"%.80s\". Use %s.", name, value, advice);
 }
 
 /* Returns OPTION_COUNT if [client] or [server], whichever `section` is, has no such setting. */
@@ -264,7 +267,7 @@ static bool check_name(struct reader *reader, const char *name)
             snprintf(advice, sizeof advice, "Move it under %s", titles[other]);
     if (!reader->serving || reader->section != SECTION_CLIENT)
         return fail(reader, "%s has no \"%s\". %s.", titles[reader->section], name, advice);
-    log_warn("%s:%u: [client] has no \"%s\". %s.", reader->config->path, reader->line, name, advice);
+    log_warn("%s:%u: [client] has no \"%s\". %s.", reader->path, reader->line, name, advice);
     return true;
 }
 
@@ -313,7 +316,7 @@ static int on_setting(void *context, const char *section, const char *written_na
     else if (strcmp(name, "key") == 0)
         add_key(reader, value);
     else
-        set_ceiling(reader, name, value);
+        set_for_tenant(reader, name, value);
     free(value);
     return !reader->failed;
 }
@@ -322,7 +325,7 @@ static int parse(struct reader *reader)
 {
     struct stat about;
     if (fstat(fileno(reader->file), &about) < 0 || S_ISDIR(about.st_mode) || about.st_size > MOST_BYTES) {
-        log_error("\"%s\" is not a configuration, which is a text file of at most 1 MiB.", reader->config->path);
+        log_error("\"%s\" is not a configuration, which is a text file of at most 1 MiB.", reader->path);
         return -EINVAL;
     }
     ini_allow_multiline = false;
@@ -353,7 +356,8 @@ int config_load(bool serving, struct config *out)
     if (!path)
         return 0;
     out->options.path = out->path = strdup(path);
-    struct reader reader = {.config = out, .serving = serving, .file = out->path ? fopen(path, "re") : NULL};
+    struct reader reader = {
+        .config = out, .path = out->path, .serving = serving, .file = out->path ? fopen(path, "re") : NULL};
     if (!reader.file)
         log_error("cannot read the configuration \"%s\": %m. Check the path, or name another with --config.", path);
     int status = reader.file ? parse(&reader) : -EIO;
@@ -361,6 +365,41 @@ int config_load(bool serving, struct config *out)
         fclose(reader.file);
     if (status < 0)
         config_fini(out);
+    return status;
+}
+
+static int is_tenant_file(const struct dirent *entry)
+{
+    return fnmatch("*.conf", entry->d_name, FNM_PERIOD | FNM_CASEFOLD) == 0;
+}
+
+static int load_tenant_file(struct config *config, const char *folder, const char *name)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    struct reader reader = {
+        .config = config, .path = path, .serving = true, .tenants_only = true, .file = fopen(path, "re")};
+    if (!reader.file) {
+        log_error("cannot read \"%s\": %m. Let the server's user read it, or remove it.", path);
+        return -EIO;
+    }
+    int status = parse(&reader);
+    fclose(reader.file);
+    return status;
+}
+
+int config_load_tenants(struct config *config, const char *folder)
+{
+    struct dirent **entries;
+    int count = scandir(folder, &entries, is_tenant_file, alphasort), status = 0;
+    if (count < 0) {
+        log_error("cannot read the tenants-dir \"%s\": %m. Check the path.", folder);
+        return -EIO;
+    }
+    for (int i = 0; i < count; free(entries[i++]))
+        if (status == 0)
+            status = load_tenant_file(config, folder, entries[i]->d_name);
+    free(entries);
     return status;
 }
 

@@ -15,6 +15,9 @@ struct config {
 /* A server reads [server] and the tenants; any other command reads [client]. Logs a failure, with file and line. */
 int config_load(bool serving, struct config *out);
 
+/* Adds the tenants of each file *.conf in the folder, leaving out hidden ones. Logs a failure in the same way. */
+int config_load_tenants(struct config *config, const char *folder);
+
 void config_fini(struct config *config);
 
 /* For when no server is set: looks for a file that names some and was not read, because another hides it or because it

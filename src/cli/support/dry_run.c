@@ -1,8 +1,8 @@
 #include "cli/support/dry_run.h"
 
 #include "cli/support/exit_status.h"
-#include "cli/support/pool_options.h"
 #include "cli/support/timing.h"
+#include "job/pool_options.h"
 #include "pool/search.h"
 
 #include <stdio.h>
@@ -47,8 +47,9 @@ static void print_plan(const struct search *search, bool waiting, double seconds
         print_offer(search_candidate(search, i));
 }
 
-int dry_run(const struct request *request)
+int dry_run(struct request *request)
 {
+    request->trial = true;
     double start = timing_now();
     struct search search;
     struct pool_config config;

@@ -4,4 +4,4 @@
 #include "pool/request.h"
 
 /* Prints where the request would be placed, the reason and the offers. Returns an exit status. */
-int dry_run(const struct request *request);
+int dry_run(struct request *request);

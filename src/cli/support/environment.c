@@ -1,6 +1,6 @@
 #include "cli/support/environment.h"
 
-#include "base/hostlist.h"
+#include "base/parse/hostlist.h"
 #include "base/layout.h"
 #include "base/log.h"
 #include "base/options.h"

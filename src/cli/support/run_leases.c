@@ -2,8 +2,10 @@
 
 #include "base/log.h"
 #include "cli/support/nesting.h"
-#include "cli/support/pool_options.h"
+#include "cli/support/numbered_lease.h"
+#include "cli/support/table.h"
 #include "cli/support/watchdog.h"
+#include "job/pool_options.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -25,6 +27,18 @@ int run_leases_acquire(struct run_leases *run, const struct request *request)
         return status;
     char text[LEASE_SET_TEXT_SIZE];
     lease_set_format(&run->set, text);
+    nesting_note_servers();
+    return setenv(SERVERS_LEASE_VARIABLE, text, 1) < 0 ? -errno : 0;
+}
+
+int run_leases_attach(const char *number)
+{
+    json_t *answer = numbered_lease_ask(number, json_pack("{s:s}", "ask", "attach"));
+    if (!answer)
+        return -ENOENT;
+    char text[LEASE_SET_TEXT_SIZE];
+    snprintf(text, sizeof text, "%s@%s", field_text(answer, "token"), field_text(answer, "server"));
+    json_decref(answer);
     nesting_note_servers();
     return setenv(SERVERS_LEASE_VARIABLE, text, 1) < 0 ? -errno : 0;
 }

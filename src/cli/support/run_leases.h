@@ -14,6 +14,9 @@ struct run_leases {
 /* Takes the leases and names them in this process's environment. Logs a failure. */
 int run_leases_acquire(struct run_leases *run, const struct request *request);
 
+/* Takes none, and names in the environment the running lease that has this number. Logs a failure. */
+int run_leases_attach(const char *number);
+
 /* Starts a watchdog for each lease, so that its devices come free at once if this process or a program is killed.
  * Call it before the programs start. Logs a failure, after which the leases must be released. */
 int run_leases_watch(struct run_leases *run);

@@ -84,7 +84,13 @@ static_assert(sizeof(struct goodbye) == sizeof(struct acknowledgement), "they sh
 
 /* Messages inside TLS start with their size. A reader ignores what follows the fields that it knows. */
 
-enum request_kind { REQUEST_CONTROL = 0, REQUEST_CUDA = 1, REQUEST_NVML = 2, REQUEST_PROBE = 3 };
+enum request_kind {
+    REQUEST_CONTROL = 0,
+    REQUEST_CUDA = 1,
+    REQUEST_NVML = 2,
+    REQUEST_PROBE = 3,
+    REQUEST_REASON = 4, /* why the worker whose ticket is in `lease` has gone: the reply's `reason`, or empty */
+};
 
 /* Devices of one server, by their numbers there, in the order in which a program sees them. */
 struct device_list {

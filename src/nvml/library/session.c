@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "job/own_lease.h"
 #include "link/link.h"
 #include "nvml/library/exchange.h"
 #include "wire/pci.h"
@@ -94,7 +95,7 @@ static nvmlReturn_t connect_locked(void)
 {
     if (session.connected)
         return NVML_SUCCESS;
-    int count = link_count();
+    int count = own_lease_look() < 0 ? 0 : link_count();
     unsigned devices = 0;
     nvmlReturn_t result = count > 0 ? NVML_SUCCESS : NVML_ERROR_DRIVER_NOT_LOADED;
     for (int i = 0; i < count && result == NVML_SUCCESS; i++) {
@@ -222,8 +223,12 @@ static nvmlReturn_t ask_server_locked(const struct server *server, struct query_
     int error = exchange_call(server->lane, server->first, request, translated, &result);
     if (!error)
         return result;
-    log_error("lost %s during %s: %s. NVML reports its GPUs as lost until nvmlInit is called again.",
-              link_server_name(server->link), query->name, strerror(-error));
+    char reason[LINK_REASON_SIZE];
+    if (link_ask_reason(server->link, error, reason))
+        log_error("%s. NVML reports its GPUs as lost.", reason);
+    else
+        log_error("lost %s during %s: %s. NVML reports its GPUs as lost until nvmlInit is called again.",
+                  link_server_name(server->link), query->name, strerror(-error));
     disconnect_locked();
     session.lost = true;
     return NVML_ERROR_GPU_IS_LOST;

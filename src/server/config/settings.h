@@ -22,10 +22,12 @@ struct server_config {
     char state_folder[PATH_MAX]; /* empty if workers end with the server */
     bool state_is_optional;
     bool reads_energy;
+    bool logs_leases;        /* at the default level; a private server does not */
     struct sandbox *sandbox; /* null if the workers are the user's own */
 
-    /* Runs on SIGHUP, and may change the fields below. Null if there is nothing to read again. */
-    void (*reload)(struct server_config *config);
+    /* Runs on SIGHUP, and may change the fields below. Returns false if the old ones had to stay. Null if there is
+     * nothing to read again. */
+    bool (*reload)(struct server_config *config);
     struct tenant_table tenants;
     enum scheduler scheduler;
     unsigned max_clients;

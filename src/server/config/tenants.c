@@ -11,7 +11,7 @@ struct tenant *tenants_add(struct tenant_table *tenants, const char *name)
         return NULL;
     tenants->all = more;
     struct tenant *tenant = &more[tenants->tenant_count++];
-    *tenant = (struct tenant){.exclusive = true};
+    *tenant = (struct tenant){.exclusive = true, .weight = 1};
     snprintf(tenant->name, sizeof tenant->name, "%s", name);
     return tenant;
 }

@@ -6,13 +6,15 @@
 /* A ceiling of 0 means that there is none. Each covers all the tenant's leases on this server. */
 struct tenant {
     char name[64];
-    bool admin;     /* sees every lease and all usage, and may drain the server */
+    bool admin;     /* sees every lease and all usage, and may kill any lease and drain the server */
     bool exclusive; /* may ask for exclusive leases */
     unsigned gpus;  /* a device counts once for each lease on it */
     unsigned share; /* of any one device */
     uint64_t memory;
-    uint64_t default_memory; /* for each device of a lease that states none */
-    uint64_t pinned_memory;  /* for each lease */
+    uint64_t default_memory;       /* for each device of a lease that states none */
+    uint64_t pinned_memory;        /* for each lease */
+    unsigned weight;               /* of its part of the time that no lease has reserved */
+    double max_time, idle_timeout; /* of each lease, in seconds */
 };
 
 struct tenant_table {

@@ -69,11 +69,16 @@ uint64_t fit_reservation(const struct lease_table *table, const struct tenant *t
     return rest > LEAST_RESERVATION ? rest : LEAST_RESERVATION;
 }
 
+static bool may_be_exclusive(const struct tenant *tenant)
+{
+    return tenant->exclusive && (!tenant->share || tenant->share == 100);
+}
+
 /* How many more devices the tenant's ceilings allow. */
 static unsigned allowance(const struct tenant *tenant, const struct lease_request *request, struct holdings holdings)
 {
     uint64_t most = ACCOUNT_MAX_DEVICES;
-    if (request->exclusive && (!tenant->exclusive || (tenant->share && tenant->share < 100)))
+    if (request->exclusive && !may_be_exclusive(tenant))
         return 0;
     if (tenant->gpus)
         most = least(most, less(tenant->gpus, holdings.gpus));
@@ -162,24 +167,42 @@ static void list_available(const struct lease_table *table, const struct tenant 
     }
 }
 
-static void describe_ceilings(const struct tenant *tenant, char *text, size_t capacity)
+/* Names the first of the tenant's ceilings that keeps it from `wanted` devices, and returns whether there is one. With
+ * `now` that counts what the tenant holds, and otherwise the request alone. */
+static bool name_ceiling(const struct lease_table *table, const struct tenant *tenant,
+                         const struct lease_request *request, bool now, struct fit *fit)
 {
-    const char *lead = ", and allows this tenant at most";
-    if (tenant->gpus) {
-        text_append(text, capacity, "%s %u device%s", lead, tenant->gpus, tenant->gpus == 1 ? "" : "s");
-        lead = ",";
+    char *text = fit->reason;
+    const size_t capacity = sizeof fit->reason;
+    unsigned wanted = request->devices.count ? request->devices.count : request->gpus ? request->gpus : 1;
+    struct holdings held = now ? holdings_of(table, tenant) : (struct holdings){0};
+    unsigned usable = 0, within_share = 0;
+    for (unsigned device = 0; device < table->config->inventory.count && now; device++) {
+        struct occupancy own = lease_table_occupancy(table, device, tenant->name);
+        usable += could_use(table, tenant, request, device);
+        within_share += could_use(table, tenant, request, device) && is_within_share(tenant, request, &own);
     }
-    if (tenant->memory) {
-        text_append(text, capacity, "%s %s", lead, SIZE_TEXT(tenant->memory));
-        lead = ",";
+    if (request->exclusive && !may_be_exclusive(tenant)) {
+        text_append(text, capacity, "does not allow this tenant --exclusive");
+        if (tenant->exclusive)
+            text_append(text, capacity, ", since it may have at most a share of %u", tenant->share);
+    } else if (tenant->gpus && held.gpus + wanted > tenant->gpus) {
+        text_append(text, capacity, "allows this tenant at most %u device%s", tenant->gpus,
+                    tenant->gpus == 1 ? "" : "s");
+        if (held.gpus)
+            text_append(text, capacity, ", and it holds %u", held.gpus);
+    } else if (tenant->memory && less(tenant->memory, held.memory) / least_memory(tenant, request) < wanted) {
+        text_append(text, capacity, "allows this tenant at most %s", SIZE_TEXT(tenant->memory));
+        if (held.memory)
+            text_append(text, capacity, ", and it holds %s", SIZE_TEXT(held.memory));
+    } else if (!is_within_share(tenant, request, &vacant) || (within_share < wanted && usable >= wanted)) {
+        text_append(text, capacity, "allows this tenant at most a share of %u%s", tenant->share,
+                    now ? ", and its other leases leave too little of that" : "");
     }
-    if (tenant->share)
-        text_append(text, capacity, "%s a share of %u", lead, tenant->share);
-    if (!tenant->exclusive)
-        text_append(text, capacity, ", with no --exclusive");
+    return *text;
 }
 
-static void explain(const struct lease_table *table, const struct tenant *tenant, bool possible, struct fit *fit)
+static void describe_room(const struct lease_table *table, bool possible, struct fit *fit)
 {
     const struct inventory *inventory = &table->config->inventory;
     unsigned leases = 0, exclusive = 0, share = 0;
@@ -205,7 +228,21 @@ static void explain(const struct lease_table *table, const struct tenant *tenant
                     leases == 1 ? "" : "s", SIZE_TEXT(memory), share);
     if (possible && !TAILQ_EMPTY(&table->queue))
         text_append(text, capacity, ", and a queue");
-    describe_ceilings(tenant, text, capacity);
+}
+
+static void explain(const struct lease_table *table, const struct tenant *tenant, const struct lease_request *request,
+                    struct fit *fit)
+{
+    bool possible = fit_wanted(request, fit->possible);
+    if (possible && table->drain.is_on) {
+        fit->cause = REFUSAL_DRAINING;
+        text_append(fit->reason, sizeof fit->reason, "is draining");
+    } else if (name_ceiling(table, tenant, request, possible, fit)) {
+        fit->cause = REFUSAL_CEILING;
+    } else {
+        fit->cause = possible ? REFUSAL_NO_ROOM : REFUSAL_TOO_LARGE;
+        describe_room(table, possible, fit);
+    }
 }
 
 void fit_find(const struct lease_table *table, const char *tenant_name, const struct lease_request *request,
@@ -213,15 +250,17 @@ void fit_find(const struct lease_table *table, const char *tenant_name, const st
 {
     *out = (struct fit){0};
     const struct tenant *tenant = tenants_find(&table->config->tenants, tenant_name);
-    if (!tenant || table->draining) {
-        text_append(out->reason, sizeof out->reason, tenant ? "is draining" : "no longer knows this tenant");
+    if (!tenant) {
+        out->cause = REFUSAL_KEY;
+        text_append(out->reason, sizeof out->reason, "no longer knows this tenant");
         return;
     }
     struct device_list possible = {0}, available = {0};
     for (unsigned device = 0; device < table->config->inventory.count; device++)
         if (could_use(table, tenant, request, device))
             possible.numbers[possible.count++] = (uint8_t)device;
-    list_available(table, tenant, request, ahead, &possible, &available);
+    if (!table->drain.is_on)
+        list_available(table, tenant, request, ahead, &possible, &available);
     out->possible = (unsigned)least(possible.count, allowance(tenant, request, (struct holdings){0}));
     out->available = (unsigned)least(available.count, allowance(tenant, request, holdings_of(table, tenant)));
     if (request->devices.count) {
@@ -231,47 +270,75 @@ void fit_find(const struct lease_table *table, const char *tenant_name, const st
     out->devices = request->devices.count ? request->devices : out->available ? available : possible;
     out->devices.count = (uint8_t)(out->available ? out->available : out->possible);
     if (!fit_wanted(request, out->available))
-        explain(table, tenant, fit_wanted(request, out->possible), out);
+        explain(table, tenant, request, out);
 }
 
-/* The lease's entry in the device's scheduler, if it is active there and reserves no share. */
-static struct contender *unshared(struct lease *lease, unsigned device)
+static struct contender *contender_on(struct lease *lease, unsigned device)
 {
-    struct claim *claim = lease->state == LEASE_ACTIVE && !lease->request.share ? lease_claim_on(lease, device) : NULL;
+    struct claim *claim = lease->state == LEASE_ACTIVE ? lease_claim_on(lease, device) : NULL;
     return claim ? &claim->contender : NULL;
 }
 
-static double greatest_weight(const struct lease *lease, unsigned device)
+/* A tenant whose key was just revoked is no longer in the table, and its leases are ending. */
+static const struct tenant *tenant_of(const struct lease *lease)
 {
+    static const struct tenant unknown = {.weight = 1};
     const struct tenant *tenant = tenants_find(&lease->table->config->tenants, lease->key.tenant);
-    if (lease->request.share || !tenant || !tenant->share)
-        return lease->request.share ? lease->request.share : 100;
-    struct occupancy own = lease_table_occupancy(lease->table, device, tenant->name);
-    return fmax((double)tenant->share - own.share, 1) / own.unshared_leases;
+    return tenant ? tenant : &unknown;
+}
+
+/* The time that no lease has reserved is divided in proportion to the tenants' weights. Returns what each unit of
+ * weight gets. A tenant whose ceiling is lower than its part takes only that, which raises the level for the others,
+ * who may then reach their own ceilings. So this repeats until the level stops rising. Each contender's `weight` must
+ * hold its tenant's ceiling. */
+static double find_level(struct lease_table *table, unsigned device)
+{
+    double unreserved = fmax(100.0 - lease_table_occupancy(table, device, NULL).share, 1), level = 0;
+    for (double before = -1; level > before;) {
+        double left = unreserved, weights = 0;
+        struct lease *lease;
+        TAILQ_FOREACH (lease, &table->leases, entry) {
+            const struct contender *contender = contender_on(lease, device);
+            if (!contender || lease->request.share)
+                continue;
+            /* Each of a tenant's leases stands for an equal part of it. */
+            const struct tenant *tenant = contender->group;
+            double part = 1.0 / lease_table_occupancy(table, device, lease->key.tenant).unshared_leases;
+            if (contender->weight <= level * tenant->weight)
+                left -= part * contender->weight;
+            else
+                weights += part * tenant->weight;
+        }
+        before = level;
+        level = weights > 0 ? left / weights : level;
+    }
+    return level;
 }
 
 void fit_weigh(struct lease_table *table, unsigned device)
 {
+    bool by_shares = table->config->scheduler == SCHEDULER_CREDIT;
     struct lease *lease;
-    TAILQ_FOREACH (lease, &table->leases, entry)
-        if (lease->state == LEASE_ACTIVE && lease_claim_on(lease, device))
-            lease_claim_on(lease, device)->contender.weight = greatest_weight(lease, device);
-    /* Leases without a share all get one weight, the `level`, unless their tenant's ceiling is lower. What such a lease
-     * cannot take raises the level for the rest, which may then reach their own ceilings, so this repeats until the
-     * level stops rising. */
-    struct occupancy all = lease_table_occupancy(table, device, NULL);
-    double level = 0;
-    for (double before = -1; level > before;) {
-        double left = fmax(100.0 - all.share, 1), takers = 0;
-        TAILQ_FOREACH (lease, &table->leases, entry) {
-            const struct contender *contender = unshared(lease, device);
-            left -= contender && contender->weight <= level ? contender->weight : 0;
-            takers += contender && contender->weight > level;
-        }
-        before = level;
-        level = takers > 0 ? left / takers : level;
+    TAILQ_FOREACH (lease, &table->leases, entry) {
+        struct contender *contender = contender_on(lease, device);
+        if (!contender)
+            continue;
+        const struct tenant *tenant = tenant_of(lease);
+        contender->group = by_shares && lease->request.share ? NULL : tenant;
+        if (!by_shares || lease->request.share)
+            contender->weight = by_shares ? lease->request.share : tenant->weight;
+        else if (tenant->share)
+            contender->weight =
+                fmax((double)tenant->share - lease_table_occupancy(table, device, tenant->name).share, 1);
+        else
+            contender->weight = 100;
     }
-    TAILQ_FOREACH (lease, &table->leases, entry)
-        if (unshared(lease, device))
-            unshared(lease, device)->weight = fmin(unshared(lease, device)->weight, level);
+    if (!by_shares)
+        return;
+    double level = find_level(table, device);
+    TAILQ_FOREACH (lease, &table->leases, entry) {
+        struct contender *contender = contender_on(lease, device);
+        if (contender && contender->group)
+            contender->weight = fmin(contender->weight, level * tenant_of(lease)->weight);
+    }
 }

@@ -26,6 +26,8 @@ unsigned fit_wanted(const struct lease_request *request, unsigned count);
 uint64_t fit_reservation(const struct lease_table *table, const struct tenant *tenant,
                          const struct lease_request *request, unsigned device, unsigned count);
 
-/* Sets the weights of the device's leases. Those that state no share divide equally what the others leave, within their
- * tenants' ceilings. */
+/* Sets the groups and weights of the device's leases for the scheduler. A lease that reserves a share stands alone,
+ * with that weight. A tenant's other leases form one group, and the groups divide what is not reserved by their
+ * tenants' weights, within their ceilings. The least-attained scheduler ignores shares, so there all of a tenant's
+ * leases are one group. */
 void fit_weigh(struct lease_table *table, unsigned device);

@@ -7,19 +7,20 @@
 
 /* What the server last read from a slot. */
 struct slot_reading {
+    bool is_cuda;
     int64_t read_at;
     uint64_t bytes_sent, bytes_received, round_trips;
     uint64_t busy[ACCOUNT_MAX_DEVICES];
 };
 
-bool lease_retake_slot(struct lease *lease, unsigned slot)
+bool lease_retake_slot(struct lease *lease, unsigned slot, enum request_kind kind)
 {
     struct slot_reading *reading = slot < ACCOUNT_SLOTS && !lease->readings[slot] ? malloc(sizeof *reading) : NULL;
     if (!reading)
         return false;
     const struct account_slot *counts = &lease->account->slots[slot];
-    *reading =
-        (struct slot_reading){deadline_in(0), counts->bytes_sent, counts->bytes_received, counts->round_trips, {0}};
+    *reading = (struct slot_reading){kind == REQUEST_CUDA,   deadline_in(0),      counts->bytes_sent,
+                                     counts->bytes_received, counts->round_trips, {0}};
     for (unsigned i = 0; i < lease->devices.count; i++)
         reading->busy[i] = account_busy_us(counts, i, reading->read_at);
     lease->readings[slot] = reading;
@@ -29,15 +30,18 @@ bool lease_retake_slot(struct lease *lease, unsigned slot)
     if (slot >= lease->account->slot_count)
         lease->account->slot_count = slot + 1;
     lease->workers++;
+    lease->cuda_workers += reading->is_cuda;
+    if (reading->is_cuda)
+        lease->workers_killed_at = 0;
     return true;
 }
 
-int lease_take_slot(struct lease *lease)
+int lease_take_slot(struct lease *lease, enum request_kind kind)
 {
     unsigned slot = 0;
     while (slot < ACCOUNT_SLOTS && lease->readings[slot])
         slot++;
-    return lease_retake_slot(lease, slot) ? (int)slot : -1;
+    return lease_retake_slot(lease, slot, kind) ? (int)slot : -1;
 }
 
 void lease_clear_vacant_slots(struct lease *lease)
@@ -62,6 +66,9 @@ static void read_slot(struct lease *lease, unsigned number, int64_t now)
     const uint64_t most = 1ULL << 40;
     struct slot_reading *reading = lease->readings[number];
     const struct account_slot *slot = &lease->account->slots[number];
+    /* A monitor such as nvitop must not keep an idle lease alive, so only CUDA workers count. */
+    if (reading->is_cuda && slot->bytes_received != reading->bytes_received)
+        lease->active_at = now;
     lease_add_usage(lease, (struct usage){
                                .bytes_sent = rise(&reading->bytes_received, slot->bytes_received, most),
                                .bytes_received = rise(&reading->bytes_sent, slot->bytes_sent, most),
@@ -72,6 +79,8 @@ static void read_slot(struct lease *lease, unsigned number, int64_t now)
         contender->busy +=
             (double)rise(&reading->busy[i], account_busy_us(slot, i, now), (uint64_t)(now - reading->read_at));
         contender->waiting = contender->waiting || slot->waiting[i];
+        if (contender->busy > 0 || contender->waiting)
+            lease->active_at = now;
     }
     reading->read_at = now;
 }
@@ -80,6 +89,7 @@ void lease_free_slot(struct lease *lease, unsigned slot)
 {
     read_slot(lease, slot, deadline_in(0));
     memset(&lease->account->slots[slot], 0, sizeof(struct account_slot));
+    lease->cuda_workers -= lease->readings[slot]->is_cuda;
     free(lease->readings[slot]);
     lease->readings[slot] = NULL;
     lease->workers--;
@@ -98,6 +108,27 @@ void lease_collect(struct lease *lease)
         lease->metered_until = now;
         lease->ended = lease->started + lease->total.lease_seconds;
     }
+}
+
+void lease_note_rival(struct lease *lease, const struct lease *other, double seconds)
+{
+    struct rival *rival = lease->rivals, *least = rival;
+    for (; rival < lease->rivals + LEASE_RIVALS && rival->id != other->id; rival++)
+        least = rival->seconds < least->seconds ? rival : least;
+    if (rival == lease->rivals + LEASE_RIVALS) {
+        *(rival = least) = (struct rival){.id = other->id};
+        memcpy(rival->tenant, other->key.tenant, sizeof rival->tenant);
+        memcpy(rival->program, other->request.program, sizeof rival->program);
+    }
+    rival->seconds += seconds;
+}
+
+double lease_delay(const struct lease *lease)
+{
+    double seconds = 0;
+    for (unsigned i = 0; i < lease->devices.count; i++)
+        seconds += lease->claims[i].contender.delayed / 1e6 / lease->devices.count;
+    return seconds;
 }
 
 void usage_add(struct usage *sum, const struct usage *more)

@@ -3,6 +3,7 @@
 
 #include "account/account.h"
 #include "link/core/key.h"
+#include "pool/owner.h"
 #include "server/lease/scheduler.h"
 
 #include <sys/queue.h>
@@ -14,10 +15,11 @@ struct lease_request {
     unsigned share;             /* percent of each device's time; 0 for none */
     bool exclusive;
     bool pack;
-    bool implicit; /* a process's own lease, which only its worker holds */
+    bool implicit; /* a process's own lease, which only its workers hold */
     char program[64];
     char job[65];   /* equal for runs that predict each other */
     double latency; /* of the client's link, in seconds */
+    struct owner owner;
 };
 
 /* Bytes are counted from the program's side: `bytes_sent` are those that the server received. */
@@ -41,7 +43,14 @@ enum lease_state {
     LEASE_OBSERVER, /* for NVML and link probes: claims nothing, and is in no list */
 };
 
-enum { LEASE_NO_STATUS = -1 };
+/* Another lease that has had a device while this one wanted it. */
+struct rival {
+    int64_t id;
+    char tenant[64], program[64];
+    double seconds; /* of this lease's delay */
+};
+
+enum { LEASE_NO_STATUS = -1, LEASE_RIVALS = 8, LEASE_REASON_SIZE = 220 };
 
 struct lease {
     TAILQ_ENTRY(lease) entry;
@@ -64,21 +73,29 @@ struct lease {
     int account_fd;
     struct slot_reading *readings[ACCOUNT_SLOTS];
     unsigned reading_count; /* those beyond have never been used */
-    unsigned workers;
+    unsigned workers, cuda_workers;
     unsigned processes; /* that have used CUDA */
 
     int status;            /* the program's exit status */
     double started, ended; /* since 1970 */
     int64_t metered_until; /* on the monotonic clock */
     struct usage total, unrecorded;
+    struct usage earlier; /* what servers before a restart counted, which `total` lacks but for the lease's seconds */
+    struct rival rivals[LEASE_RIVALS];
+
+    /* On the monotonic clock: when it was asked for, when it last used CUDA, and when a signal from outside the server
+     * took its last CUDA worker, which is 0 while it has one. */
+    int64_t asked_at, active_at, workers_killed_at;
+    /* Why the server has ended it, or empty. Such a lease takes no new worker, and is active until the last is dead. */
+    char end_reason[LEASE_REASON_SIZE];
 };
 
 /* Takes a slot of the account for a new worker. Returns -1 if there is none. */
-int lease_take_slot(struct lease *lease);
+int lease_take_slot(struct lease *lease, enum request_kind kind);
 
 /* Takes a given slot for an adopted worker. Counting starts from the slot's present values, since the earlier server
  * has recorded the rest. */
-bool lease_retake_slot(struct lease *lease, unsigned slot);
+bool lease_retake_slot(struct lease *lease, unsigned slot, enum request_kind kind);
 
 /* Clears the charges of workers that died while there was no server. */
 void lease_clear_vacant_slots(struct lease *lease);
@@ -91,6 +108,12 @@ void lease_collect(struct lease *lease);
 
 /* Adds to both the total and what is still to be recorded. */
 void lease_add_usage(struct lease *lease, struct usage more);
+
+/* Notes that `other` has delayed the lease. With too many rivals, the one that has delayed it least makes room. */
+void lease_note_rival(struct lease *lease, const struct lease *other, double seconds);
+
+/* For how many seconds the lease has wanted a device that others had, as a mean over its devices. */
+double lease_delay(const struct lease *lease);
 
 void usage_add(struct usage *sum, const struct usage *more);
 

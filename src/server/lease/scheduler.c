@@ -52,32 +52,82 @@ static void measure(struct contender **contenders, size_t count, double elapsed)
     }
 }
 
-static int by_rank(const void *left, const void *right)
+static uintptr_t group_of(const struct contender *contender)
 {
-    double a = (*(struct contender *const *)left)->rank, b = (*(struct contender *const *)right)->rank;
-    return (a > b) - (a < b);
+    return (uintptr_t)(contender->group ? contender->group : contender);
 }
 
-/* Allots the step's time. The credit scheduler starts with those that want least for their weight, so that what they
- * leave is divided among the rest. The other starts with those that have had least lately. */
-static void allot(enum scheduler scheduler, struct contender **contenders, size_t count, double elapsed)
+/* Orders by the rank of the group, keeps each group together, and orders its members by their own ranks. */
+static int by_rank(const void *left, const void *right)
 {
-    bool by_weight = scheduler == SCHEDULER_CREDIT;
-    double weights = 0;
+    const struct contender *a = *(struct contender *const *)left, *b = *(struct contender *const *)right;
+    if (a->group_rank != b->group_rank)
+        return a->group_rank < b->group_rank ? -1 : 1;
+    if (group_of(a) != group_of(b))
+        return group_of(a) < group_of(b) ? -1 : 1;
+    return (a->rank > b->rank) - (a->rank < b->rank);
+}
+
+struct group {
+    size_t size;
+    double weight, wanted, attained;
+};
+
+/* Adds up the group at the start of a sorted array. Its weight is that of the member that wants the device most, since
+ * a lease that has just ended keeps an old one. */
+static struct group first_group(struct contender **contenders, size_t count)
+{
+    struct group group = {0};
+    for (double most = -1; group.size < count && group_of(contenders[group.size]) == group_of(*contenders);
+         group.size++) {
+        const struct contender *member = contenders[group.size];
+        group.wanted += member->wanted;
+        group.attained += member->attained;
+        if (member->wanted > most) {
+            most = member->wanted;
+            group.weight = member->weight;
+        }
+    }
+    return group;
+}
+
+/* The credit scheduler serves first those that want least for their weight, so that what they leave is divided among
+ * the rest. The other serves first those that have had least lately. Returns the sum of the groups' weights. */
+static double sort_for_allotting(bool by_credit, struct contender **contenders, size_t count)
+{
     for (size_t i = 0; i < count; i++) {
-        contenders[i]->rank = by_weight ? contenders[i]->wanted / contenders[i]->weight : contenders[i]->attained;
-        weights += contenders[i]->weight;
+        contenders[i]->rank = by_credit ? contenders[i]->wanted : contenders[i]->attained;
+        contenders[i]->group_rank = 0;
     }
     qsort(contenders, count, sizeof *contenders, by_rank);
-    double left = elapsed, debts = 0;
-    for (size_t i = 0; i < count; i++) {
-        struct contender *contender = contenders[i];
-        double due = by_weight && weights > contender->weight ? left * contender->weight / weights : left;
-        double allotted = fmin(contender->wanted, due);
-        contender->credit = fmax(-MOST_DEBT, contender->credit + allotted - contender->used);
-        debts += fmax(0, -contender->credit);
-        left -= allotted;
-        weights -= contender->weight;
+    double weights = 0;
+    for (size_t i = 0; i < count;) {
+        struct group group = first_group(contenders + i, count - i);
+        weights += group.weight;
+        for (size_t end = i + group.size; i < end; i++)
+            contenders[i]->group_rank = (by_credit ? group.wanted : group.attained) / group.weight;
+    }
+    qsort(contenders, count, sizeof *contenders, by_rank);
+    return weights;
+}
+
+/* Allots the step's time to the groups and, within each, to its members, and charges each for what it has used. */
+static void allot(enum scheduler scheduler, struct contender **contenders, size_t count, double elapsed)
+{
+    bool by_credit = scheduler == SCHEDULER_CREDIT;
+    double weights = sort_for_allotting(by_credit, contenders, count), left = elapsed, debts = 0;
+    for (size_t i = 0; i < count;) {
+        struct group group = first_group(contenders + i, count - i);
+        double due = by_credit && weights > group.weight ? left * group.weight / weights : left;
+        weights -= group.weight;
+        for (size_t end = i + group.size; i < end; i++) {
+            struct contender *contender = contenders[i];
+            double allotted = fmin(contender->wanted, by_credit ? due / (double)(end - i) : due);
+            contender->credit = fmax(-MOST_DEBT, contender->credit + allotted - contender->used);
+            debts += fmax(0, -contender->credit);
+            due -= allotted;
+            left -= allotted;
+        }
     }
     /* Credit is capped at what others owe, plus a little, so that a lease cannot save up for a long burst. */
     for (size_t i = 0; i < count; i++)

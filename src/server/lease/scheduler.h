@@ -13,8 +13,9 @@
 /* One lease on one device. Times are in microseconds. */
 struct contender {
     /* Set before a step. */
-    double weight;
-    double busy; /* since the last step, summed over the lease's workers */
+    const void *group; /* time is divided among groups first, and then within each; null to stand alone */
+    double weight;     /* of the whole group */
+    double busy;       /* since the last step, summed over the lease's workers */
     bool waiting;
     /* Set by a step. */
     double used;
@@ -22,7 +23,7 @@ struct contender {
     double load, utilisation; /* the parts of the time that it has lately wanted, and used */
     double delayed;           /* all the time that it has wanted and others have had */
     /* Private to the scheduler. */
-    double wanted, rank, credit, attained, stuck;
+    double wanted, rank, group_rank, credit, attained, stuck;
     int reprieves;
     double quiet; /* since it last wanted the device */
 };

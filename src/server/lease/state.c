@@ -20,7 +20,7 @@
 
 /* Raise the version when a record changes, or the layout of an account, or the packets between server and worker. A
  * server adopts only records of its own version. */
-enum { STATE_VERSION = 1, NAME_SIZE = 64 };
+enum { STATE_VERSION = 2, NAME_SIZE = 64 };
 
 static json_t *hex(const void *bytes, size_t size)
 {
@@ -101,7 +101,7 @@ static int is_worker(const struct dirent *entry)
 
 static int is_record(const struct dirent *entry)
 {
-    return is_lease(entry) || is_worker(entry) || is_numbered(entry->d_name, "door-");
+    return is_lease(entry) || is_worker(entry) || is_numbered(entry->d_name, "socket-");
 }
 
 static void clear(const struct state *state)
@@ -208,6 +208,35 @@ static void *read_all(struct state *state, int (*filter)(const struct dirent *),
     return records;
 }
 
+/* ---- Draining */
+
+bool state_save_drain(struct state *state, const struct drain *drain)
+{
+    if (state->folder < 0)
+        return !drain->is_on;
+    if (!drain->is_on)
+        return (unlinkat(state->folder, "drain", 0) == 0 || errno == ENOENT) && fsync(state->folder) == 0;
+    if (!store(state, "drain", json_pack("{s:f, s:s}", "deadline", drain->deadline, "reason", drain->reason)))
+        return false;
+    int fd = openat(state->folder, "drain", O_RDONLY | O_CLOEXEC);
+    bool synced = fd >= 0 && fsync(fd) == 0 && fsync(state->folder) == 0;
+    if (fd >= 0)
+        close(fd);
+    return synced;
+}
+
+/* A record that is damaged or of another version still means that the server drains. */
+struct drain state_read_drain(const struct state *state)
+{
+    struct drain drain = {.is_on = state->folder >= 0 && faccessat(state->folder, "drain", F_OK, 0) == 0};
+    json_t *record = drain.is_on ? load(state, "drain") : NULL;
+    const char *reason;
+    if (json_unpack(record, "{s:F, s:s}", "deadline", &drain.deadline, "reason", &reason) == 0)
+        copy(drain.reason, sizeof drain.reason, reason);
+    json_decref(record);
+    return drain;
+}
+
 /* ---- Leases */
 
 void state_save_lease(struct state *state, const struct lease *lease)
@@ -222,11 +251,12 @@ void state_save_lease(struct state *state, const struct lease *lease)
         json_array_append_new(claims, json_pack("{s:s, s:I}", "device", state->inventory->devices[claim->device].uuid,
                                                 "memory", (json_int_t)claim->memory));
     store(state, name_of("lease", lease->id, (char[NAME_SIZE]){0}),
-          json_pack("{s:I, s:s, s:o, s:o, s:I, s:f, s:I, s:i, s:b, s:b, s:s, s:s, s:f}", "id", (json_int_t)lease->id,
-                    "key", key, "token", hex(lease->token, sizeof lease->token), "claims", claims, "pinned",
-                    (json_int_t)lease->account->terms[ACCOUNT_HOST].limit, "started", lease->started, "memory",
-                    (json_int_t)request->memory, "share", request->share, "exclusive", request->exclusive, "implicit",
-                    request->implicit, "program", request->program, "job", request->job, "latency", request->latency));
+          json_pack("{s:I, s:s, s:o, s:o, s:I, s:f, s:I, s:i, s:b, s:b, s:s, s:s, s:f, s:o}", "id",
+                    (json_int_t)lease->id, "key", key, "token", hex(lease->token, sizeof lease->token), "claims",
+                    claims, "pinned", (json_int_t)lease->account->terms[ACCOUNT_HOST].limit, "started", lease->started,
+                    "memory", (json_int_t)request->memory, "share", request->share, "exclusive", request->exclusive,
+                    "implicit", request->implicit, "program", request->program, "job", request->job, "latency",
+                    request->latency, "owner", owner_to_json(&request->owner)));
 }
 
 void state_drop_lease(struct state *state, int64_t id)
@@ -277,6 +307,7 @@ static bool parse_lease(const struct state *state, json_t *record, void *into)
     request->share = (unsigned)share;
     request->exclusive = exclusive;
     request->implicit = implicit;
+    request->owner = owner_from_json(json_object_get(record, "owner"));
     return out->devices.count > 0 && copy(out->key, sizeof out->key, key) &&
            unhex(token, out->token, sizeof out->token) && copy(request->program, sizeof request->program, program) &&
            copy(request->job, sizeof request->job, job);
@@ -317,7 +348,7 @@ static int open_adoption_socket(const struct state *state, pid_t pid,
                                 int (*attach)(int, __CONST_SOCKADDR_ARG, socklen_t))
 {
     char path[NAME_SIZE];
-    snprintf(path, sizeof path, "/proc/self/fd/%d/door-%d", state->folder, pid);
+    snprintf(path, sizeof path, "/proc/self/fd/%d/socket-%d", state->folder, pid);
     struct net_address address;
     net_local_address(path, &address);
     int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
@@ -338,7 +369,7 @@ int state_save_worker(struct state *state, struct worker_record *record)
     if (state->folder < 0 || (record->lease && !state_has_lease(state, record->lease)))
         return -1;
     record->born = birth_of(record->pid);
-    drop(state, "door", record->pid);
+    drop(state, "socket", record->pid);
     int listener = open_adoption_socket(state, record->pid, bind);
     if (listener < 0 || listen(listener, SOMAXCONN) < 0)
         warn(state, errno);
@@ -350,13 +381,13 @@ int state_save_worker(struct state *state, struct worker_record *record)
         return listener;
     if (listener >= 0)
         close(listener);
-    drop(state, "door", record->pid);
+    drop(state, "socket", record->pid);
     return -1;
 }
 
 void state_drop_worker(struct state *state, pid_t pid)
 {
-    drop(state, "door", pid);
+    drop(state, "socket", pid);
     drop(state, "worker", pid);
 }
 

@@ -19,6 +19,13 @@ struct state {
     uint64_t socket_name[2];
 };
 
+/* While a server drains it grants no lease. */
+struct drain {
+    bool is_on;
+    double deadline;                /* when the leases that are left end, in seconds since 1970; 0 for never */
+    char reason[LEASE_REASON_SIZE]; /* the end_reason that they then get */
+};
+
 struct lease_record {
     int64_t id;
     char key[KEY_IDENTITY_SIZE];
@@ -44,6 +51,11 @@ struct worker_record {
  * Logs a failure. */
 int state_open(struct state *state, const char *path, bool is_optional, const struct inventory *inventory);
 void state_close(struct state *state);
+
+/* Unlike the other records, a drain is synced to disk and outlasts a reboot, which is often what it is for. Returns
+ * whether the next server will find it as given. */
+bool state_save_drain(struct state *state, const struct drain *drain);
+struct drain state_read_drain(const struct state *state);
 
 /* A failure to save is only a warning: the job goes on, but the next server cannot adopt it. */
 void state_save_lease(struct state *state, const struct lease *lease);

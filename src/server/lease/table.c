@@ -2,6 +2,7 @@
 
 #include "base/deadline.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "link/servers.h"
 #include "server/lease/fit.h"
 
@@ -13,7 +14,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <time.h>
 #include <unistd.h>
 
 static struct lease *create(struct lease_table *table, const struct key *key, const struct lease_request *request,
@@ -32,6 +32,7 @@ static struct lease *create(struct lease_table *table, const struct key *key, co
     lease->request = *request;
     lease->references = 1;
     lease->status = LEASE_NO_STATUS;
+    lease->asked_at = deadline_in(0);
     return lease;
 }
 
@@ -42,11 +43,32 @@ static void close_account(struct lease *lease)
     lease->account = NULL;
 }
 
-static double seconds_since_1970(void)
+static void log_event(const struct lease *lease, const char *event)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+    char owner[OWNER_TEXT_SIZE];
+    log_line(lease->table->config->logs_leases ? LOG_LEVEL_WARN : LOG_LEVEL_INFO,
+             "lease %" PRId64 " of tenant \"%s\", for \"%s\" (claimed owner %s), %s.", lease->id, lease->key.tenant,
+             lease->request.program, owner_describe(&lease->request.owner, owner), event);
+}
+
+static void log_start(const struct lease *lease)
+{
+    char event[160];
+    snprintf(event, sizeof event, "starts on device%s", lease->devices.count == 1 ? "" : "s");
+    for (unsigned i = 0; i < lease->devices.count; i++)
+        text_append(event, sizeof event, "%s %u", i ? "," : "", lease->devices.numbers[i]);
+    log_event(lease, event);
+}
+
+static void log_end(const struct lease *lease)
+{
+    char event[LEASE_REASON_SIZE + 80];
+    snprintf(event, sizeof event, "ends after %.1f s", lease->total.lease_seconds);
+    if (*lease->end_reason)
+        text_append(event, sizeof event, ": %s", lease->end_reason);
+    else if (lease->status != LEASE_NO_STATUS)
+        text_append(event, sizeof event, " with status %d", lease->status);
+    log_event(lease, event);
 }
 
 /* Makes the lease active on the devices that `fit` has found. The caller has taken it out of the queue, if it was
@@ -69,15 +91,15 @@ static void grant(struct lease *lease, const struct fit *fit)
     }
     if (tenant->pinned_memory || reserved)
         lease->account->terms[ACCOUNT_HOST].limit = tenant->pinned_memory ? tenant->pinned_memory : reserved;
-    lease->started = lease->ended = seconds_since_1970();
-    lease->metered_until = deadline_in(0);
+    lease->started = lease->ended = pace_wall_clock();
+    lease->metered_until = lease->active_at = deadline_in(0);
     lease->id = ++table->last_id;
     lease->state = LEASE_ACTIVE;
     lease->position = 0;
     TAILQ_INSERT_TAIL(&table->leases, lease, entry);
     if (table->state)
         state_save_lease(table->state, lease);
-    log_info("granted lease %" PRId64 " to tenant \"%s\".", lease->id, tenant->name);
+    log_start(lease);
     table->on_change(table->context);
 }
 
@@ -111,6 +133,7 @@ static void review_queue(struct lease_table *table)
         unsigned before = lease->position;
         if (fit_wanted(&lease->request, fit.available)) {
             TAILQ_REMOVE(&table->queue, lease, entry);
+            counters_add_wait(&table->counters, (double)(deadline_in(0) - lease->asked_at) / 1e6);
             grant(lease, &fit);
         } else if (fit_wanted(&lease->request, fit.possible)) {
             lease->position = ++position;
@@ -145,8 +168,10 @@ struct lease *lease_table_request(struct lease_table *table, const struct key *k
                                   bool wait, struct fit *fit)
 {
     lease_table_fit(table, key->tenant, request, fit);
-    if (!fit_wanted(request, wait ? fit->possible : fit->available))
+    if (!fit_wanted(request, wait ? fit->possible : fit->available)) {
+        table->counters.refusals[fit->cause]++;
         return NULL;
+    }
     struct lease *lease = create(table, key, request, LEASE_QUEUED, fit);
     if (!lease)
         return NULL;
@@ -190,9 +215,9 @@ struct lease *lease_table_restore(struct lease_table *table, const struct lease_
     }
     lease->account->terms[ACCOUNT_HOST].limit = record->pinned_limit;
     lease->started = record->started;
-    lease->ended = fmax(seconds_since_1970(), lease->started);
+    lease->ended = fmax(pace_wall_clock(), lease->started);
     lease->total.lease_seconds = lease->ended - lease->started;
-    lease->metered_until = deadline_in(0);
+    lease->metered_until = lease->active_at = deadline_in(0);
     lease->id = record->id;
     table->last_id = record->id > table->last_id ? record->id : table->last_id;
     lease->state = LEASE_ACTIVE;
@@ -216,7 +241,7 @@ struct lease *lease_table_join(struct lease_table *table, const char *tenant, co
 {
     struct lease *lease;
     TAILQ_FOREACH (lease, &table->leases, entry) {
-        if (lease->state == LEASE_ACTIVE && strcmp(lease->key.tenant, tenant) == 0 &&
+        if (lease->state == LEASE_ACTIVE && !*lease->end_reason && strcmp(lease->key.tenant, tenant) == 0 &&
             CRYPTO_memcmp(lease->token, token, sizeof lease->token) == 0) {
             lease->references++;
             return lease;
@@ -231,6 +256,14 @@ struct lease *lease_table_join_by_text(struct lease_table *table, const char *te
     return servers_parse_token(token, bytes) ? lease_table_join(table, tenant, bytes) : NULL;
 }
 
+struct lease *lease_table_find(const struct lease_table *table, int64_t id)
+{
+    struct lease *lease = TAILQ_FIRST(&table->leases);
+    while (lease && (lease->id != id || lease->state != LEASE_ACTIVE))
+        lease = TAILQ_NEXT(lease, entry);
+    return lease;
+}
+
 void lease_table_release(struct lease *lease)
 {
     if (--lease->references > 0)
@@ -243,7 +276,7 @@ void lease_table_release(struct lease *lease)
         lease->state = LEASE_ENDED;
         if (table->state)
             state_drop_lease(table->state, lease->id);
-        log_info("lease %" PRId64 " has ended.", lease->id);
+        log_end(lease);
         table->on_change(table->context);
     } else {
         if (lease->state == LEASE_QUEUED)

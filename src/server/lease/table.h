@@ -2,7 +2,9 @@
 #pragma once
 
 #include "server/config/settings.h"
+#include "server/lease/counters.h"
 #include "server/lease/lease.h"
+#include "server/lease/reasons.h"
 #include "server/lease/state.h"
 
 TAILQ_HEAD(lease_list, lease);
@@ -13,7 +15,9 @@ struct lease_table {
     struct lease_list leases; /* active and ended, oldest first */
     struct lease_list queue;
     int64_t last_id;
-    bool draining;
+    struct drain drain;
+    struct reasons reasons;
+    struct counters counters;
     /* Runs when a lease is granted or ends. */
     void (*on_change)(void *context);
     void *context;
@@ -36,6 +40,7 @@ struct fit {
     unsigned available, possible; /* devices: now, and on an empty server */
     struct device_list devices;   /* the available ones, best first; else the possible ones */
     char reason[256];             /* why not all, as the rest of a sentence that starts with the server's name */
+    enum refusal_cause cause;
 };
 
 void lease_table_fit(const struct lease_table *table, const char *tenant, const struct lease_request *request,
@@ -55,11 +60,14 @@ struct lease *lease_table_restore(struct lease_table *table, const struct lease_
 struct lease *lease_table_observe(struct lease_table *table, const struct key *key, const struct device_list *devices,
                                   struct fit *fit);
 
-/* Returns the tenant's active lease with that token, with a new reference; or null. */
+/* Returns the tenant's active lease with that token, with a new reference; or null, also if the server has ended it. */
 struct lease *lease_table_join(struct lease_table *table, const char *tenant, const uint8_t token[PROTOCOL_TOKEN_SIZE]);
 
 /* The same, with the token as servers_format_token writes it. */
 struct lease *lease_table_join_by_text(struct lease_table *table, const char *tenant, const char *token);
+
+/* Returns the active lease with that number, with no new reference; or null. */
+struct lease *lease_table_find(const struct lease_table *table, int64_t id);
 
 /* Drops a reference. With the last, the lease ends. */
 void lease_table_release(struct lease *lease);

@@ -322,6 +322,24 @@ static void log_end(const struct worker *worker, const siginfo_t *end)
                  end->si_status);
 }
 
+/* For a worker that has died while it served. One that was `killed` from outside the server did not fail by itself:
+ * somebody, or the kernel when memory ran out, wants the job gone. */
+static void note_death(const struct worker *worker, bool killed, const char *how)
+{
+    struct lease *lease = worker->lease;
+    reasons_note(&lease->table->reasons, worker->key.tenant, worker->ticket, "has lost this program's worker: %s", how);
+    if (killed && worker->launch.kind == REQUEST_CUDA && lease->cuda_workers == 1)
+        lease->workers_killed_at = deadline_in(0);
+}
+
+static void note_signal(const struct worker *worker, int number)
+{
+    char how[80];
+    bool killed = number == SIGKILL || number == SIGTERM || number == SIGINT || number == SIGHUP;
+    snprintf(how, sizeof how, "it %s (%s)", killed ? "was killed there" : "crashed", strsignal(number));
+    note_death(worker, killed, how);
+}
+
 void workers_reap(struct workers *workers)
 {
     for (;;) {
@@ -335,6 +353,8 @@ void workers_reap(struct workers *workers)
         /* The process is collected only after its group has been killed, since until then no other can get its id. */
         if (worker) {
             log_end(worker, &end);
+            if (worker->state == WORKER_SERVING && end.si_code != CLD_EXITED)
+                note_signal(worker, end.si_status);
             finish(worker);
         }
         waitpid(end.si_pid, NULL, 0);
@@ -359,7 +379,7 @@ static struct worker *find_warm(struct workers *workers, const struct launch *la
     return oldest;
 }
 
-/* The record's ticket, key and slot exec_child the worker's. */
+/* The record's ticket, key and slot become the worker's. */
 static void begin_service(struct worker *worker, const struct worker_record *record, const struct key *key,
                           struct lease *lease)
 {
@@ -419,7 +439,7 @@ enum verdict workers_assign(struct workers *workers, const struct admission_requ
     key_identity(key, record.key);
     if (getentropy(record.ticket, sizeof record.ticket) < 0 || getentropy(record.secret, sizeof record.secret) < 0)
         return VERDICT_NO_WORKER;
-    int slot = lease_take_slot(lease);
+    int slot = lease_take_slot(lease, kind);
     if (slot < 0)
         return VERDICT_FULL;
     record.slot = (unsigned)slot;
@@ -444,6 +464,10 @@ static void on_death(evutil_socket_t fd, short what, void *context)
     (void)fd, (void)what;
     struct worker *worker = context;
     log_info("worker %d has ended.", worker->process.pid);
+    /* Only a parent learns how a process ended. A worker that ends in good order says first that its client has gone.
+     */
+    if (worker->state == WORKER_SERVING && recv(worker->process.control_fd, &(char){0}, 1, MSG_DONTWAIT) <= 0)
+        note_death(worker, true, "it was killed there, or crashed");
     finish(worker);
 }
 
@@ -463,7 +487,7 @@ bool workers_adopt(struct workers *workers, const struct worker_record *record, 
         .recorded = true,
     };
     if (!worker->grace || !worker->death || event_add(worker->death, NULL) < 0 ||
-        !lease_retake_slot(lease, record->slot)) {
+        !lease_retake_slot(lease, record->slot, record->kind)) {
         if (worker->grace)
             event_free(worker->grace);
         if (worker->death)
@@ -508,6 +532,19 @@ void workers_note_lease_released(struct workers *workers, const struct lease *le
     LIST_FOREACH (worker, &workers->all, entry)
         if (worker->state == WORKER_SERVING && worker->lease == lease)
             notify(worker, PROTOCOL_LEASE_RELEASED);
+}
+
+void workers_kill(struct workers *workers, struct lease *lease, const char *reason)
+{
+    struct worker *worker;
+    LIST_FOREACH (worker, &workers->all, entry) {
+        if (worker->lease != lease)
+            continue;
+        reasons_note(&lease->table->reasons, worker->key.tenant, worker->ticket, "%s", reason);
+        kill(-worker->process.pid, SIGKILL);
+        if (worker->state == WORKER_SERVING)
+            worker_release(worker);
+    }
 }
 
 void workers_revoke(struct workers *workers)

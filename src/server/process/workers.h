@@ -40,6 +40,9 @@ void workers_release_by_ticket(struct workers *workers, const struct lease *leas
 /* Tells the lease's workers that its holder has released it, so that they no longer wait out an outage. */
 void workers_note_lease_released(struct workers *workers, const struct lease *lease);
 
+/* Kills the lease's workers at once. Their clients get `reason`, as reasons_note describes it, if they ask. */
+void workers_kill(struct workers *workers, struct lease *lease, const char *reason);
+
 /* Releases the workers whose clients' keys are no longer in the tenants, and replaces the warm ones. */
 void workers_revoke(struct workers *workers);
 

@@ -49,6 +49,21 @@ static size_t gather(struct metering *metering, unsigned device)
     return count;
 }
 
+/* Divides the time for which the lease has just waited for the device among the leases that had it instead. */
+static void note_rivals(struct lease_table *table, struct lease *lease, unsigned device, double used_by_all)
+{
+    const struct contender *own = &lease_claim_on(lease, device)->contender;
+    double delay = (own->wanted - own->used) / 1e6 / lease->devices.count, used_by_others = used_by_all - own->used;
+    if (delay <= 0 || used_by_others <= 0)
+        return;
+    struct lease *other;
+    TAILQ_FOREACH (other, &table->leases, entry) {
+        const struct claim *claim = other == lease ? NULL : lease_claim_on(other, device);
+        if (claim && claim->contender.used > 0)
+            lease_note_rival(lease, other, delay * claim->contender.used / used_by_others);
+    }
+}
+
 /* Returns how soon the device needs the next step. */
 static int step_device(struct metering *metering, unsigned device, double elapsed)
 {
@@ -56,8 +71,14 @@ static int step_device(struct metering *metering, unsigned device, double elapse
     if (count == 0)
         return STEP_VACANT;
     scheduler_step(metering->table->config->scheduler, metering->contenders, count, elapsed);
-    unsigned occupied = 0, contending = 0;
+    double used = 0;
+    for (size_t i = 0; i < count; i++)
+        used += metering->contenders[i]->used;
     struct lease *lease;
+    TAILQ_FOREACH (lease, &metering->table->leases, entry)
+        if (lease_claim_on(lease, device))
+            note_rivals(metering->table, lease, device, used);
+    unsigned occupied = 0, contending = 0;
     TAILQ_FOREACH (lease, &metering->table->leases, entry) {
         struct claim *claim = lease_claim_on(lease, device);
         if (!claim)
@@ -276,12 +297,9 @@ static json_t *describe_lease(const struct metering *metering, const struct leas
     const struct usage *usage = &lease->unrecorded;
     unsigned first = lease->claims[0].device;
     enum energy_source source = metering->devices[first].energy.source;
-    double delayed = 0;
     uint64_t reserved = 0;
-    for (unsigned i = 0; i < lease->devices.count; i++) {
-        delayed += lease->claims[i].contender.delayed / 1e6 / lease->devices.count;
+    for (unsigned i = 0; i < lease->devices.count; i++)
         reserved += lease->claims[i].memory;
-    }
     json_t *record =
         json_pack("{s:I, s:s, s:s, s:s, s:s, s:i, s:I, s:I, s:i, s:i, s:f, s:f, s:f, s:i, s:o*, s:f}", "id",
                   (json_int_t)lease->id, "tenant", lease->key.tenant, "program", request->program, "job", request->job,
@@ -289,7 +307,10 @@ static json_t *describe_lease(const struct metering *metering, const struct leas
                   "memory", (json_int_t)lease->claims[0].memory, "reserved", (json_int_t)reserved, "share",
                   request->share, "exclusive", request->exclusive, "latency", request->latency, "started",
                   lease->started, "ended", lease->ended, "processes", lease->processes, "status",
-                  lease->status == LEASE_NO_STATUS ? NULL : json_integer(lease->status), "delayed", delayed);
+                  lease->status == LEASE_NO_STATUS ? NULL : json_integer(lease->status), "delayed", lease_delay(lease));
+    json_object_update_new(record, owner_to_json(&request->owner));
+    if (*lease->end_reason)
+        json_object_set_new(record, "end_reason", json_string(lease->end_reason));
     json_object_update_new(
         record,
         json_pack("{s:I, s:f, s:f, s:I, s:I, s:I, s:o*, s:i}", "hour", hour, "lease_seconds", usage->lease_seconds,
@@ -324,6 +345,21 @@ static void record(struct metering *metering)
             counters->recorded_idle_joules = counters->energy.idle_joules;
     }
     recorder_add(metering->recorder, records);
+}
+
+void metering_recall(struct metering *metering, struct lease *lease)
+{
+    json_t *totals = recorder_lease_totals(metering->recorder, lease->id);
+    lease->earlier = (struct usage){
+        .gpu_seconds = json_number_value(json_object_get(totals, "gpu_seconds")),
+        .joules = json_number_value(json_object_get(totals, "joules")),
+        .bytes_sent = (uint64_t)json_number_value(json_object_get(totals, "bytes_sent")),
+        .bytes_received = (uint64_t)json_number_value(json_object_get(totals, "bytes_received")),
+        .round_trips = (uint64_t)json_number_value(json_object_get(totals, "round_trips")),
+    };
+    for (unsigned i = 0; i < lease->devices.count; i++)
+        lease->claims[i].contender.delayed = 1e6 * json_number_value(json_object_get(totals, "delayed"));
+    json_decref(totals);
 }
 
 void metering_record(struct metering *metering)

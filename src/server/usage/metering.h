@@ -51,6 +51,9 @@ void metering_step(struct metering *metering);
 /* The same, and hands the figures to the recorder. */
 void metering_record(struct metering *metering);
 
+/* For an adopted lease: reads from the ledger what it used before the restart. It waits for the disk. */
+void metering_recall(struct metering *metering, struct lease *lease);
+
 /* Hands the recorder the runs of a job that have only just ended. Returns the number of the first whose energy is not
  * known yet, or INT64_MAX. */
 int64_t metering_record_job(struct metering *metering, const char *job);

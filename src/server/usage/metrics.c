@@ -2,6 +2,7 @@
 
 #include <event2/buffer.h>
 #include <event2/http.h>
+#include <inttypes.h>
 #include <math.h>
 #include <string.h>
 #include <unistd.h>
@@ -127,13 +128,86 @@ static void print_tenants(struct evbuffer *out, const struct metering *metering)
     }
 }
 
+static void print_number(struct evbuffer *out, const char *name, const char *help, double value)
+{
+    introduce(out, "", &(struct family){name, help});
+    evbuffer_add_printf(out, "yonder_%s %.15g\n", name, value);
+}
+
+static void print_by_cause(struct evbuffer *out, const struct family *family, const char *const *causes,
+                           const uint64_t *counts, size_t count)
+{
+    introduce(out, "", family);
+    for (size_t i = 0; i < count; i++)
+        evbuffer_add_printf(out, "yonder_%s{cause=\"%s\"} %" PRIu64 "\n", family->name, causes[i], counts[i]);
+}
+
+static void print_waits(struct evbuffer *out, const struct counters *counters)
+{
+#define WAITS "yonder_queue_wait_seconds"
+    evbuffer_add_printf(out, "# HELP " WAITS " How long the requests that were granted from the queue had waited.\n"
+                             "# TYPE " WAITS " histogram\n");
+    for (int bucket = 0, bound = 1; bucket < WAIT_BUCKETS; bucket++, bound *= 10)
+        evbuffer_add_printf(out, WAITS "_bucket{le=\"%d\"} %" PRIu64 "\n", bound, counters->wait_buckets[bucket]);
+    evbuffer_add_printf(out,
+                        WAITS "_bucket{le=\"+Inf\"} %" PRIu64 "\n" WAITS "_sum %.15g\n" WAITS "_count %" PRIu64 "\n",
+                        counters->waits, counters->wait_seconds, counters->waits);
+}
+
+static void print_server(struct evbuffer *out, const struct metering *metering)
+{
+    static const char *const refusals[REFUSAL_CAUSES] = {
+        [REFUSAL_NO_ROOM] = "no_room",         [REFUSAL_CEILING] = "ceiling", [REFUSAL_TOO_LARGE] = "too_large",
+        [REFUSAL_DRAINING] = "draining",       [REFUSAL_KEY] = "key",         [REFUSAL_VERSION] = "version",
+        [REFUSAL_MAX_CLIENTS] = "max_clients",
+    };
+    static const char *const endings[ENDING_CAUSES] = {
+        [ENDING_KILL] = "kill",
+        [ENDING_DRAIN] = "drain",
+        [ENDING_REVOKED] = "revoked",
+        [ENDING_MAX_TIME] = "max_time",
+        [ENDING_IDLE_TIMEOUT] = "idle_timeout",
+        [ENDING_WORKERS_KILLED] = "workers_killed",
+    };
+    const struct counters *counters = &metering->table->counters;
+    introduce(out, "", &(struct family){"build_info", "The server's release and protocol."});
+    evbuffer_add_printf(out, "yonder_build_info{version=\"" YONDER_VERSION "\",protocol=\"%d.%d\"} 1\n",
+                        PROTOCOL_LINK_VERSION, PROTOCOL_CALL_VERSION);
+    print_number(out, "draining", "1 while the server grants no leases.", metering->table->drain.is_on);
+    print_number(out, "ledger_failing", "1 while the ledger cannot be written.",
+                 recorder_is_failing(metering->recorder));
+    print_number(out, "last_reload_failed", "1 if the last reload kept the old configuration.",
+                 counters->last_reload_failed);
+    print_number(out, "reload_failures_total", "Reloads that kept the old configuration.",
+                 (double)counters->reload_failures);
+    print_by_cause(out, &(struct family){"refusals_total", "Requests that this server turned away."}, refusals,
+                   counters->refusals, REFUSAL_CAUSES);
+    print_by_cause(out, &(struct family){"leases_ended_total", "Leases that the server ended, and not their clients."},
+                   endings, counters->endings, ENDING_CAUSES);
+    print_waits(out, counters);
+}
+
+/* A supervisor restarts a server that is unhealthy. That may cure one without a device. It would not cure a drain, a
+ * full disk or a bad configuration, so those are only listed. */
+static void on_health_request(struct evhttp_request *request, void *context)
+{
+    struct metering *metering = context;
+    const struct lease_table *table = metering->table;
+    bool healthy = table->config->inventory.count > 0;
+    evbuffer_add_printf(evhttp_request_get_output_buffer(request), "%s\n%s%s%s", healthy ? "ok" : "no device",
+                        table->drain.is_on ? "draining\n" : "",
+                        recorder_is_failing(metering->recorder) ? "the ledger cannot be written\n" : "",
+                        table->counters.last_reload_failed ? "the last reload failed\n" : "");
+    evhttp_add_header(evhttp_request_get_output_headers(request), "Content-Type", "text/plain; charset=utf-8");
+    evhttp_send_reply(request, healthy ? HTTP_OK : HTTP_SERVUNAVAIL, healthy ? "OK" : "Service Unavailable", NULL);
+}
+
 static void on_request(struct evhttp_request *request, void *context)
 {
     struct metering *metering = context;
     metering_step(metering);
     struct evbuffer *out = evhttp_request_get_output_buffer(request);
-    introduce(out, "", &(struct family){"draining", "1 while the server grants no leases."});
-    evbuffer_add_printf(out, "yonder_draining %d\n", metering->table->draining);
+    print_server(out, metering);
     print_devices(out, metering);
     print_tenants(out, metering);
     evhttp_add_header(evhttp_request_get_output_headers(request), "Content-Type",
@@ -145,6 +219,7 @@ struct evhttp *metrics_serve(struct event_base *events, struct metering *meterin
 {
     struct evhttp *http = evhttp_new(events);
     if (!http || evhttp_set_cb(http, "/metrics", on_request, metering) != 0 ||
+        evhttp_set_cb(http, "/healthz", on_health_request, metering) != 0 ||
         evhttp_accept_socket(http, listen_fd) < 0) {
         if (http)
             evhttp_free(http);

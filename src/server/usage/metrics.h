@@ -6,5 +6,5 @@
 
 struct evhttp;
 
-/* Answers GET /metrics on `listen_fd`, which it takes over. Returns null if memory is short. */
+/* Answers GET /metrics and /healthz on `listen_fd`, which it takes over. Returns null if memory is short. */
 struct evhttp *metrics_serve(struct event_base *events, struct metering *metering, int listen_fd);

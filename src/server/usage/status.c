@@ -20,9 +20,10 @@ static json_t *describe_device(const struct metering *metering, unsigned device)
 static json_t *describe_request(const struct lease *lease)
 {
     const struct lease_request *request = &lease->request;
-    return json_pack("{s:s, s:s, s:I, s:i, s:b}", "tenant", lease->key.tenant, "program", request->program, "memory",
-                     (json_int_t)(lease->state == LEASE_ACTIVE ? lease->claims[0].memory : request->memory), "share",
-                     request->share, "exclusive", request->exclusive);
+    return json_pack("{s:s, s:s, s:I, s:i, s:b, s:o}", "tenant", lease->key.tenant, "program", request->program,
+                     "memory", (json_int_t)(lease->state == LEASE_ACTIVE ? lease->claims[0].memory : request->memory),
+                     "share", request->share, "exclusive", request->exclusive, "claimed_owner",
+                     owner_to_json(&request->owner));
 }
 
 static json_t *describe_lease(const struct metering *metering, const struct lease *lease)
@@ -35,7 +36,8 @@ static json_t *describe_lease(const struct metering *metering, const struct leas
         used += lease_memory_used(lease, i);
         utilisation += lease->claims[i].contender.utilisation / lease->devices.count;
     }
-    const struct usage *total = &lease->total;
+    struct usage sum = lease->total, *total = &sum;
+    usage_add(&sum, &lease->earlier);
     bool metered = metering->devices[lease->claims[0].device].energy.source != ENERGY_UNKNOWN;
     json_t *description = describe_request(lease);
     json_object_update_new(
@@ -46,12 +48,27 @@ static json_t *describe_lease(const struct metering *metering, const struct leas
                   total->lease_seconds, "gpu_seconds", total->gpu_seconds, "bytes_sent", (json_int_t)total->bytes_sent,
                   "bytes_received", (json_int_t)total->bytes_received, "round_trips", (json_int_t)total->round_trips,
                   "joules", metered ? json_real(total->joules) : NULL));
+    json_object_set_new(description, "delayed_seconds", json_real(lease_delay(lease)));
     return description;
 }
 
 static bool may_see(const char *tenant, const struct lease *lease)
 {
     return !tenant || strcmp(tenant, lease->key.tenant) == 0;
+}
+
+json_t *status_describe_lease(const struct metering *metering, const struct lease *lease, const char *tenant)
+{
+    json_t *description = describe_lease(metering, lease), *rivals = json_array();
+    for (const struct rival *rival = lease->rivals; rival < lease->rivals + LEASE_RIVALS; rival++) {
+        bool is_shown = !tenant || strcmp(tenant, rival->tenant) == 0;
+        if (rival->id)
+            json_array_append_new(rivals, json_pack("{s:I, s:f, s:s*, s:s*}", "lease", (json_int_t)rival->id, "seconds",
+                                                    rival->seconds, "tenant", is_shown ? rival->tenant : NULL,
+                                                    "program", is_shown ? rival->program : NULL));
+    }
+    json_object_set_new(description, "rivals", rivals);
+    return description;
 }
 
 json_t *status_describe(const struct metering *metering, const char *tenant)
@@ -73,8 +90,10 @@ json_t *status_describe(const struct metering *metering, const char *tenant)
             json_array_append_new(queue, description);
         }
     }
-    return json_pack("{s:s, s:s, s:s, s:b, s:i, s:o, s:o, s:o}", "release", YONDER_VERSION, "kind",
+    return json_pack("{s:s, s:s, s:s, s:b, s:o?, s:i, s:o, s:o, s:o}", "release", YONDER_VERSION, "kind",
                      inventory_kind_name(&table->config->inventory), "scheduler",
                      table->config->scheduler == SCHEDULER_CREDIT ? "credit" : "least-attained", "draining",
-                     table->draining, "waiting", waiting, "devices", devices, "leases", leases, "queue", queue);
+                     table->drain.is_on, "drain_deadline",
+                     table->drain.deadline ? json_real(table->drain.deadline) : NULL, "waiting", waiting, "devices",
+                     devices, "leases", leases, "queue", queue);
 }

@@ -5,3 +5,7 @@
 
 /* Lists only `tenant`'s leases, or with null all. */
 json_t *status_describe(const struct metering *metering, const char *tenant);
+
+/* One lease, with the "rivals" that have delayed it. Of other tenants' leases than `tenant`'s, unless that is null, it
+ * gives only the numbers. */
+json_t *status_describe_lease(const struct metering *metering, const struct lease *lease, const char *tenant);

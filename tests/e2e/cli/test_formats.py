@@ -34,7 +34,10 @@ def test_the_key_configuration_and_ledger_of_version_1_run_a_pool(first):
             (number, [0], 512 * MIB) for number in (4, 5)
         ]
         assert (status["scheduler"], status["devices"][0]["idle_watts"]) == ("least-attained", 50)
-        assert "at most 2 devices, 1.5 GiB, a share of 50, with no --exclusive" in ann.refusal("--gpus", "3")
+        assert "at most 2 devices. " in ann.refusal("--gpus", "3")
+        assert "at most 1.5 GiB. " in ann.refusal("--memory", "2G")
+        assert "at most a share of 50. " in ann.refusal("--share", "51")
+        assert "does not allow this tenant --exclusive. " in ann.refusal("--exclusive")
         assert {name: row["leases"] for name, row in ann.usage().items()} == {"(idle)": 0, "ann": 3, "bob": 2}
         # 300 s less 20 s of waiting, and 45 kJ with 50 W of idle power on top.
         answer = ann.do("run", "--dry-run", "--policy", "energy", "--name", "train", "true")

@@ -102,7 +102,7 @@ def test_a_server_that_is_down_or_silent_is_skipped_with_a_warning(nodes):
         assert result.returncode == 0 and nodes[0].address in result.stdout, result
         assert f"skipping a server: cannot reach a server at {down}" in result.stderr and mute in result.stderr
         assert f"cannot reach a server at {down}" in nodes[0].admin.of(f"{down}/0", f"{nodes[0].address}/0").refusal()
-        assert "none of the 2 servers can be used" in nodes[0].admin.of(down, down).refusal("--wait")
+        assert "none of the 2 servers can be used" in nodes[0].admin.of(down, down).refusal("--wait", "--grace", "3")
 
 
 CLEAN = "[server]\nscheduler = least-attained\n\n[tenant ann]\nkey = ann.key\ndefault-memory = 1G\n"

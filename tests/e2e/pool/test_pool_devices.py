@@ -37,7 +37,8 @@ def test_a_server_chooses_among_its_own_devices(node):
 
 def test_a_tenants_ceilings_span_the_devices(node):
     ann = node.user("ann")
-    assert "at most 3 devices, 3 GiB" in ann.refusal("--gpus", "2", "--memory", "2G")
+    assert "allows this tenant at most 3 GiB. " in ann.refusal("--gpus", "2", "--memory", "2G")
+    assert "allows this tenant at most 3 devices. " in ann.refusal("--gpus", "4")
     with ann.holding("--gpus", "all"):
         assert sorted(device["memory_reserved"] for device in ann.status()[0]["devices"]) == [0, *[1024 * MIB] * 3]
         assert "Use --wait" in ann.refusal()

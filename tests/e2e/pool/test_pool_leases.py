@@ -9,7 +9,7 @@ import sys
 import pytest
 from support import suites
 from support.harness import ROOT, YONDER, run, sanitizer_environment, wait_until
-from support.pools import HOLD, MIB, REFUSED, Node, tenant
+from support.pools import MIB, REFUSED, Node, tenant
 
 TENANTS = (
     tenant("ann")
@@ -132,8 +132,9 @@ def test_a_ceiling_on_devices_keeps_only_its_own_tenant_waiting(node, ann):
 
 def test_ceilings_on_memory_and_share_cover_all_of_a_tenants_leases(node):
     lean = node.user("lean")
-    for flags in (["--memory", "97M"], ["--share", "41"], ["--exclusive"]):
-        assert "at most 96 MiB, a share of 40. Ask for less" in lean.refusal("--wait", *flags)
+    assert "at most 96 MiB. Ask for less" in lean.refusal("--wait", "--memory", "97M")
+    for flags in (["--share", "41"], ["--exclusive"]):
+        assert "at most a share of 40. Ask for less" in lean.refusal("--wait", *flags)
     with lean.holding("--share", "30"), lean.holding():
         assert [lease["memory"] for lease in lean.leases()] == [32 * MIB] * 2
         assert "Use --wait" in lean.refusal("--memory", "33M") and "Use --wait" in lean.refusal("--share", "11")
@@ -145,7 +146,7 @@ def test_a_ceiling_holds_for_a_program_that_does_without_yonder_run(node):
     for mebibytes, output in (("60", "ready"), ("65", "error 2,")):
         assert run([suites.program("steps"), "launches", mebibytes], env).stdout.startswith(output)
         assert wait_until(lambda: not node.admin.leases())
-    assert "with no --exclusive" in node.user("whole").refusal("--exclusive")
+    assert "does not allow this tenant --exclusive" in node.user("whole").refusal("--exclusive")
 
 
 def test_one_lease_covers_every_process_of_a_run(ann):
@@ -203,24 +204,16 @@ def test_yonder_lease_prints_an_environment_and_holds_it_until_its_input_ends(an
     bob.do("lease", "--exclusive")
 
 
-def test_a_waiting_run_gives_up_when_its_server_goes(tmp_path):
-    with Node(tmp_path) as node, node.admin.start("run", "--exclusive", *HOLD) as holder:
-        holder.expect("held")
-        with node.admin.queueing(1, "--grace", "3") as waiter:
-            node.process.kill()
-            result = waiter.finish()
-    assert (result.returncode, result.stdout) == (REFUSED, "") and node.address in result.stderr, result
-
-
 def test_a_request_that_has_been_turned_away_is_not_granted_later(tmp_path):
-    with Node(tmp_path) as first, Node(tmp_path) as second:
-        user = first.admin.of(first, second)
+    with Node(tmp_path, tenant("ann")) as first, Node(tmp_path, tenant("ann")) as second:
+        user = first.user("ann").of(first, second)
         with second.admin.holding("--exclusive"), contextlib.ExitStack() as stack:
             with first.admin.holding("--exclusive"):
                 stack.enter_context(user.queueing(1, "--exclusive"))
-                first.admin.do("drain", "--server", first.address)
-            first.admin.do("drain", "--resume", "--server", first.address)
-            assert [(len(server["leases"]), server["waiting"]) for server in user.status()] == [(0, 0), (1, 1)]
+                first.reload(tenant("ann", exclusive="no"))
+            first.reload(tenant("ann"))
+            servers = first.admin.of(first, second).status()
+            assert [(len(server["leases"]), server["waiting"]) for server in servers] == [(0, 0), (1, 1)]
 
 
 def test_a_grant_that_a_waiter_never_read_ends_with_the_waiter(ann, bob):

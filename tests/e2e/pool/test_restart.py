@@ -2,18 +2,16 @@
 
 import contextlib
 import json
-import os
 import re
 import signal
-import socket
 import sys
 from pathlib import Path
 
 import pytest
 from support import suites
 from support.cutter import Cutter
-from support.harness import YONDER, Process, keygen, run, wait_until
-from support.pools import HOLD, MIB, User
+from support.harness import YONDER, keygen, run, wait_until
+from support.pools import HOLD, MIB, Post
 
 ALLOCATOR = """
 import ctypes, sys
@@ -28,41 +26,6 @@ def is_running(pid):
     with contextlib.suppress(OSError):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
     return False
-
-
-class Post(contextlib.ExitStack):
-    """A port and a folder at which servers follow one another."""
-
-    def __init__(self, folder, key):
-        super().__init__()
-        # A bound socket that does not listen keeps the port from others, and not from the server.
-        reservation = self.enter_context(socket.socket())
-        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        reservation.bind(("127.0.0.1", 0))
-        port = reservation.getsockname()[1]
-        self.folder, self.state = folder, folder / f"state-{port}"
-        self.user = User(key, f"127.0.0.1:{port}")
-
-    def command(self, key=None):
-        options = ["--device", "cpu", "--warm", "0", "--ledger", self.folder / "ledger.db"]
-        return [YONDER, "serve", "--listen", self.user.servers, "--key", key or self.user.key, *options]
-
-    def start(self, *flags, key=None):
-        self.server = self.enter_context(Process([*self.command(key), *flags]))
-        self.callback(self.stop, signal.SIGINT, self.server)
-        self.server.expect("serving")
-        return self.server.stderr()
-
-    def stop(self, number, server=None):
-        server = server or self.server
-        server.popen.send_signal(number)
-        return server.finish(20)
-
-    def workers(self):
-        return [json.loads(path.read_text())["pid"] for path in self.state.glob("worker-*")]
-
-    def is_clear(self):
-        return os.listdir(self.state) == ["server"]
 
 
 @pytest.fixture
@@ -156,7 +119,7 @@ def test_a_record_of_another_version_is_left_alone_with_its_job(post):
         job.expect("ready")
         post.stop(signal.SIGTERM)
         record = post.state / "lease-1"
-        record.write_text(json.dumps({**json.loads(record.read_text()), "version": 2}))
+        record.write_text(json.dumps({**json.loads(record.read_text()), "version": 1}))
         assert "cannot adopt" in post.start()
         post.user.do("run", "true")
         job.tell(1)

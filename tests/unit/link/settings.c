@@ -1,4 +1,5 @@
 /* Addresses and option values, as people type them. */
+#include "base/parse/duration.h"
 #include "base/options.h"
 #include "link/servers.h"
 
@@ -112,6 +113,25 @@ static void slips_in_lists_are_refused(void **state)
     free(list.entries);
 }
 
+static void durations_are_read(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *text, *shown;
+    } cases[] = {{"0", "0 s"},       {"90s", "90 s"},     {" 1.5 Hours\r", "90 min"}, {"1h30m", "90 min"},
+                 {"1d 12h", "36 h"}, {"02:00:00", "2 h"}, {"2-00:00:00", "2 d"},      {"0.5s", "0.5 s"}};
+    double seconds;
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        assert_true(duration_parse(cases[i].text, &seconds));
+        assert_string_equal(DURATION_TEXT(seconds), cases[i].shown);
+    }
+    static const char *const bad[] = {"",     "2", "30:00",  "1h30",    "1m1h",     "-1h",
+                                      "1,5h", "h", "1.2.3s", "1:60:00", "2 months", "9999d"};
+    for (size_t i = 0; i < COUNT(bad); i++)
+        if (duration_parse(bad[i], &seconds))
+            fail_msg("took %s", bad[i]);
+}
+
 static void sizes_are_read(void **state)
 {
     (void)state;
@@ -175,6 +195,7 @@ int main(void)
         cmocka_unit_test(bad_addresses_are_refused),
         cmocka_unit_test(lists_are_read),
         cmocka_unit_test(slips_in_lists_are_refused),
+        cmocka_unit_test(durations_are_read),
         cmocka_unit_test(sizes_are_read),
         cmocka_unit_test(a_flag_beats_a_variable_which_beats_the_default),
         cmocka_unit_test(numbers_and_switches_are_strict),

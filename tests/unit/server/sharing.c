@@ -15,12 +15,13 @@
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
-enum { TICK = 50, STEP = 2000, SECOND = 1000000, MOST = 3 };
+enum { TICK = 50, STEP = 2000, SECOND = 1000000, MOST = 6 };
 
 /* Launches a kernel when it has none left, has thought for `pause`, and is not held. Times are in microseconds. */
 struct program {
     double weight, kernel, pause;
     double start;
+    const void *tenant;
     struct contender contender;
     double left, ready_at, served;
 };
@@ -32,6 +33,7 @@ static void simulate(enum scheduler scheduler, struct program *programs, size_t 
     for (size_t i = 0; i < count; i++) {
         contender_init(contenders[i] = &programs[i].contender);
         contenders[i]->weight = programs[i].weight;
+        contenders[i]->group = programs[i].tenant;
         programs[i].ready_at = programs[i].start;
     }
     for (int now = TICK; now <= duration; now += TICK) {
@@ -68,6 +70,27 @@ static void shares_hold_whatever_the_kernels(void **state)
         simulate(SCHEDULER_CREDIT, programs, 2, 10 * SECOND);
         assert_float_equal(programs[0].served, 0.3, 0.015);
         assert_float_equal(programs[1].served, 0.7, 0.015);
+    }
+}
+
+static void time_goes_to_tenants_first_and_then_to_their_leases(void **state)
+{
+    (void)state;
+    static const char one[] = "one", many[] = "many";
+    for (enum scheduler scheduler = SCHEDULER_CREDIT; scheduler <= SCHEDULER_LEAST_ATTAINED; scheduler++) {
+        for (int weight = 1; weight <= 3; weight += 2) {
+            for (int idle = 0; idle <= 4; idle += 4) {
+                struct program programs[MOST] = {{.weight = weight, .kernel = 500, .tenant = one}};
+                for (int i = 1; i < MOST; i++)
+                    programs[i] =
+                        (struct program){.weight = 1, .kernel = 500, .start = i <= idle ? 1e9 : 0, .tenant = many};
+                simulate(scheduler, programs, MOST, 5 * SECOND);
+                double part = weight / (weight + 1.0);
+                assert_float_equal(programs[0].served, part, 0.015);
+                for (int i = idle + 1; i < MOST; i++)
+                    assert_float_equal(programs[i].served, ((1 - part) / (5 - idle)), 0.015);
+            }
+        }
     }
 }
 
@@ -131,14 +154,15 @@ static void work_that_never_ends_does_not_hold_its_lease_for_ever(void **state)
 static void what_a_ceiling_keeps_from_a_tenant_goes_to_the_rest(void **state)
 {
     (void)state;
-    static struct tenant tenants[] = {{.name = "tiny", .share = 10}, {.name = "small", .share = 22}, {.name = "free"}};
+    static struct tenant tenants[] = {{.name = "tiny", .share = 10, .weight = 1},
+                                      {.name = "small", .share = 11, .weight = 1},
+                                      {.name = "free", .weight = 1},
+                                      {.name = "heavy", .weight = 3}};
     static const struct server_config config = {.tenants = {tenants, COUNT(tenants)}};
-    static struct lease leases[] = {{.key.tenant = "tiny"},
-                                    {.key.tenant = "tiny"},
-                                    {.key.tenant = "small"},
-                                    {.key.tenant = "free"},
-                                    {.key.tenant = "free", .request.share = 30}};
-    const double weights[COUNT(leases)] = {5, 5, 22, 38, 30};
+    static struct lease leases[] = {{.key.tenant = "tiny"},  {.key.tenant = "tiny"},
+                                    {.key.tenant = "small"}, {.key.tenant = "free"},
+                                    {.key.tenant = "heavy"}, {.key.tenant = "free", .request.share = 30}};
+    const double weights[COUNT(leases)] = {10, 10, 11, 12.25, 36.75, 30};
     static struct lease_table table = {.config = &config, .leases = TAILQ_HEAD_INITIALIZER(table.leases)};
     for (struct lease *lease = leases; lease < leases + COUNT(leases); lease++) {
         lease->table = &table;
@@ -149,6 +173,8 @@ static void what_a_ceiling_keeps_from_a_tenant_goes_to_the_rest(void **state)
     fit_weigh(&table, 0);
     for (size_t i = 0; i < COUNT(leases); i++)
         assert_float_equal(leases[i].claims[0].contender.weight, weights[i], 1e-6);
+    assert_ptr_equal(leases[0].claims[0].contender.group, leases[1].claims[0].contender.group);
+    assert_null(leases[5].claims[0].contender.group);
 }
 
 static void energy_above_the_learnt_idle_is_work(void **state)
@@ -208,6 +234,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(shares_hold_whatever_the_kernels),
+        cmocka_unit_test(time_goes_to_tenants_first_and_then_to_their_leases),
         cmocka_unit_test(overshoot_is_repaid),
         cmocka_unit_test(what_one_leaves_goes_to_the_others_by_weight),
         cmocka_unit_test(a_lone_lease_is_never_held),

@@ -1,4 +1,4 @@
-#include "base/spelling.h"
+#include "base/parse/spelling.h"
 
 #include "base/log.h"
 #include "base/options.h"

@@ -1,12 +1,13 @@
-#include "cli/support/pool_options.h"
+#include "job/pool_options.h"
 
 #include "base/log.h"
 #include "base/options.h"
+#include "base/text.h"
 
 #include <errno.h>
 #include <strings.h>
 
-enum { MOST_GPUS = LINK_MAX_SERVERS * LINK_MAX_DEVICES, LEAST_MEMORY = 1 << 20 };
+enum { MOST_GPUS = LINK_MAX_SERVERS * LINK_MAX_DEVICES, LEAST_MEMORY = 1 << 20, MOST_REASON_BYTES = 120 };
 
 int pool_read_options(struct pool_config *out)
 {
@@ -35,6 +36,13 @@ static int read_amounts(struct request *request)
     return 0;
 }
 
+struct owner owner_read(void)
+{
+    /* The Slurm plugin names its lease "slurm-JOB". Where it runs, SLURM_JOB_ID may be unset or an enclosing job's. */
+    const char *name = option_flag(OPTION_NAME), *number = name && strncmp(name, "slurm-", 6) == 0 ? name + 6 : "";
+    return owner_of_this_process(*number && !number[strspn(number, "0123456789")] ? number : getenv("SLURM_JOB_ID"));
+}
+
 int request_read(char **argv, struct request *out)
 {
     *out = (struct request){0};
@@ -43,6 +51,7 @@ int request_read(char **argv, struct request *out)
         option_switch(OPTION_WAIT, &out->wait) < 0 || option_choice(OPTION_POLICY, &policy) < 0 ||
         (option_text(OPTION_DEVICE) && option_choice(OPTION_DEVICE, &device) < 0))
         return -EINVAL;
+    out->owner = owner_read();
     out->policy = policy;
     out->device = device;
     request_name_job(out, option_text(OPTION_NAME), argv);
@@ -58,6 +67,18 @@ bool request_is_stated(void)
         if (option_flag(stating[i]))
             return true;
     return false;
+}
+
+json_t *sign_question(json_t *question)
+{
+    struct owner owner = owner_read();
+    json_object_set_new(question, "owner", owner_to_json(&owner));
+    if (option_text(OPTION_REASON)) {
+        char reason[MOST_REASON_BYTES + 1];
+        text_clean(reason, sizeof reason, option_text(OPTION_REASON));
+        json_object_set_new(question, "reason", json_string(reason));
+    }
+    return question;
 }
 
 json_t *ask_all_servers(json_t *question)

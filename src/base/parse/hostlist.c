@@ -1,4 +1,4 @@
-#include "base/hostlist.h"
+#include "base/parse/hostlist.h"
 
 #include <stdint.h>
 #include <stdio.h>

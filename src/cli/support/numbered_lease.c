@@ -1,0 +1,87 @@
+#include "cli/support/numbered_lease.h"
+
+#include "base/log.h"
+#include "base/options.h"
+#include "base/text.h"
+#include "cli/support/table.h"
+#include "job/pool_options.h"
+
+#include <limits.h>
+
+static bool shows(const json_t *status, unsigned long long id)
+{
+    const json_t *leases = json_object_get(status, "leases");
+    for (size_t i = 0; i < json_array_size(leases); i++)
+        if (field_count(json_array_get(leases, i), "lease") == id)
+            return true;
+    return false;
+}
+
+/* Returns the name of the only server that shows the lease. A server that does not answer might have one of that number
+ * too, so then the user must choose. */
+static const char *find_server(const json_t *servers, unsigned id)
+{
+    char names[400] = "";
+    const char *found = NULL;
+    size_t count = 0, failures = fanout_warn_of_failures(servers);
+    for (size_t i = 0; i < json_array_size(servers); i++) {
+        if (!shows(json_array_get(servers, i), id))
+            continue;
+        found = field_text(json_array_get(servers, i), "server");
+        text_append(names, sizeof names, "%s%s", count++ ? ", " : "", found);
+    }
+    if (count == 1 && failures == 0)
+        return found;
+    if (count > 0)
+        log_error("there is a lease %u on %s%s. Name its server with --server.", id, names,
+                  failures ? ", and perhaps on a server that did not answer" : "");
+    else if (failures < json_array_size(servers))
+        log_error("there is no lease %u that this key may see. \"yonder status\" shows those that there are.", id);
+    return NULL;
+}
+
+static json_t *ask_by_name(const struct pool_config *config, const char *name, json_t *question)
+{
+    struct server_entry server = {0};
+    net_parse_name(name, &server.name);
+    return fanout_ask_one(&config->settings, &server, question);
+}
+
+json_t *numbered_lease_ask(const char *number, json_t *question)
+{
+    unsigned id;
+    struct pool_config config = {0};
+    json_t *status = json_pack("{s:s}", "ask", "status"), *servers = NULL, *answer = NULL;
+    if (!option_parse_number(number, 1, UINT_MAX, &id))
+        log_error("\"%.80s\" is not a lease. Give its number, as \"yonder status\" shows it.", number);
+    else if (pool_read_options(&config) == 0)
+        servers = fanout_ask_all(&config, status);
+    const char *name = servers ? find_server(servers, id) : NULL;
+    if (name) {
+        json_object_set_new(question, "lease", json_integer(id));
+        answer = ask_by_name(&config, name, json_incref(question));
+        json_object_set_new(answer, "lease", json_integer(id));
+    }
+    if (*field_text(answer, "error")) {
+        log_error("%s", field_text(answer, "error"));
+        json_decref(answer);
+        answer = NULL;
+    }
+    pool_config_fini(&config);
+    json_decref(status);
+    json_decref(servers);
+    json_decref(question);
+    return answer;
+}
+
+bool numbered_lease_is_active(const json_t *answer)
+{
+    struct pool_config config;
+    if (pool_read_options(&config) < 0)
+        return false;
+    json_t *status = ask_by_name(&config, field_text(answer, "server"), json_pack("{s:s}", "ask", "status"));
+    bool active = shows(status, field_count(answer, "lease"));
+    json_decref(status);
+    pool_config_fini(&config);
+    return active;
+}

@@ -1,0 +1,13 @@
+/* Leases as people name them: by the number that `yonder status` shows, which each server counts for itself. */
+#pragma once
+
+#include "link/core/net.h"
+
+#include <jansson.h>
+
+/* Finds the one server that has the lease, adds its "lease" to the question, which it takes over, and asks that server.
+ * Returns the answer with its "server", or logs why there is none and returns null. */
+json_t *numbered_lease_ask(const char *number, json_t *question);
+
+/* Whether the server that gave that answer still shows the lease. */
+bool numbered_lease_is_active(const json_t *answer);
