@@ -1,7 +1,8 @@
 set(generated ${CMAKE_BINARY_DIR}/generated)
 set(outputs ${generated}/nvml_table.c ${generated}/nvml_remote.h ${generated}/nvml_exports.c)
 add_custom_command(OUTPUT ${outputs}
-    COMMAND ${CMAKE_COMMAND} -E env PYTHONPATH=${PROJECT_SOURCE_DIR}/api
+    # pip gives a build its requirements through this variable too.
+    COMMAND ${CMAKE_COMMAND} -E env PYTHONPATH=${PROJECT_SOURCE_DIR}/api:$ENV{PYTHONPATH}
             ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/protocol/generate.py ${YONDER_NVML_HEADERS} ${generated}
     DEPENDS protocol/generate.py protocol/queries.txt protocol/api.h ${PROJECT_SOURCE_DIR}/api/generator/header.py
             ${YONDER_NVML_HEADERS}/nvml.h
