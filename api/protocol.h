@@ -59,11 +59,7 @@ CUresult ydForwardLogs(void);
 
 /* ---- Waits */
 
-enum yd_wait_flags {
-    YD_WAIT_SETTLES = 1, /* no other stream of any context has work */
-};
-
-CUresult ydWaitStream(CUstream stream, unsigned flags);
+CUresult ydWaitStream(CUstream stream);
 CUresult ydWaitEvent(CUevent event);
 /* Waits for the current context as a free does. Unlike cuCtxSynchronize, that leaves captures in progress alone. */
 CUresult ydWaitContext(void);
@@ -152,15 +148,14 @@ CUresult ydDescribeGraph(CUgraph graph, unsigned flags, const char **dot);
 
 /* ---- Memory */
 
-enum yd_mirror_kind { YD_MIRROR_PINNED, YD_MIRROR_MANAGED, YD_MIRROR_PAGEABLE, YD_MIRROR_SHARED };
-
 /* Charges pinned or registered memory to the lease before it is mirrored, and ends that charge. */
 CUresult ydChargePinned(uint64_t address, size_t size);
 CUresult ydRefundPinned(uint64_t address);
 
+/* `kind` is a mirror_kind of wire/frame.h. */
 CUresult ydMirror(CUcontext context, uint64_t address, size_t size, unsigned kind);
 CUresult ydUnmirror(uint64_t address);
-/* Later calls wait until the side lane has brought this many updates of mirrored memory. */
+/* Later calls wait until the side lane has brought this many frames of SIDE_MIRROR. */
 CUresult ydAwaitUpdates(uint64_t count);
 
 /* `lenient` asks for the rules of cuPointerGetAttributes. Each value has 16 bytes, and keeps those that the

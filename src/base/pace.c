@@ -1,8 +1,10 @@
 #include "base/pace.h"
 
+#include <errno.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <time.h>
 
 enum { ROOMY = 4, CROWDED_BUDGET_US = 50, YIELD_AFTER_US = 30, SHORTEST_NAP_US = 20, LONGEST_NAP_US = 1000 };
@@ -84,17 +86,62 @@ void pace_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t timeou
         pthread_cond_timedwait(condition, mutex, &deadline);
 }
 
+/* ---- Threads */
+
+atomic_uint pace_threads_begun, pace_threads_ended;
+
+static _Thread_local bool own_thread;
+
+struct start {
+    void *(*body)(void *);
+    void *argument;
+};
+
+static void *thread_main(void *argument)
+{
+    struct start start = *(struct start *)argument;
+    free(argument);
+    own_thread = true;
+    pace_threads_begun++;
+    start.body(start.argument);
+    pace_threads_ended++;
+    return NULL;
+}
+
+static void forget_threads(void)
+{
+    pace_threads_ended = pace_threads_begun - own_thread;
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, forget_threads);
+}
+
 int pace_start_thread(const char *name, void *(*body)(void *), void *argument)
 {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    struct start *start = malloc(sizeof *start);
+    if (!start)
+        return -ENOMEM;
+    *start = (struct start){body, argument};
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     pthread_t thread;
-    int error = pthread_create(&thread, NULL, body, argument);
+    int error = pthread_create(&thread, NULL, thread_main, start);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (error)
+    if (error) {
+        free(start);
         return -error;
+    }
     pthread_setname_np(thread, name);
     pthread_detach(thread);
     return 0;
+}
+
+bool pace_is_own_thread(void)
+{
+    return own_thread;
 }

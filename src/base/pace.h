@@ -2,6 +2,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -31,3 +32,9 @@ int pace_processors(void);
 /* Starts a detached thread with every signal blocked, so that a signal meant for the program that hosts the client is
  * never delivered to a thread of ours. */
 int pace_start_thread(const char *name, void *(*body)(void *), void *argument);
+
+/* Whether the calling thread is one of those. */
+bool pace_is_own_thread(void);
+
+/* How many of those have begun, and how many have ended. A thread exists for longer than it is counted. */
+extern atomic_uint pace_threads_begun, pace_threads_ended;

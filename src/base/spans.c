@@ -1,7 +1,6 @@
 #include "base/spans.h"
 
-/* The index of the first member that ends after `address`. */
-static size_t position(const struct spans *spans, uint64_t address)
+size_t spans_position(const struct spans *spans, uint64_t address)
 {
     size_t low = 0, high = spans_count(spans);
     while (low < high) {
@@ -16,7 +15,7 @@ static size_t position(const struct spans *spans, uint64_t address)
 
 void *spans_find(const struct spans *spans, uint64_t start, uint64_t size)
 {
-    size_t index = position(spans, start);
+    size_t index = spans_position(spans, start);
     struct span *span = index < spans_count(spans) ? spans_at(spans, index) : NULL;
     return span && size && (span->start <= start || span->start - start < size) ? span : NULL;
 }
@@ -35,7 +34,7 @@ struct span spans_gap(const struct spans *spans, struct span range)
 
 bool spans_add(struct spans *spans, struct span *span)
 {
-    size_t index = position(spans, span->start), count = spans_count(spans);
+    size_t index = spans_position(spans, span->start), count = spans_count(spans);
     if (spans_find(spans, span->start, span->size) || !buffer_extend(&spans->members, sizeof(void *)))
         return false;
     void **members = (void **)spans->members.bytes;
@@ -46,7 +45,7 @@ bool spans_add(struct spans *spans, struct span *span)
 
 void spans_remove(struct spans *spans, const struct span *span)
 {
-    size_t index = position(spans, span->start);
+    size_t index = spans_position(spans, span->start);
     void **members = (void **)spans->members.bytes;
     spans->members.size -= sizeof *members;
     memmove(members + index, members + index + 1, (spans_count(spans) - index) * sizeof *members);

@@ -27,6 +27,9 @@ static inline void *spans_at(const struct spans *spans, size_t index)
     return ((void **)spans->members.bytes)[index];
 }
 
+/* The index of the first member that ends after `address`. */
+size_t spans_position(const struct spans *spans, uint64_t address);
+
 /* The lowest member that overlaps the range, or null. */
 void *spans_find(const struct spans *spans, uint64_t start, uint64_t size);
 

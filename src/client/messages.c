@@ -1,6 +1,8 @@
 #include "client/messages.h"
 
 #include "client/logs.h"
+#include "client/memory/bulk.h"
+#include "client/memory/coherence.h"
 #include "client/memory/exchange.h"
 #include "client/memory/transfer.h"
 #include "client/rpc/receiver.h"
@@ -56,7 +58,7 @@ static bool on_mirror(struct remote *remote, const struct frame *frame)
 {
 
     progress_next_epoch();
-    exchange_apply(remote, frame + 1, frame->size);
+    exchange_take(remote, frame);
     return true;
 }
 
@@ -100,10 +102,14 @@ void messages_init(void)
         [MESSAGE_DATA] = on_data,
         [MESSAGE_CANCELLED] = on_cancelled,
         [MESSAGE_MIRROR] = on_mirror,
+        [MESSAGE_MIRROR_FAILED] = on_mirror,
+        [MESSAGE_BLOCKS_BEGIN] = on_mirror,
+        [MESSAGE_BLOCKS_END] = on_mirror,
         [MESSAGE_CALLBACK] = on_callback,
         [MESSAGE_OUTPUT] = on_output,
         [MESSAGE_LOG] = on_log,
         [MESSAGE_CROWDED] = on_crowded,
     };
+    bulk_init(coherence_catch_up);
     receiver_set_handlers(handlers, sizeof handlers / sizeof *handlers);
 }

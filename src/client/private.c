@@ -8,6 +8,7 @@
 #include "client/work/storage.h"
 #include "client/work/stream.h"
 #include "generated/client.h"
+#include "wire/bundle.h"
 
 #include <assert.h>
 #include <dlfcn.h>
@@ -84,11 +85,18 @@ static CUresult primary_context(CUcontext *out, CUdevice device)
     return CUDA_SUCCESS;
 }
 
+/* NVIDIA's driver takes a wrapper for a library, but not for a module. */
+static const void *unwrap(const void *image)
+{
+    const struct fatbin_wrapper *wrapper = image;
+    return wrapper && wrapper->magic == WRAPPER_MAGIC ? wrapper->image : image;
+}
+
 /* CUDA 11 loads its fat binaries through these, and not through cuLibraryLoadData. */
 static CUresult load_module_with_options(CUmodule *module, const void *image, CUjit_option *options, void **values,
                                          unsigned count)
 {
-    return entry_leave("cuModuleLoadDataEx", client_cuModuleLoadDataEx(module, image, count, options, values));
+    return entry_leave("cuModuleLoadDataEx", client_cuModuleLoadDataEx(module, unwrap(image), count, options, values));
 }
 
 static CUresult load_module(CUmodule *module, const void *image)

@@ -1,3 +1,4 @@
-add_library(yonder_mirror STATIC mirror.c written.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_library(yonder_mirror STATIC ${sources})
 target_link_libraries(yonder_mirror PUBLIC yonder_base)
 yonder_unit_test(mirror yonder_mirror)

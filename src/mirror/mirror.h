@@ -1,57 +1,57 @@
-/* Keeps host memory that kernels can see coherent between client and worker. Each end has the regions at the same
- * addresses, and a twin of each that holds what the other end knows. They exchange the bytes that differ from the twin,
- * and no others, so both may write neighbouring bytes at once. A region starts with a twin of zeros.
+/* One end of mirrored memory. Client and worker have the regions at the same addresses, and each finds its own side's
+ * writes by comparing a region with its twin. Only bytes that differ are sent, so both sides may write neighbouring
+ * bytes at once.
  *
- * The caller locks, and sends what it collects before it unlocks. */
+ * An *update* is a set of changes that the other end makes visible at one instant. It is consistent if it holds all
+ * that was written before any of its changes: then data never arrives after the flag that announces it. A scan gives
+ * that if nothing writes meanwhile, or if a further scan finds nothing.
+ *
+ * The caller locks. */
 #pragma once
 
-#include "base/spans.h"
+#include "mirror/region.h"
 
-enum { MIRROR_LINE = 64 };
+enum { REWRITTEN_LINES = BLOCK_SIZE / LINE_SIZE / 4 };
 
-/* The unit on the wire. */
-struct mirror_line {
-    uint64_t address; /* aligned to a line */
-    uint64_t changed; /* a bit for each byte */
-    uint8_t bytes[MIRROR_LINE];
-};
-
-enum mirror_flags {
-    MIRROR_CPU_WRITES = 1, /* only this process's CPU writes it, so the kernel can say which pages it has written */
-    MIRROR_BORROWED = 2,   /* the program may free it without a word */
-};
-
-/* Which regions to collect from. */
 enum mirror_scope {
-    MIRROR_POLLED, /* all but the borrowed, yet only if a small one, where flags live, has changed */
-    MIRROR_OWNED,  /* all but the borrowed */
+    MIRROR_SMALL, /* only the small regions, where flags usually live */
+    MIRROR_OWNED, /* all but the borrowed */
     MIRROR_ALL,
 };
 
 struct mirror {
     struct spans regions;
-    /* Takes a batch of lines, at most 4 MiB. */
-    void (*send)(struct mirror *mirror, const struct mirror_line *lines, size_t count);
-    struct buffer batch, held;
+    struct lines found; /* changes that the twins have, and that are yet to be sent */
+    /* Called during a scan when `found` is long, to send and clear it. */
+    void (*send_part)(struct mirror *mirror);
+    /* While other threads are stopped, a scan must not send, nor take any lock. */
+    bool others_stopped;
+    size_t foreign_count, large_count; /* of regions */
+    bool rewritten;                    /* a paged block has received at least REWRITTEN_LINES; the caller clears it */
+    uint8_t *copy;                     /* of a part of a foreign region */
 };
 
-/* Returns 0, -EEXIST if it overlaps a region, or -ENOMEM. */
-int mirror_add(struct mirror *mirror, uint64_t address, size_t size, unsigned flags);
+/* Returns null if it overlaps a region, or cannot be created. */
+struct region *mirror_add(struct mirror *mirror, struct span span, unsigned flags);
 
-/* Removes the region that holds `address`, and returns its extent: empty if there was none. */
-struct span mirror_remove(struct mirror *mirror, uint64_t address);
+static inline struct region *mirror_find(const struct mirror *mirror, uint64_t address)
+{
+    return spans_find(&mirror->regions, address, 1);
+}
 
-/* Sends what has changed, and returns whether anything had. Whatever was written before a flag is sent no later than
- * the flag, unless it is itself no more than a word. */
-bool mirror_collect(struct mirror *mirror, enum mirror_scope scope);
+/* Does nothing if no region holds the address. */
+void mirror_remove(struct mirror *mirror, uint64_t address);
 
-/* Takes in the other end's lines. Bytes outside the regions are ignored: their region has just been removed. */
-void mirror_apply(struct mirror *mirror, const struct mirror_line *lines, size_t count);
+/* Appends what has changed to `found`, and returns whether anything had. */
+bool mirror_scan(struct mirror *mirror, enum mirror_scope scope);
+bool mirror_scan_region(struct mirror *mirror, struct region *region);
 
-/* Polls for flags while work runs. Large regions are polled too, as seldom as their cost demands. */
-struct mirror_pump {
-    int64_t changed_us, thorough_due_us;
-};
+/* The same for a part of a region whose bytes are now at `bytes`. */
+bool mirror_scan_copy(struct mirror *mirror, struct region *region, struct span part, const uint8_t *bytes);
 
-/* One turn of the pump. Returns how many microseconds to sleep, unlocked, before the next. */
-int64_t mirror_pump(struct mirror *mirror, struct mirror_pump *pump);
+/* Stores the other end's lines, a word at a time and in order, and takes no lock. Bytes outside the regions, and those
+ * of blocks that are not present, are ignored. Returns 0, or the address of a word that this side has changed too. */
+uint64_t mirror_apply(struct mirror *mirror, const struct line *lines, size_t count);
+
+/* Stores a line in the twin alone. */
+void mirror_apply_to_twin(struct region *region, const struct line *line);

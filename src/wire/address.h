@@ -32,6 +32,28 @@ static inline struct span address_pages(struct span span)
     return (struct span){first, round_up(span_end(&span), ADDRESS_PAGE) - first};
 }
 
+/* The pages of a pinned allocation, and a spare page behind them. That page keeps a pointer just past its end from
+ * being the next allocation's. It is mapped too, so that Linux merges neighbouring allocations into one mapping. */
+static inline struct span address_pinned_pages(struct span span)
+{
+    return (struct span){span.start, round_up(span.size, ADDRESS_PAGE) + ADDRESS_PAGE};
+}
+
+/* NVIDIA's driver reserves addresses in units of this size, and needs free ones behind them to do so. */
+enum { ADDRESS_SLOT_UNIT = 32 << 20 };
+
+/* The addresses that a large pinned allocation needs to itself, for the worker to put GPU memory there. */
+static inline struct span address_slot(struct span span)
+{
+    return (struct span){span.start, round_up(span.size, ADDRESS_SLOT_UNIT) + 2UL * ADDRESS_SLOT_UNIT};
+}
+
+static inline bool address_is_pinned(struct span span)
+{
+    uint64_t offset = span.start - ADDRESS_PINNED_ZONE.start;
+    return offset < ADDRESS_PINNED_ZONE.size && span.size <= ADDRESS_PINNED_ZONE.size - offset;
+}
+
 /* Makes a reserved range usable, and zero. Other bytes of its first and last page are left as they are. */
 bool address_open(struct span span);
 

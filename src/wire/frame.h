@@ -38,19 +38,40 @@ enum message_type {
     MESSAGE_STREAM_DONE, /* stream, sequence */
     MESSAGE_DATA,        /* transfer; all its bytes follow */
     MESSAGE_CANCELLED,   /* transfer: the rest of it will never move */
-    MESSAGE_MIRROR,      /* changed lines follow */
+    MESSAGE_MIRROR,      /* update_flags, how many SIDE_MIRROR frames had been stored; changed lines follow */
     MESSAGE_CALLBACK,    /* token, status << 32 | ticket; no answer is wanted for ticket 0 */
     MESSAGE_OUTPUT,      /* 1 or 2: what kernels printed on that standard stream follows */
     MESSAGE_LOG,         /* level: a message of the driver's log follows */
     MESSAGE_CROWDED, /* stream, 1 or 0: it has a long backlog, so nothing more is to be posted to it; or no longer */
+    MESSAGE_MIRROR_FAILED, /* the address of a word that both sides changed at once; or 0, and the driver's error */
+    MESSAGE_BLOCKS_BEGIN,  /* address, size: the lines that follow for these blocks are changes from zeros */
+    MESSAGE_BLOCKS_END,    /* address, size: they are complete */
 };
 
 /* On the side lane, to the worker. It carries what must not queue behind calls. */
 enum side_type {
-    SIDE_RETURNED, /* ticket: the host function has run */
-    SIDE_MIRROR,   /* changed lines follow */
-    SIDE_GATE,     /* gate: it is open */
-    SIDE_REVOKE,   /* epoch: as ydRevokeGuesses */
+    SIDE_RETURNED,    /* ticket: the host function has run */
+    SIDE_MIRROR,      /* update_flags; changed lines follow */
+    SIDE_GATE,        /* gate: it is open */
+    SIDE_REVOKE,      /* epoch: as ydRevokeGuesses */
+    SIDE_LOAD_BLOCKS, /* address; a 64-bit size follows: send these blocks of paged memory, and keep them mirrored */
+    SIDE_DROP_BLOCKS, /* the same: stop mirroring them */
+};
+
+/* What ydMirror is given. */
+enum mirror_kind {
+    MIRROR_PINNED, /* or registered */
+    MIRROR_SLOT,   /* pinned, with the addresses of address_slot to itself */
+    MIRROR_MANAGED,
+    MIRROR_PAGED,    /* managed, and mirrored only in the blocks that the client asks for */
+    MIRROR_PAGEABLE, /* for a graph's copies */
+    MIRROR_SHARED,   /* pinned, and the same pages at both ends */
+};
+
+/* An update of mirrored memory is one or more frames of lines; see mirror/mirror.h. */
+enum update_flags {
+    UPDATE_LAST = 1,       /* this frame completes it */
+    UPDATE_UNOBSERVED = 2, /* it fills a region that the other side cannot be reading yet */
 };
 
 /* On a bulk lane the worker asks, and the client answers with one byte: 1 if the transfer was known. The block's bytes

@@ -6,11 +6,11 @@
 #include "worker/core/outbox.h"
 #include "worker/execute.h"
 #include "worker/helper.h"
+#include "worker/mirror/coherence.h"
 #include "worker/queue/backlog.h"
 #include "worker/queue/claims.h"
 #include "worker/queue/depth.h"
 #include "worker/sync/callback.h"
-#include "worker/transfer/coherence.h"
 
 #include <sys/param.h>
 
@@ -33,6 +33,8 @@ static void refuse(const struct frame *frame)
 static void run_job(struct job *job)
 {
     CUresult result = execute_run(job);
+    if (job->request.call->flags & CALL_WORK)
+        coherence_note_work();
     if (result == JOB_DEFERRED) {
         helper_run_deferred(job);
         return;
@@ -56,7 +58,6 @@ static void run_frame(struct frame *frame)
     }
     struct job job;
     job_read(&job, frame);
-    job.work = call->flags & CALL_WORK ? coherence_note_work() : coherence_work();
     claims_observe(&job);
     run_job(&job);
 }

@@ -4,7 +4,6 @@
 #include "worker/core/context.h"
 #include "worker/core/outbox.h"
 #include "worker/execute.h"
-#include "worker/transfer/coherence.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -86,7 +85,7 @@ void helper_run_frame(const struct frame *frame)
     struct blocking_job *blocking = allocate_job(frame->size);
     memcpy((char *)blocking + offsetof(struct blocking_job, frame), frame, sizeof *frame + frame->size);
     job_read(&blocking->job, &blocking->frame);
-    blocking->job.work = coherence_work();
+
     hand_over(blocking);
 }
 

@@ -5,7 +5,7 @@ import os
 import pytest
 from support import gpu, suites
 from support.harness import Server, wait_until
-from support.routes import remote_route
+from support.routes import local_route, remote_route
 
 
 @pytest.mark.crowding
@@ -28,6 +28,15 @@ def test_round_trips_grow_only_by_the_programs_waits(server):
 
 def test_a_page_of_a_large_managed_buffer_moves_alone(server):
     suites.check_managed_traffic(remote_route(server), mebibytes=1024)
+
+
+def test_managed_memory_that_the_host_never_reads_stays_on_the_device(server):
+    suites.check_paging_traffic(remote_route(server), mebibytes=256)
+
+
+@pytest.mark.crowding
+def test_host_memory_without_userfaultfd(server):
+    suites.check_restricted(local_route("gpu"), remote_route(server), "userfaultfd")
 
 
 def test_every_allocator_is_held_to_the_lease(server):

@@ -28,7 +28,10 @@ def test_launches_block_when_asked_to(routes):
 @pytest.mark.parametrize("env", [{}, {"CUDA_MODULE_LOADING": "EAGER"}, {"CUDA_DISABLE_PTX_JIT": "1"}], ids=str)
 def test_variables_reach_the_driver_of_a_warm_server(key, env):
     with Server(key, "--device", "gpu", "--warm", "1") as server:
-        routes = [route.varied(route.name, **env) for route in (local_route("gpu"), remote_route(server))]
+        routes = [
+            route.varied(route.name, CUDA_CACHE_DISABLE="1", **env)
+            for route in (local_route("gpu"), remote_route(server))
+        ]
         results = run_on(routes, [*CALLS, "loading"], timeout=60)
     require_same(results)
     mode, loaded = json.loads(results["tcp"].stdout)

@@ -143,6 +143,19 @@ static void one_managed_page()
     REQUIRE(*word == value + 1);
 }
 
+// As a paged optimiser does: the host fills the buffer once, and from then on only kernels use it.
+static void rewritten_managed()
+{
+    static int *managed;
+    if (!managed) {
+        TRY(cudaMallocManaged(&managed, held_bytes));
+        memset(managed, 1, held_bytes);
+    }
+    launch(device);
+    TRY(cudaMemsetAsync(managed, total, held_bytes, stream));
+    TRY(cudaStreamSynchronize(stream));
+}
+
 static void endless()
 {
     spin<<<1, 1, 0, stream>>>(device);
@@ -155,7 +168,7 @@ int main(int argc, char **argv)
     const std::map<std::string, void (*)()> kinds = {
         {"launches", launches},        {"questions", questions}, {"events", events},
         {"uploads", uploads},          {"graphs", graphs},       {"host_functions", host_functions},
-        {"managed", one_managed_page}, {"endless", endless}};
+        {"managed", one_managed_page}, {"endless", endless},     {"rewritten", rewritten_managed}};
     REQUIRE(argc > 1 && kinds.count(argv[1]));
     setvbuf(stdout, nullptr, _IOLBF, 0);
     held_bytes = size_t(argc > 2 ? atoi(argv[2]) : 1) << 20;

@@ -1,7 +1,7 @@
 # The two ends of a link that carries no CUDA, for the tests of the server.
 foreach(end client worker)
     add_executable(echo_${end} echo/${end}.c)
-    target_link_libraries(echo_${end} PRIVATE yonder_link)
+    target_link_libraries(echo_${end} PRIVATE yonder_account)
 endforeach()
 
 # What the tests put in place of NVIDIA's libraries.
@@ -12,6 +12,7 @@ foreach(source ${mocks})
     set_target_properties(${name} PROPERTIES C_VISIBILITY_PRESET default)
 endforeach()
 
-# routes.py compiles the relay when it needs it. This target gives the linter its flags.
+# The tests compile these when they need them. The targets give the linter their flags.
+add_executable(restrict restrict.c)
 add_executable(relay relay.c)
 target_link_libraries(relay PRIVATE Threads::Threads)

@@ -8,17 +8,31 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 from support import runtimes
+import pytest
+
 from support.differ import require_same, run_on
 from support.harness import ROOT, Server
 from support.routes import Failure, remote_route
 from support.toolchain import compile_program, toolkit
 from support.trial import workload_command
 
-SUITES = ["copies", "errors", "processes", "host_memory", "graphs", "streams", "modules", "semantics", "ordering"]
-SURVEYS = ["survey_states", "survey_memory", "survey_objects"]
+SUITES = [
+    "copies",
+    "errors",
+    "processes",
+    "host_memory",
+    "graphs",
+    "streams",
+    "modules",
+    "semantics",
+    "ordering",
+    "coherence",
+]
+SURVEYS = ["survey_states", "survey_memory", "survey_objects", "survey_model"]
 # The waits in each kind of step of steps.cu. Queries of an event are answered by news, and cost no round trip.
 WAITS_IN_A_STEP = {"launches": 1, "questions": 1, "events": 1, "uploads": 1, "graphs": 1, "host_functions": 1}
 NO_DEVICE = 100
+POLLING_CASE = "another_thread_polls_while_this_one_waits"
 
 
 def program(name):
@@ -27,11 +41,17 @@ def program(name):
     )
 
 
+def restricted(what):
+    """What goes before a command to deny it something: see restrict.c."""
+    return [compile_program(ROOT / "tests/support/restrict.c"), what]
+
+
 def compile_all():
     """What the GPU tests run, less what needs libraries that this toolkit lacks."""
     libraries = workload_command("libraries", "gpu") if (toolkit() / "include/cublas_v2.h").exists() else []
     with ThreadPoolExecutor(2) as pool:
         return [
+            restricted("")[0],
             *pool.map(program, [*SUITES, *SURVEYS, "random", "steps", "limits", "devices"]),
             *libraries,
             *runtimes.programs(),
@@ -97,6 +117,20 @@ def check_managed_traffic(route, mebibytes, steps=3):
     few, many = (stats_of_steps(route, "managed", count, mebibytes) for count in (1, 1 + steps))
     for direction in ("bytes_sent", "bytes_received"):
         assert (many[direction] - few[direction]) / steps < 3 * 4096
+
+
+def check_paging_traffic(route, mebibytes):
+    """The first rewrites come back to the host, and later ones do not."""
+    stats = stats_of_steps(route, "rewritten", 50, mebibytes)
+    if not stats["shortcuts"]["paging"]:
+        pytest.skip("this machine or user has no userfaultfd for system calls")
+    assert stats["bytes_received"] < 5 * mebibytes << 20
+
+
+def check_restricted(local, route, denied):
+    """The mirror's cases, and the random programs against the driver's own results."""
+    check_everywhere([route], [*restricted(denied), program("coherence"), "--share"], timeout=120)
+    check_everywhere([local, route], [*restricted(denied), program("survey_model")], timeout=120)
 
 
 @contextlib.contextmanager

@@ -3,20 +3,21 @@
 #include "base/pages.h"
 #include "client/memory/ceiling.h"
 #include "client/memory/coherence.h"
+#include "client/memory/pinned_zone.h"
 #include "client/memory/pointer_scan.h"
 #include "client/state/context.h"
 #include "client/state/range.h"
 #include "client/state/session.h"
-#include "client/state/shortcut.h"
 #include "client/state/stats.h"
 #include "client/state/thread.h"
+#include "client/support/shortcut.h"
 #include "client/work/allocation.h"
 #include "client/work/wait.h"
 #include "generated/client.h"
 #include "link/shared_pinned.h"
 #include "wire/address.h"
+#include "wire/frame.h"
 
-#include <pthread.h>
 #include <unistd.h>
 
 enum { HUGE_PAGE = 2 << 20, CHEAP_TO_MIRROR = 256 << 10 };
@@ -49,52 +50,10 @@ static struct range host_range(enum range_kind kind, struct span span, unsigned 
     };
 }
 
-/* Addresses are used in turn, so that a stale pointer seldom matches, and a free page follows each allocation. */
-static bool place(struct range *range)
-{
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static uint64_t next;
-    const struct span zone = ADDRESS_PINNED_ZONE;
-    /* Neither half of these addresses looks like a common number, so data is seldom taken for one. */
-    const uint64_t first = zone.start + 0x1b9c400000 % zone.size;
-    size_t unit = range->span.size >= HUGE_PAGE ? HUGE_PAGE : ADDRESS_PAGE,
-           room = range->span.size + 2UL * ADDRESS_PAGE;
-    bool placed = false;
-    pthread_mutex_lock(&lock);
-    for (int laps = 0; laps < 2 && !placed;) {
-        uint64_t start = round_up(next + ADDRESS_PAGE, unit);
-        struct range other;
-        if (start < zone.start || start + room > span_end(&zone)) {
-            laps += next != 0;
-            next = next ? zone.start : first;
-        } else if (range_find(start, room, &other)) {
-            next = span_end(&other.span);
-        } else {
-            range->span.start = start;
-            next = span_end(&range->span);
-            placed = range_add(range);
-            break;
-        }
-    }
-    pthread_mutex_unlock(&lock);
-    return placed;
-}
-
-static CUresult open_private(const struct range *range)
-{
-    struct span pages = address_pages(range->span);
-    if (!address_open(pages))
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    /* Like pinned memory, it costs no faults later. Both are only advice. */
-    madvise((void *)pages.start, pages.size, MADV_HUGEPAGE);
-    madvise((void *)pages.start, pages.size, MADV_POPULATE_WRITE);
-    return CUDA_SUCCESS;
-}
-
 static CUresult open_shared(const struct range *range)
 {
     struct span pages = address_pages(range->span);
-    if (!shared_pinned_map(session.remotes->command, pages))
+    if (!shared_pinned_map(session.remotes->command, address_pinned_pages(range->span)))
         return CUDA_ERROR_OUT_OF_MEMORY;
     /* The device is faster with huge pages, which Linux gives shared memory only on request, and where it has a page.
      */
@@ -103,10 +62,24 @@ static CUresult open_shared(const struct range *range)
     madvise((void *)pages.start, round_down(pages.size, HUGE_PAGE), MADV_COLLAPSE);
     /* Whoever touches the pages first is charged for them by the kernel, and that should be the program. */
     madvise((void *)pages.start, pages.size, MADV_POPULATE_WRITE);
-    CUresult result = remote_ydMirror(range->context, range->span.start, range->span.size, YD_MIRROR_SHARED);
+    CUresult result = remote_ydMirror(range->context, range->span.start, range->span.size, MIRROR_SHARED);
     if (result)
-        shared_pinned_unmap(pages);
+        shared_pinned_unmap(address_pinned_pages(range->span));
     stats_shortcut(SHORTCUT_SHARING);
+    return result;
+}
+
+static CUresult open_pinned(const struct range *range)
+{
+    CUresult result = ceiling_charge(range->span);
+    if (result)
+        return result;
+    if (range->state == RANGE_SHARED)
+        result = open_shared(range);
+    else if (!pinned_zone_map(range->span, range->layout))
+        result = CUDA_ERROR_OUT_OF_MEMORY;
+    if (result)
+        ceiling_refund(range->span);
     return result;
 }
 
@@ -126,13 +99,15 @@ CUresult client_cuMemHostAlloc(void **pp, size_t bytesize, unsigned int Flags)
     bool wanted = range.state == RANGE_WANTED,
          shared = shortcut_enabled(SHORTCUT_SHARING) && shared_pinned_available(session.remotes->command);
     range.state = shared ? RANGE_SHARED : RANGE_STAGED;
-    if (bytesize / ADDRESS_PAGE > (size_t)sysconf(_SC_PHYS_PAGES) || !place(&range))
+    enum pinned_layout layout;
+    if (bytesize / ADDRESS_PAGE > (size_t)sysconf(_SC_PHYS_PAGES) ||
+        !(range.span.start = pinned_zone_take(bytesize, &layout)))
         return CUDA_ERROR_OUT_OF_MEMORY;
-    result = ceiling_charge(range.span);
-    if (!result && (result = shared ? open_shared(&range) : open_private(&range)))
-        ceiling_refund(range.span);
+    range.layout = layout;
+    result = range_add(&range) ? open_pinned(&range) : CUDA_ERROR_OUT_OF_MEMORY;
     if (result) {
         range_take(range.span.start, 1 << RANGE_PINNED, &range);
+        pinned_zone_release(range.span.start);
         return result;
     }
     *pp = (void *)range.span.start;

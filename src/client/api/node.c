@@ -3,6 +3,7 @@
 #include "client/api/copy.h"
 #include "client/api/launch.h"
 #include "client/memory/coherence.h"
+#include "client/memory/exchange.h"
 #include "client/memory/pointer_scan.h"
 #include "client/rpc/function.h"
 #include "client/state/event.h"
@@ -119,6 +120,7 @@ static CUresult prepare_by_type(CUgraphNodeParams *params, unsigned flags, uint6
         return CUDA_SUCCESS;
     case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP:
         graph_note_gate();
+        exchange_note_operations(params->memOp.paramArray, params->memOp.count);
         if (params->memOp.paramArray)
             pointer_scan(params->memOp.paramArray, params->memOp.count * sizeof *params->memOp.paramArray,
                          MATCH_STRONG);

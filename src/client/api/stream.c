@@ -1,6 +1,7 @@
 /* Streams, and the operations on memory that they can wait for. */
 #include "client/work/stream.h"
 #include "base/map.h"
+#include "client/memory/exchange.h"
 #include "client/state/context.h"
 #include "client/state/object.h"
 #include "client/state/settings.h"
@@ -67,6 +68,7 @@ static uint64_t operation_key(enum opcode opcode, CUstream stream, CUdeviceptr a
 
 CUresult client_cuStreamWaitValue32_v2(CUstream stream, CUdeviceptr addr, cuuint32_t value, unsigned int flags)
 {
+    exchange_note_awaited(addr, sizeof value);
     uint64_t key = operation_key(OP_cuStreamWaitValue32_v2, stream, addr, flags);
     enum call_mode mode = call_mode_for(key);
     return stream_note_gate(
@@ -76,6 +78,7 @@ CUresult client_cuStreamWaitValue32_v2(CUstream stream, CUdeviceptr addr, cuuint
 
 CUresult client_cuStreamWaitValue64_v2(CUstream stream, CUdeviceptr addr, cuuint64_t value, unsigned int flags)
 {
+    exchange_note_awaited(addr, sizeof value);
     uint64_t key = operation_key(OP_cuStreamWaitValue64_v2, stream, addr, flags);
     enum call_mode mode = call_mode_for(key);
     return stream_note_gate(
@@ -102,6 +105,7 @@ CUresult client_cuStreamWriteValue64_v2(CUstream stream, CUdeviceptr addr, cuuin
 CUresult client_cuStreamBatchMemOp_v2(CUstream stream, unsigned int count, CUstreamBatchMemOpParams *paramArray,
                                       unsigned int flags)
 {
+    exchange_note_operations(paramArray, count);
     return stream_note_gate(stream, remote_cuStreamBatchMemOp_v2(stream, count, paramArray, flags));
 }
 

@@ -1,7 +1,6 @@
 #include "client/memory/bulk.h"
 
 #include "base/pace.h"
-#include "client/memory/coherence.h"
 #include "client/memory/pointer_scan.h"
 #include "client/memory/transfer.h"
 #include "client/rpc/receiver.h"
@@ -15,18 +14,25 @@
 
 enum { FEWEST_LANES = 2, PIECE_SIZE = 256 << 10 };
 
+static void (*mirror_pointed_to)(void);
+
+void bulk_init(void (*mirror_wanted)(void))
+{
+    mirror_pointed_to = mirror_wanted;
+}
+
 /* Each piece is sent while its scan still has it in the core's cache. The worker uses only whole blocks, so memory
- * that the pieces point to must be mirrored before the last. */
-static int answer(struct lane *lane, bool known, uint8_t *bytes, size_t size)
+ * that the pieces point to must be mirrored before the last. A pointer may run on into the `readable` bytes. */
+static int answer(struct lane *lane, bool known, uint8_t *bytes, size_t size, size_t readable)
 {
     stats_add(STAT_BYTES_SENT, 1 + size);
     bool points = false;
     int error = size ? 0 : lane_send(lane, &(struct iovec){&known, 1}, 1);
     for (size_t done = 0, piece; !error && done < size; done += piece) {
         piece = MIN(size - done, PIECE_SIZE);
-        points |= pointer_scan(bytes + done, piece, MATCH_STRONG);
+        points |= pointer_scan(bytes + done, MIN(piece + sizeof(uint64_t) - 1, readable - done), MATCH_DATA);
         if (points && done + piece == size)
-            coherence_catch_up();
+            mirror_pointed_to();
         struct iovec parts[] = {{&known, 1}, {bytes + done, piece}};
         error = done ? lane_send(lane, parts + 1, 1) : lane_send(lane, parts, 2);
     }
@@ -45,12 +51,13 @@ static int serve_block(struct remote *remote, struct lane *lane, const struct bl
     int error = inward ? lane_receive_all(lane, bytes, request->size) : 0;
     if (transfer && !direct && !error)
         transfer_move(transfer, request->offset, spare, request->size);
+    size_t readable = direct ? transfer_size(transfer) - request->offset : request->size;
     if (!inward)
-        error = answer(lane, transfer != NULL, bytes, transfer ? request->size : 0);
+        error = answer(lane, transfer != NULL, bytes, transfer ? request->size : 0, readable);
     if (transfer)
         transfer_release(transfer, request->size);
     stats_add(STAT_BYTES_RECEIVED, sizeof *request + (inward ? request->size : 0));
-    return inward && !error ? answer(lane, transfer != NULL, NULL, 0) : error;
+    return inward && !error ? answer(lane, transfer != NULL, NULL, 0, 0) : error;
 }
 
 static void *bulk_main(void *argument)

@@ -3,5 +3,8 @@
 
 #include "client/state/remote.h"
 
+/* `mirror_wanted` is called when a block holds the address of memory that is yet to be mirrored. */
+void bulk_init(void (*mirror_wanted)(void));
+
 /* Must come before the first large copy with that worker. Later calls do nothing. */
 void bulk_start(struct remote *remote);

@@ -4,6 +4,7 @@
 #include "base/pace.h"
 #include "client/memory/ceiling.h"
 #include "client/memory/exchange.h"
+#include "client/memory/pinned_zone.h"
 #include "client/memory/pointer_scan.h"
 #include "client/memory/transfer.h"
 #include "client/rpc/primary.h"
@@ -33,7 +34,7 @@ bool coherence_may_gate(void)
 
 /* Shares it with every worker but `having`. The host's bytes are the true ones, so a worker must have the region before
  * any are sent. */
-static CUresult share_region(CUcontext context, struct span span, enum yd_mirror_kind kind, unsigned flags,
+static CUresult share_region(CUcontext context, struct span span, enum mirror_kind kind, unsigned flags,
                              struct remote *having)
 {
     CUresult result = CUDA_SUCCESS;
@@ -46,7 +47,7 @@ static CUresult share_region(CUcontext context, struct span span, enum yd_mirror
             remote_ydMirror_with(OPTIONS(.server = remote), host ? host->handle : NULL, span.start, span.size, kind);
         result = result ? result : exchange_add(remote, span, flags);
     }
-    if (result)
+    if (result && result != CUDA_ERROR_NOT_READY)
         exchange_remove(span.start);
     return result;
 }
@@ -65,8 +66,8 @@ static CUresult borrow_gaps(struct span span)
     for (struct span gap; (gap = spans_gap(&borrowed, span)).size;) {
         span = (struct span){span_end(&gap), span_end(&span) - span_end(&gap)};
         struct span *copy = malloc(sizeof *copy);
-        CUresult result =
-            copy ? share_region(NULL, gap, YD_MIRROR_PAGEABLE, MIRROR_BORROWED, NULL) : CUDA_ERROR_OUT_OF_MEMORY;
+        CUresult result = copy ? share_region(NULL, gap, MIRROR_PAGEABLE, REGION_FOREIGN | REGION_BORROWED, NULL)
+                               : CUDA_ERROR_OUT_OF_MEMORY;
         if (result) {
             free(copy);
             return result;
@@ -111,19 +112,60 @@ static void note_staged(struct range *range)
     range->certain = false;
 }
 
+/* A write to shared memory is seen at once, and would overtake an earlier one to mirrored memory. So once the device
+ * uses both kinds, the shared memory is mirrored too. The worker can do that only while the device is idle. */
+static atomic_bool unsharing_is_put_off;
+
+static void note_to_unshare(struct range *range)
+{
+    if (range->state == RANGE_SHARED && range->certain) {
+        range->state = RANGE_WANTED;
+        range->unshare = true;
+    }
+}
+
+static void note_still_shared(struct range *range)
+{
+    range->state = RANGE_SHARED;
+    range->unshare = false;
+    if (!atomic_exchange(&unsharing_is_put_off, true))
+        log_warn("a running kernel uses the pinned memory at %#lx. Until the device is idle, a flag there may be seen "
+                 "before data in managed or registered memory. Run with YONDER_DISABLE=sharing.",
+                 range->span.start);
+}
+
+static bool wants_unsharing(void)
+{
+    if (range_totals.shared_and_certain && range_totals.mirrored && (!unsharing_is_put_off || progress_is_idle()))
+        range_update(ADDRESS_PINNED_ZONE, note_to_unshare);
+    return range_totals.wanted;
+}
+
+static unsigned flags_of(const struct range *range)
+{
+    if (range->kind == RANGE_REGISTERED)
+        return REGION_FOREIGN;
+    if (range->unshare)
+        return 0;
+    return range->layout == PINNED_PACKED ? 0 : REGION_TRACKED | REGION_PADDED;
+}
+
 static CUresult promote_wanted(void)
 {
     CUresult result = provide_contexts();
     pthread_mutex_lock(&changing);
-    for (struct range range; !result && range_search(is_wanted, NULL, &range);) {
+    for (struct range range = {.span.start = UINT64_MAX};
+         !result && range_search(is_wanted, NULL, range.span.start, &range);) {
         log_debug("the device may see the %lu bytes of pinned memory at %#lx", range.span.size, range.span.start);
         /* A copy on its way here would bypass the worker's half of the mirror. */
         transfer_await_inward(range.span);
         result = return_borrowed(range.span);
         if (!result)
-            result = share_region(range.context, range.span, YD_MIRROR_PINNED,
-                                  range.kind == RANGE_PINNED ? MIRROR_CPU_WRITES : 0, NULL);
-        range_update(range.span, result ? note_staged : note_mirrored);
+            result = share_region(range.context, range.span, range.layout == PINNED_SLOT ? MIRROR_SLOT : MIRROR_PINNED,
+                                  flags_of(&range), NULL);
+        bool stays_shared = range.unshare && result == CUDA_ERROR_NOT_READY;
+        range_update(range.span, stays_shared ? note_still_shared : result ? note_staged : note_mirrored);
+        result = stays_shared ? CUDA_SUCCESS : result;
     }
     pthread_mutex_unlock(&changing);
     return result;
@@ -139,7 +181,7 @@ CUresult coherence_prepare(void)
         if (result)
             return result;
         exchange_push(MIRROR_OWNED);
-    } while (range_totals.wanted);
+    } while (wants_unsharing());
     if (range_totals.certain && progress_is_idle())
         exchange_wake_pump();
     return exchange_await(MODE_BY_CLASS);
@@ -184,14 +226,15 @@ CUresult coherence_manage(struct range range)
     pthread_mutex_lock(&changing);
     struct range known;
     if (!range_find(range.span.start, 1, &known) || known.kind != RANGE_MANAGED) {
-        result =
-            address_open(range.span) ? exchange_add(home, range.span, MIRROR_CPU_WRITES) : CUDA_ERROR_OUT_OF_MEMORY;
+        bool paged = exchange_can_page(range.span);
+        unsigned flags = REGION_TRACKED | REGION_UNSEEN | (paged ? REGION_PAGED : 0);
+        result = address_open(range.span) ? exchange_add(home, range.span, flags) : CUDA_ERROR_OUT_OF_MEMORY;
         if (!result)
-            result = remote_ydMirror_with(OPTIONS(.server = home), NULL, range.span.start, range.span.size,
-                                          YD_MIRROR_MANAGED);
+            result = remote_ydMirror_with(OPTIONS(.server = home), range.context, range.span.start, range.span.size,
+                                          paged ? MIRROR_PAGED : MIRROR_MANAGED);
         /* To the other workers it is pinned memory. */
         if (!result)
-            result = share_region(this_thread.current, range.span, YD_MIRROR_PINNED, 0, home);
+            result = share_region(this_thread.current, range.span, MIRROR_PINNED, 0, home);
         if (!result && !range_add(&range))
             result = CUDA_ERROR_OUT_OF_MEMORY;
         if (result)
@@ -212,8 +255,10 @@ void coherence_end(const struct range *range)
     transfer_cancel_within(range->span);
     if (range_is_host(range))
         ceiling_refund(range->span);
-    if (range->kind == RANGE_MANAGED || range->kind == RANGE_PINNED)
-        address_close(range->kind == RANGE_PINNED ? address_pages(range->span) : range->span);
+    if (range->kind == RANGE_MANAGED)
+        address_close(range->span);
+    else if (range->kind == RANGE_PINNED)
+        pinned_zone_release(range->span.start);
 }
 
 CUresult coherence_borrow(struct span span)

@@ -4,7 +4,7 @@
 
 #include <sys/param.h>
 
-enum { CHEAP_REGION = 4096, STRETCH = 1024, PREFETCH = 4096, CACHE_LINE = 64 };
+enum { CHEAP_REGION = 4096, STRETCH = 256, PREFETCH = 4096, CACHE_LINE = 64 };
 
 static void note_strong_match(struct range *range)
 {
@@ -26,36 +26,46 @@ static void note_weak_match(struct range *range)
 #define VECTORISED __attribute__((target_clones("avx2", "default"), optimize("tree-vectorize")))
 #endif
 
-/* A quick test of a stretch: whether the upper half of any word is that of an address within the bounds. */
-VECTORISED static bool may_point(const uint8_t *stretch, uint32_t first, uint32_t count)
+/* A quick test of a stretch, at every offset: whether a word's sixth byte is that of an address within the bounds, and
+ * its seventh is zero. It reads 7 bytes past the stretch. */
+VECTORISED static bool may_point(const uint8_t *stretch, uint8_t lowest, uint8_t spread)
 {
-    uint32_t found = 0;
-    for (size_t at = 0; at < STRETCH; at += sizeof found) {
-        uint32_t half;
-        memcpy(&half, stretch + at, sizeof half);
-        found |= half - first < count;
+    uint8_t least = UINT8_MAX;
+    for (size_t at = 0; at < STRETCH; at++) {
+        uint8_t above = stretch[at + 5] - lowest, beyond = (above > spread ? above : spread) - spread;
+        uint8_t miss = beyond | stretch[at + 6];
+        least = miss < least ? miss : least;
     }
-    return found;
+    return least == 0;
+}
+
+/* Tries the offsets from `start` to `end`. A pointer just past the end of a range counts too. */
+static void match_words(const uint8_t *bytes, size_t start, size_t end, struct span bounds,
+                        enum match_strength strength)
+{
+    for (size_t at = start; at < end; at++) {
+        uint64_t word;
+        memcpy(&word, bytes + at, sizeof word);
+        if (__builtin_expect(word - bounds.start >= bounds.size, true))
+            continue;
+        bool strong = strength == MATCH_STRONG || (strength == MATCH_DATA && at % sizeof word == 0);
+        range_update((struct span){word - 1, 2}, strong ? note_strong_match : note_weak_match);
+    }
 }
 
 static void scan_within(const uint8_t *bytes, size_t size, struct span bounds, enum match_strength strength)
 {
-    uint32_t first = bounds.start >> 32, count = (span_end(&bounds) >> 32) - first + 1;
-    for (size_t start = 0; start < size; start += STRETCH) {
+    uint8_t lowest = bounds.start >> 40, spread = (span_end(&bounds) >> 40) - lowest;
+    size_t offsets = size < sizeof(uint64_t) ? 0 : size - sizeof(uint64_t) + 1, start = 0;
+    for (; offsets - start >= STRETCH; start += STRETCH) {
         /* The processor's own prefetching stops at the end of each page. */
         for (size_t ahead = start + PREFETCH; ahead < MIN(size, start + PREFETCH + STRETCH); ahead += CACHE_LINE)
             __builtin_prefetch(bytes + ahead, 0, 2);
-        if (size - start >= STRETCH && !may_point(bytes + start, first, count))
-            continue;
-        uint64_t word;
-        for (size_t at = start; at + sizeof word <= MIN(size, start + STRETCH); at += sizeof word) {
-            memcpy(&word, bytes + at, sizeof word);
-            /* A pointer just past the end counts too. */
-            if (__builtin_expect(word - bounds.start < bounds.size, false))
-                range_update((struct span){word - 1, 2},
-                             strength == MATCH_STRONG ? note_strong_match : note_weak_match);
-        }
+        if (may_point(bytes + start, lowest, spread))
+            match_words(bytes, start, start + STRETCH, bounds, strength);
     }
+    if (start < offsets && (offsets < STRETCH || may_point(bytes + offsets - STRETCH, lowest, spread)))
+        match_words(bytes, start, offsets, bounds, strength);
 }
 
 bool pointer_scan(const void *bytes, size_t size, enum match_strength strength)

@@ -9,6 +9,8 @@ enum match_strength {
     /* In a large struct, whose unused parts hold whatever the stack did. It does not mark a buffer that has been used
      * for copies, unless mirroring that costs next to nothing. */
     MATCH_WEAK,
+    /* In bulk data: strong in an aligned word, and weak elsewhere, where parts of two integers often look like one. */
+    MATCH_DATA,
 };
 
 static inline bool pointer_scan_is_needed(void)
@@ -16,7 +18,7 @@ static inline bool pointer_scan_is_needed(void)
     return range_totals.staged[0].size || range_totals.staged[1].size;
 }
 
-/* Looks in aligned words. Returns whether any memory now waits to be mirrored. */
+/* Looks at every offset. Returns whether any memory now waits to be mirrored. */
 bool pointer_scan(const void *bytes, size_t size, enum match_strength strength);
 
 /* Marks the host memory at an address that the device is known to get. */

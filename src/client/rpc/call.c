@@ -15,9 +15,9 @@
 #include "client/state/progress.h"
 #include "client/state/session.h"
 #include "client/state/settings.h"
-#include "client/state/shortcut.h"
 #include "client/state/stats.h"
 #include "client/state/thread.h"
+#include "client/support/shortcut.h"
 #include "wire/codec.h"
 #include "wire/frame.h"
 

@@ -1,6 +1,7 @@
 #include "client/rpc/receiver.h"
 
 #include "base/pace.h"
+#include "client/rpc/parking.h"
 #include "client/state/session.h"
 #include "client/state/stats.h"
 #include "link/inbox.h"
@@ -133,6 +134,7 @@ bool receiver_wait(struct remote *remote, bool (*done)(void *argument), void *ar
         return true;
     queue->waiters++;
     queue->waits_begun++;
+    parking_enter();
     int64_t since = pace_now_us();
     bool leads = false;
     while (!done(argument) && !session.lost) {
@@ -148,6 +150,7 @@ bool receiver_wait(struct remote *remote, bool (*done)(void *argument), void *ar
     if (leads)
         end_reading(remote);
     queue->waiters--;
+    parking_leave();
     return done(argument);
 }
 

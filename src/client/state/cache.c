@@ -1,7 +1,7 @@
 #include "client/state/cache.h"
 
 #include "base/map.h"
-#include "client/state/shortcut.h"
+#include "client/support/shortcut.h"
 
 #include <pthread.h>
 #include <stdlib.h>

@@ -59,7 +59,7 @@ struct progress_goal progress_of_stream(const struct stream *stream)
         .alone = is_alone_locked(context, stream->handle),
         .watched = stream->watched == stream->submitted && !is_done_locked(stream),
     };
-    goal.settles = goal.alone && busy_contexts == 1 && !context_any_green;
+
     pthread_mutex_unlock(&lock);
     return goal;
 }
@@ -73,7 +73,7 @@ struct progress_goal progress_of_context(const struct context *context)
         .alone = is_alone_locked(context, context->last),
         .stream = context->last,
     };
-    goal.settles = goal.alone && busy_contexts == 1;
+
     pthread_mutex_unlock(&lock);
     return goal;
 }

@@ -9,8 +9,8 @@
 struct progress_goal {
     uint64_t sequence;
     bool reached;
-    bool alone;      /* no other stream of the context has work */
-    bool settles;    /* nor has any other context */
+    bool alone; /* no other stream of the context has work */
+
     bool watched;    /* the worker will push its completion */
     CUstream stream; /* for a context: the last that was given work */
 };

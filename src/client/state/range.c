@@ -41,6 +41,7 @@ static void count(const struct range *range, int change)
     range_totals.wanted += range->state == RANGE_WANTED ? change : 0;
     range_totals.mirrored += range->state == RANGE_MIRRORED ? change : 0;
     range_totals.shared += range->state == RANGE_SHARED ? change : 0;
+    range_totals.shared_and_certain += range->state == RANGE_SHARED && range->certain ? change : 0;
     range_totals.certain += range->certain ? change : 0;
 }
 
@@ -94,11 +95,11 @@ bool range_take(uint64_t address, unsigned kinds, struct range *out)
 }
 
 bool range_search(bool (*matches)(const struct range *range, const void *argument), const void *argument,
-                  struct range *out)
+                  uint64_t below, struct range *out)
 {
     bool found = false;
     pthread_mutex_lock(&lock);
-    for (size_t i = spans_count(&ranges); i-- > 0 && !found;)
+    for (size_t i = spans_position(&ranges, below); i-- > 0 && !found;)
         if ((found = matches(spans_at(&ranges, i), argument)))
             *out = *(struct range *)spans_at(&ranges, i);
     pthread_mutex_unlock(&lock);

@@ -29,9 +29,11 @@ struct range {
     const void *image; /* the module or library that it ends with, if any */
     CUdevice device;
     unsigned flags;
-    bool closed;  /* mapped, but not yet open to the device */
-    bool copied;  /* has been an end of a copy */
-    bool certain; /* the program means the device to reach it */
+    unsigned layout; /* of pinned memory; see memory/pinned_zone.h */
+    bool closed;     /* mapped, but not yet open to the device */
+    bool unshare;    /* it is wanted, and is shared until then */
+    bool copied;     /* has been an end of a copy */
+    bool certain;    /* the program means the device to reach it */
 };
 
 /* Totals over the table, which the hot paths read without a lock. */
@@ -40,6 +42,7 @@ struct range_totals {
         _Atomic uint64_t start, size;
     } staged[2]; /* around what is pinned, and what is registered */
     atomic_int wanted, mirrored, shared, certain;
+    atomic_int shared_and_certain;
 };
 
 extern struct range_totals range_totals;
@@ -58,9 +61,9 @@ bool range_find(uint64_t address, size_t size, struct range *out);
 /* Removes the range that starts at `address` if its kind is in the set `kinds`. */
 bool range_take(uint64_t address, unsigned kinds, struct range *out);
 
-/* Finds any range that `matches`. */
+/* Finds the highest range that `matches` and lies below an address. */
 bool range_search(bool (*matches)(const struct range *range, const void *argument), const void *argument,
-                  struct range *out);
+                  uint64_t below, struct range *out);
 
 /* Changes, but does not move, each range that overlaps. */
 void range_update(struct span span, void (*change)(struct range *range));

@@ -2,6 +2,9 @@
 
 #include "base/log.h"
 
+#include <stdarg.h>
+#include <stdio.h>
+
 struct session session;
 atomic_bool session_ready;
 
@@ -10,17 +13,27 @@ CUresult session_refusal(void)
     return session.lost && !session.forked ? SESSION_LOST : CUDA_ERROR_NOT_INITIALIZED;
 }
 
-void session_lose(const struct remote *remote, int cause)
+void session_abort(const char *format, ...)
 {
+    char cause[512];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(cause, sizeof cause, format, arguments);
+    va_end(arguments);
     /* The message is logged before any call fails, because the program may exit at the first error. */
     static pthread_mutex_t losing = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&losing);
     if (!session.lost)
-        log_error("lost the link to %s (%s), so CUDA calls fail from here on. See that server's log.",
-                  link_server_name(remote->link), strerror(-cause));
+        log_error("%s", cause);
     session.lost = true;
     session_ready = false;
     pthread_mutex_unlock(&losing);
     FOR_EACH_REMOTE (each)
         lane_shutdown(each->command);
+}
+
+void session_lose(const struct remote *remote, int cause)
+{
+    session_abort("lost the link to %s (%s), so CUDA calls fail from here on. See that server's log.",
+                  link_server_name(remote->link), strerror(-cause));
 }

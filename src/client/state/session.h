@@ -28,6 +28,9 @@ CUresult session_refusal(void);
 /* Ends the whole session, with a message that gives the server and the cause, a negative errno. */
 void session_lose(const struct remote *remote, int cause);
 
+/* The same with a message of the caller's. */
+__attribute__((format(printf, 1, 2))) void session_abort(const char *format, ...);
+
 static inline bool session_has_several(void)
 {
     return session.remotes->next != NULL;

@@ -5,7 +5,7 @@
 #include "base/map.h"
 #include "base/pace.h"
 #include "client/state/session.h"
-#include "client/state/shortcut.h"
+#include "client/support/shortcut.h"
 
 #include <errno.h>
 #include <jansson.h>
@@ -102,8 +102,8 @@ static void write_report(void)
 {
     if (!folder || !session.remotes)
         return;
-    static const char *const names[STAT_SHORTCUTS] = {"calls", "round_trips", "bytes_sent", "bytes_received",
-                                                      "callbacks"};
+    static const char *const names[STAT_SHORTCUTS] = {"calls",     "round_trips",     "bytes_sent", "bytes_received",
+                                                      "callbacks", "untracked_bytes", "pauses"};
     json_t *shortcuts = json_object();
     pthread_mutex_lock(&lock);
     json_t *report =

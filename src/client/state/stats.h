@@ -2,7 +2,7 @@
  * gets the figures from its last such call until cuProfilerStop. */
 #pragma once
 
-#include "client/state/shortcut.h"
+#include "client/support/shortcut.h"
 #include "wire/call.h"
 
 enum stat_counter {
@@ -11,6 +11,8 @@ enum stat_counter {
     STAT_BYTES_SENT,
     STAT_BYTES_RECEIVED,
     STAT_CALLBACKS,
+    STAT_UNTRACKED_BYTES, /* of large mirrored regions that every scan compares in full */
+    STAT_PAUSES,          /* of the program's threads */
     STAT_SHORTCUTS,
     STAT_COUNT = STAT_SHORTCUTS + SHORTCUT_COUNT,
 };

@@ -37,7 +37,7 @@ static bool is_owned(const struct range *range, const void *owner)
 
 void allocation_drop_owned(const void *owner)
 {
-    for (struct range range; range_search(is_owned, owner, &range);) {
+    for (struct range range = {.span.start = UINT64_MAX}; range_search(is_owned, owner, range.span.start, &range);) {
         if (range.state != RANGE_DEVICE_ONLY)
             (void)wait_for_all_contexts();
         if (range_take(range.span.start, ~0U, &range) && range.state != RANGE_DEVICE_ONLY)

@@ -3,13 +3,14 @@
 #include "base/map.h"
 #include "base/pace.h"
 #include "client/memory/exchange.h"
+#include "client/rpc/parking.h"
 #include "client/rpc/receiver.h"
 #include "client/rpc/sender.h"
 #include "client/state/object.h"
 #include "client/state/session.h"
-#include "client/state/shortcut.h"
 #include "client/state/stats.h"
 #include "client/state/thread.h"
+#include "client/support/shortcut.h"
 #include "generated/submit.h"
 #include "wire/frame.h"
 
@@ -37,10 +38,12 @@ static void run(const struct pending_callback *pending)
         return;
     struct callback callback = *found;
     stats_callback();
+    parking_leave();
     if (callback.form == CALLBACK_WITH_STATUS)
         ((CUstreamCallback)callback.function)(callback.stream, pending->status, callback.data);
     else
         ((CUhostFn)callback.function)(callback.data);
+    parking_enter();
     if (callback.form != CALLBACK_NODE)
         object_destroy((void *)pending->token);
     if (callback.form == CALLBACK_ONCE || callback.form == CALLBACK_WITH_STATUS)

@@ -6,9 +6,9 @@
 #include "client/memory/pointer_scan.h"
 #include "client/memory/transfer.h"
 #include "client/state/progress.h"
-#include "client/state/shortcut.h"
 #include "client/state/stats.h"
 #include "client/state/thread.h"
+#include "client/support/shortcut.h"
 #include "client/work/callback.h"
 #include "client/work/copy_plan.h"
 #include "client/work/wait.h"
@@ -27,7 +27,7 @@ static CUresult copy_line(const struct plan *plan, struct call_options options)
     CUdeviceptr target = to->box.address, source = from->box.address;
     size_t size = to->box.width;
     if (from->known && from->range.state == RANGE_SHARED && size <= SCAN_LIMIT)
-        pointer_scan((const void *)source, size, MATCH_STRONG);
+        pointer_scan((const void *)source, size, MATCH_DATA);
     if (to->type == COPY_DEVICE && from->type == COPY_DEVICE)
         return remote_cuMemcpyDtoDAsync_v2_with(options, target, source, size, plan->stream);
     if (to->type == COPY_DEVICE && from->residence != IN_DEVICE)
@@ -110,7 +110,7 @@ static CUresult send_upload(struct plan *plan, bool early, const yd_guess *guess
         const void *bytes = pack(&from->rows);
         if (!bytes)
             return CUDA_ERROR_OUT_OF_MEMORY;
-        pointer_scan(bytes, size, MATCH_STRONG);
+        pointer_scan(bytes, size, MATCH_DATA);
         if (early)
             return call_learn(key, options.mode,
                               remote_ydUploadInline_with(options, &plan->to.box, bytes, guess, plan->stream));

@@ -26,7 +26,7 @@ static bool is_registered(const struct range *range, const void *unused)
 static bool any_registered(void)
 {
     struct range range;
-    return range_search(is_registered, NULL, &range);
+    return range_search(is_registered, NULL, UINT64_MAX, &range);
 }
 
 /* Earlier work can only have written to memory that is registered by now. */

@@ -4,9 +4,9 @@
 #include "client/state/capture.h"
 #include "client/state/context.h"
 #include "client/state/progress.h"
-#include "client/state/shortcut.h"
 #include "client/state/stats.h"
 #include "client/state/thread.h"
+#include "client/support/shortcut.h"
 #include "generated/remote.h"
 
 /* During a capture a wait may be an error, and which one is the driver's to say. */
@@ -26,7 +26,7 @@ static bool is_known_done(const struct progress_goal *goal)
 static CUresult wait_in_worker(struct stream *stream, CUstream handle, struct progress_goal goal)
 {
     struct context *context = stream->context;
-    CUresult result = remote_ydWaitStream(handle, goal.settles ? YD_WAIT_SETTLES : 0);
+    CUresult result = remote_ydWaitStream(handle);
     if (!result && stream_find(handle) == stream)
         progress_reach(stream, goal.sequence);
     return context_report(context, result);
@@ -96,7 +96,7 @@ static CUresult wait_current(bool internal)
     else if (capture_count && internal)
         result = remote_ydWaitContext();
     else if (goal.alone && stream_find(goal.stream))
-        result = remote_ydWaitStream(goal.stream, goal.settles ? YD_WAIT_SETTLES : 0);
+        result = remote_ydWaitStream(goal.stream);
     else
         result = remote_cuCtxSynchronize();
     if (!result)

@@ -128,11 +128,20 @@ static size_t budgeted_bytes(enum region_kind kind, size_t mapped_bytes)
     return kind == REGION_PINNED || kind == REGION_GRAPH || kind == REGION_IMPORTED ? 0 : mapped_bytes;
 }
 
+/* As on a GPU, a large allocation starts at a multiple of 2 MiB. */
 static char *map_guarded(size_t bytes, size_t guard)
 {
-    char *start = mmap(NULL, bytes + 2 * guard, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (start == MAP_FAILED)
+    enum { LARGE_PAGE = 2 << 20 };
+    size_t slack = bytes >= LARGE_PAGE ? LARGE_PAGE : 0, total = bytes + 2 * guard;
+    char *room = mmap(NULL, total + slack, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (room == MAP_FAILED)
         return NULL;
+    size_t before = slack ? -(uintptr_t)(room + guard) % LARGE_PAGE : 0;
+    char *start = room + before;
+    if (before)
+        munmap(room, before);
+    if (slack)
+        munmap(start + total, slack - before);
     if (mprotect(start + guard, bytes, PROT_READ | PROT_WRITE) != 0) {
         munmap(start, bytes + 2 * guard);
         return NULL;

@@ -7,6 +7,7 @@
 #include "ptx/device/abi.h"
 #include "ptx/run/launch.h"
 
+#include <pthread.h>
 #include <setjmp.h>
 #include <stdio.h>
 
@@ -51,7 +52,8 @@ struct mapping {
 struct runner {
     struct block block; /* first, so that a host function can cast its block to the runner */
     struct run *run;
-    struct runner *next;   /* of the same run */
+    struct runner *next; /* of the same run */
+    pthread_t thread;
     volatile bool working; /* while it is set, a SIGSEGV or SIGBUS on this thread is the kernel's */
     sigjmp_buf escape;
     CUresult result;

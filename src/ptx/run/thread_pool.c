@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <time.h>
 #include <unistd.h>
@@ -16,6 +17,8 @@ enum {
     IDLE_CHECKS = 100,
     CLAIMS_PER_CORE = 16,
     MAX_BLOCKS_PER_CLAIM = 64,
+    PAUSE_SIGNAL = SIGURG,
+    PAUSE_NAP_NS = 20000,
 };
 
 static struct {
@@ -31,6 +34,7 @@ static bool start_thread(void *(*body)(void *))
     sigset_t all;
     sigset_t before;
     sigfillset(&all);
+    sigdelset(&all, PAUSE_SIGNAL);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     pthread_t thread;
     bool started = pthread_create(&thread, NULL, body, NULL) == 0;
@@ -77,6 +81,7 @@ static void join_locked(struct run *run, struct runner *runner)
         return;
     runner->block = run->block;
     runner->run = run;
+    runner->thread = pthread_self();
     runner->next = run->runners;
     run->runners = runner;
     pthread_mutex_unlock(&pool.lock);
@@ -192,4 +197,42 @@ CUresult thread_pool_run(struct run *run)
     *link = run->next;
     pthread_mutex_unlock(&pool.lock);
     return run->result;
+}
+
+/* ---- Pausing */
+
+static atomic_bool pausing;
+static atomic_uint paused;
+
+static void on_pause(int signal)
+{
+    (void)signal;
+    int saved = errno;
+    paused++;
+    while (pausing)
+        nanosleep(&(struct timespec){.tv_nsec = PAUSE_NAP_NS}, NULL);
+    paused--;
+    errno = saved;
+}
+
+/* The pool's lock is held throughout a pause, so that no thread joins or leaves a run. */
+void thread_pool_pause(void)
+{
+    pthread_mutex_lock(&pool.lock);
+    sigaction(PAUSE_SIGNAL, &(struct sigaction){.sa_handler = on_pause, .sa_flags = SA_RESTART | SA_ONSTACK}, NULL);
+    pausing = true;
+    unsigned count = 0;
+    for (struct run *run = pool.runs; run; run = run->next)
+        for (struct runner *runner = run->runners; runner; runner = runner->next)
+            count += pthread_kill(runner->thread, PAUSE_SIGNAL) == 0;
+    while (paused < count)
+        sched_yield();
+}
+
+void thread_pool_resume(void)
+{
+    pausing = false;
+    while (paused)
+        sched_yield();
+    pthread_mutex_unlock(&pool.lock);
 }

@@ -8,3 +8,7 @@
 
 /* Returns when every block has ended, or the run has failed and all its threads have left it. */
 CUresult thread_pool_run(struct run *run);
+
+/* Stop every running kernel where it is, and let them go on. A stopped thread may hold any lock of the C library's. */
+void thread_pool_pause(void);
+void thread_pool_resume(void);

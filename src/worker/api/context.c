@@ -1,5 +1,6 @@
 #include "worker/api/context.h"
 
+#include "account/account.h"
 #include "generated/worker.h"
 #include "worker/core/activity.h"
 #include "worker/core/context.h"
@@ -7,16 +8,16 @@
 #include "worker/core/job.h"
 #include "worker/limits/quota.h"
 #include "worker/limits/throttle.h"
+#include "worker/mirror/coherence.h"
 #include "worker/queue/depth.h"
 #include "worker/sync/completion.h"
-#include "worker/transfer/coherence.h"
 #include "worker/transfer/inline_copy.h"
 #include "worker/transfer/transfer.h"
 
 /* The client counts the references to a primary context, and the worker holds a single one for them all. These need no
  * lock, because the client makes such calls one at a time. */
 static CUcontext primaries[DEVICE_LIMIT];
-static atomic_int created, green_ever;
+static bool retained[DEVICE_LIMIT]; /* by the client, and not merely to warm the worker */
 
 /* Ends all that the worker itself keeps in a context that is about to be destroyed: events, copies and staging
  * memory. */
@@ -30,6 +31,7 @@ static void release_own_resources(CUcontext context)
     depth_drop_context(context);
     transfer_cancel(context);
     transfer_drop_context(context);
+    coherence_drop_context(context);
     context_enter(before);
 }
 
@@ -62,7 +64,12 @@ static CUresult retain_primary(CUcontext *pctx, CUdevice dev)
 
 CUresult worker_cuDevicePrimaryCtxRetain(struct job *job, CUcontext *pctx, CUdevice dev)
 {
-    return retain_primary(pctx, dev);
+    CUresult result = retain_primary(pctx, dev);
+    if (!result && !retained[dev]) {
+        retained[dev] = true;
+        account_count_context(dev, 1);
+    }
+    return result;
 }
 
 static CUresult end_primary(CUdevice device, bool reset)
@@ -76,6 +83,9 @@ static CUresult end_primary(CUdevice device, bool reset)
     if (result || !context)
         return result;
     primaries[device] = NULL;
+    if (retained[device])
+        account_count_context(device, -1);
+    retained[device] = false;
     quota_end_primary(device);
     result = driver.cuDevicePrimaryCtxRelease_v2(device);
     return note_ended(context, true, reset ? CUDA_SUCCESS : result);
@@ -121,7 +131,8 @@ CUresult worker_cuCtxCreate_v4(struct job *job, CUcontext *pctx, CUctxCreatePara
         return CUDA_ERROR_NOT_SUPPORTED;
     CUresult result = create(pctx, ctxCreateParams, flags, dev);
     if (!result) {
-        created++;
+
+        account_count_context(dev, 1);
         driver.cuCtxPopCurrent_v2(&(CUcontext){NULL});
     }
     return result;
@@ -131,17 +142,13 @@ CUresult worker_cuCtxDestroy_v2(struct job *job, CUcontext ctx)
 {
     if (!ctx)
         return CUDA_ERROR_INVALID_VALUE;
+    CUdevice device = context_device(ctx);
     release_own_resources(ctx);
     CUresult result = note_ended(ctx, true, driver.cuCtxDestroy_v2(ctx));
-    created -= !result;
-    return result;
-}
+    if (!result)
+        account_count_context(device, -1);
 
-CUresult worker_cuGreenCtxCreate(struct job *job, CUgreenCtx *phCtx, CUdevResourceDesc desc, CUdevice dev,
-                                 unsigned int flags)
-{
-    green_ever = true;
-    return driver.cuGreenCtxCreate(phCtx, desc, dev, flags);
+    return result;
 }
 
 CUresult worker_cuGreenCtxDestroy(struct job *job, CUgreenCtx hCtx)
@@ -152,16 +159,4 @@ CUresult worker_cuGreenCtxDestroy(struct job *job, CUgreenCtx hCtx)
         return result;
     release_own_resources(context);
     return note_ended(context, false, driver.cuGreenCtxDestroy(hCtx));
-}
-
-CUresult worker_cuCtxSynchronize(struct job *job)
-{
-    CUresult result = driver.cuCtxSynchronize();
-    int contexts = created + green_ever;
-    for (CUdevice device = 0; device < DEVICE_LIMIT; device++)
-        contexts += primaries[device] != NULL;
-    /* All of the client's work is known to be finished only if this was its only context. */
-    if (!result && contexts == 1)
-        coherence_settle(job->work);
-    return result;
 }

@@ -15,7 +15,7 @@ CUresult worker_ydWaitEvent(struct job *job, CUevent event)
 {
     for (int64_t since = pace_now_us(); driver.cuEventQuery(event) == CUDA_ERROR_NOT_READY;)
         if (!wait_pause(since))
-            return job_defer(job, (struct deferred){wait_for_event, event, 0});
+            return job_defer(job, (struct deferred){wait_for_event, event});
     return wait_conclude(driver.cuEventSynchronize(event));
 }
 

@@ -2,22 +2,27 @@
 #include "base/log.h"
 #include "generated/worker.h"
 #include "link/shared_pinned.h"
+#include "worker/core/activity.h"
 #include "worker/core/commands.h"
 #include "worker/core/context.h"
 #include "worker/core/driver.h"
 #include "worker/core/space.h"
 #include "worker/limits/pinned.h"
+#include "worker/mirror/access.h"
+#include "worker/mirror/coherence.h"
 #include "worker/sync/side_lane.h"
-#include "worker/transfer/coherence.h"
 
 #include <pthread.h>
 #include <stdlib.h>
 
+enum { UNSHARE_PATIENCE_US = 2000000 };
+
 struct region {
     struct span span;
-    enum yd_mirror_kind kind;
+    enum mirror_kind kind;
     CUcontext context;
     bool registered;
+    bool on_device; /* it lies in the GPU's memory, so nothing is mapped or registered here */
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -30,55 +35,86 @@ static CUresult check_managed(uint64_t address)
     return result || managed ? result : CUDA_ERROR_INVALID_VALUE;
 }
 
+static bool is_managed(const struct region *region)
+{
+    return region->kind == MIRROR_MANAGED || region->kind == MIRROR_PAGED;
+}
+
+/* Two pinned allocations never share a page. Other regions may share their first and last. */
+static struct span mapped_span(const struct region *region)
+{
+    return address_is_pinned(region->span) ? address_pinned_pages(region->span) : region->span;
+}
+
 static CUresult map_region(const struct region *region)
 {
-    if (region->kind == YD_MIRROR_MANAGED)
-        return check_managed(region->span.start);
-    if (region->kind == YD_MIRROR_SHARED)
-        return shared_pinned_map(commands_lane(), address_pages(region->span)) ? CUDA_SUCCESS
-                                                                               : CUDA_ERROR_OUT_OF_MEMORY;
-    if (space_claim(region->span))
+    if (is_managed(region))
+        return CUDA_SUCCESS;
+    if (region->kind == MIRROR_SHARED)
+        return shared_pinned_map(commands_lane(), mapped_span(region)) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+    if (space_claim(mapped_span(region)))
         return CUDA_SUCCESS;
     log_warn("a client's memory at %#lx cannot be mirrored: its worker uses those addresses.", region->span.start);
     return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-static CUresult open_region(struct region *region)
+static CUresult register_region(struct region *region)
 {
-    CUresult result = CUDA_SUCCESS;
-    if (region->kind == YD_MIRROR_PINNED || region->kind == YD_MIRROR_SHARED) {
-        CUcontext before = context_enter(region->context);
-        result = driver.cuMemHostRegister_v2((void *)region->span.start, region->span.size,
-                                             CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
-        context_enter(before);
-        region->registered = !result;
-    }
-    if (result || region->kind == YD_MIRROR_SHARED)
-        return result;
-    return coherence_add(region->span) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+    if (is_managed(region) || region->kind == MIRROR_PAGEABLE)
+        return CUDA_SUCCESS;
+    CUcontext before = context_enter(region->context);
+    CUresult result = driver.cuMemHostRegister_v2((void *)region->span.start, region->span.size,
+                                                  CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+    context_enter(before);
+    region->registered = !result;
+    return result;
+}
+
+static void unregister_region(const struct region *region)
+{
+    CUcontext before = context_enter(region->context);
+    driver.cuMemHostUnregister((void *)region->span.start);
+    context_enter(before);
 }
 
 static void close_region(const struct region *region)
 {
     coherence_remove(region->span.start);
-    if (region->registered) {
-        CUcontext before = context_enter(region->context);
-        driver.cuMemHostUnregister((void *)region->span.start);
-        context_enter(before);
-    }
-    /* Two pinned allocations never share a page, so all of this one's pages can go. Other regions may share their first
-     * and last. */
-    bool pinned = region->span.start - ADDRESS_PINNED_ZONE.start < ADDRESS_PINNED_ZONE.size;
-    if (region->kind == YD_MIRROR_SHARED)
-        shared_pinned_unmap(address_pages(region->span));
-    else if (region->kind != YD_MIRROR_MANAGED)
-        address_close(pinned ? address_pages(region->span) : region->span);
+    if (region->registered)
+        unregister_region(region);
+    if (region->kind == MIRROR_SHARED)
+        shared_pinned_unmap(mapped_span(region));
+    else if (!is_managed(region) && !region->on_device)
+        address_close(mapped_span(region));
+}
+
+static bool has_its_slot(const struct region *region)
+{
+    struct span slot = address_slot(region->span);
+    uint64_t end = span_end(&region->span);
+    return address_is_pinned(slot) && !spans_find(&regions, end, span_end(&slot) - end);
+}
+
+static CUresult open_region(struct region *region)
+{
+    if (region->kind == MIRROR_SLOT && !has_its_slot(region))
+        return CUDA_ERROR_INVALID_VALUE;
+    CUresult result = is_managed(region) ? check_managed(region->span.start) : CUDA_SUCCESS;
+    if (result || (region->on_device = coherence_add_on_device(region->context, region->span, region->kind)) ||
+        (result = map_region(region)))
+        return result;
+    result = register_region(region);
+    if (!result && region->kind != MIRROR_SHARED && !coherence_add(region->span, region->kind))
+        result = CUDA_ERROR_OUT_OF_MEMORY;
+    if (result)
+        close_region(region);
+    return result;
 }
 
 /* Managed memory is charged to its device. */
 static struct span charged_span(const struct region *region)
 {
-    return (struct span){region->span.start, region->kind == YD_MIRROR_MANAGED ? 0 : region->span.size};
+    return (struct span){region->span.start, is_managed(region) ? 0 : region->span.size};
 }
 
 static void destroy_region(struct region *region)
@@ -87,16 +123,34 @@ static void destroy_region(struct region *region)
     free(region);
 }
 
-/* This call has the flag `blocks`, so completion_sweep runs before its reply. That sends the client the present bytes
- * of managed memory. */
+/* Gives up shared memory that is to be mirrored instead. Its pages stay the client's. */
+static CUresult stop_sharing(uint64_t address)
+{
+    pthread_mutex_lock(&lock);
+    struct region *region = spans_find(&regions, address, 1);
+    region = region && region->kind == MIRROR_SHARED ? region : NULL;
+    bool idle = region && access_lock_if_idle(UNSHARE_PATIENCE_US);
+    if (idle) {
+        spans_remove(&regions, &region->span);
+        unregister_region(region);
+        address_close(mapped_span(region));
+        activity_unlock();
+        destroy_region(region);
+    }
+    pthread_mutex_unlock(&lock);
+    return region && !idle ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
+}
+
 CUresult worker_ydMirror(struct job *job, CUcontext context, uint64_t address, size_t size, unsigned kind)
 {
-    if (!address || !size || address + size < address || kind > YD_MIRROR_SHARED)
+    if (!address || !size || address + size < address || kind > MIRROR_SHARED)
         return CUDA_ERROR_INVALID_VALUE;
+    if (stop_sharing(address))
+        return CUDA_ERROR_NOT_READY;
     struct region *region = malloc(sizeof *region);
     if (!region)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    *region = (struct region){{address, size}, kind, context, false};
+    *region = (struct region){{address, size}, kind, context, false, false};
     if (!pinned_acquire(charged_span(region))) {
         log_info("a client may not have another %zu bytes of its memory on the server: its lease is full.", size);
         free(region);
@@ -104,9 +158,7 @@ CUresult worker_ydMirror(struct job *job, CUcontext context, uint64_t address, s
     }
     pthread_mutex_lock(&lock);
     bool listed = spans_add(&regions, &region->span);
-    CUresult result = listed ? map_region(region) : CUDA_ERROR_INVALID_VALUE;
-    if (!result && (result = open_region(region)))
-        close_region(region);
+    CUresult result = listed ? open_region(region) : CUDA_ERROR_INVALID_VALUE;
     if (result && listed)
         spans_remove(&regions, &region->span);
     pthread_mutex_unlock(&lock);

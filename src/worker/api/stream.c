@@ -8,7 +8,6 @@
 #include "worker/queue/depth.h"
 #include "worker/sync/completion.h"
 #include "worker/sync/gate.h"
-#include "worker/transfer/coherence.h"
 
 CUresult worker_cuStreamCreateWithPriority(struct job *job, CUstream *phStream, unsigned int flags, int priority)
 {
@@ -16,26 +15,19 @@ CUresult worker_cuStreamCreateWithPriority(struct job *job, CUstream *phStream, 
     return job->attachment ? driver.cuStreamCreateWithPriority(phStream, flags, priority) : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-static CUresult finish_stream_wait(const struct job *job, unsigned flags, CUresult result)
-{
-    if (!result && flags & YD_WAIT_SETTLES)
-        coherence_settle(job->work);
-    return wait_conclude(result);
-}
-
 static CUresult wait_for_stream(struct job *job)
 {
-    return finish_stream_wait(job, job->deferred.flags, driver.cuStreamSynchronize(job->deferred.target));
+    return wait_conclude(driver.cuStreamSynchronize(job->deferred.target));
 }
 
 static CUresult wait_for_marker(struct job *job)
 {
     CUresult result = driver.cuEventSynchronize(job->deferred.target);
     driver.cuEventDestroy_v2(job->deferred.target);
-    return finish_stream_wait(job, job->deferred.flags, result);
+    return wait_conclude(result);
 }
 
-CUresult worker_ydWaitStream(struct job *job, CUstream stream, unsigned flags)
+CUresult worker_ydWaitStream(struct job *job, CUstream stream)
 {
     CUresult result;
     for (int64_t since = pace_now_us(); (result = driver.cuStreamQuery(stream)) == CUDA_ERROR_NOT_READY;) {
@@ -45,12 +37,12 @@ CUresult worker_ydWaitStream(struct job *job, CUstream stream, unsigned flags)
          * stream an event would make other streams wait, so there it waits for the stream. */
         CUevent marker;
         if (stream && context_mark(job_stream_context(job, stream), stream, &marker) == CUDA_SUCCESS)
-            return job_defer(job, (struct deferred){wait_for_marker, marker, flags});
-        return job_defer(job, (struct deferred){wait_for_stream, stream, flags});
+            return job_defer(job, (struct deferred){wait_for_marker, marker});
+        return job_defer(job, (struct deferred){wait_for_stream, stream});
     }
     /* Only a real wait makes the driver flush printf and report assertions. */
     CUresult waited = driver.cuStreamSynchronize(stream);
-    return finish_stream_wait(job, flags, result ? result : waited);
+    return wait_conclude(result ? result : waited);
 }
 
 CUresult worker_ydQueryStream(struct job *job, CUstream stream, uint64_t sequence)

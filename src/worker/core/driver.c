@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 
 struct driver driver;
+void (*driver_pause_kernels)(bool pause);
 _Thread_local bool driver_probing;
 
 CUresult driver_absent(void)
@@ -21,5 +22,6 @@ bool driver_load(const char *path)
         void *function = library ? dlsym(library, symbol->name) : NULL;
         *(void **)((char *)&driver + symbol->offset) = function ? function : (void *)driver_absent;
     }
+    driver_pause_kernels = library ? dlsym(library, "yonder_pause_kernels") : NULL;
     return library != NULL;
 }

@@ -1,4 +1,4 @@
-/* The driver that this worker has loaded: NVIDIA's or the CPU device, which it cannot tell apart. */
+/* The driver that this worker has loaded: NVIDIA's or the CPU device. */
 #pragma once
 
 #include "generated/driver.h"
@@ -11,6 +11,9 @@ struct driver_symbol {
 /* A function that the driver lacks returns CUDA_ERROR_NOT_SUPPORTED. */
 extern struct driver driver;
 extern const struct driver_symbol driver_symbols[];
+
+/* Null but for the CPU device, whose contexts do not take turns as a GPU's do. */
+extern void (*driver_pause_kernels)(bool pause);
 
 /* Loads the library, but does not call cuInit. Logs a failure. */
 bool driver_load(const char *path);

@@ -18,7 +18,6 @@ struct job;
 struct deferred {
     CUresult (*run)(struct job *job);
     void *target; /* the stream or event to wait for, or the state of a paused job */
-    unsigned flags;
 };
 
 struct job {
@@ -32,7 +31,7 @@ struct job {
     bool names_event;
     unsigned queue_entries; /* how many it has put in its stream's queue, if the handler knows; see queue/depth.h */
     struct deferred deferred;
-    uint64_t work; /* coherence_work() when the call arrived */
+
     struct request request;
 };
 

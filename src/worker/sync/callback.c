@@ -3,9 +3,9 @@
 #include "worker/core/context.h"
 #include "worker/core/driver.h"
 #include "worker/core/outbox.h"
+#include "worker/mirror/coherence.h"
 #include "worker/sync/completion.h"
 #include "worker/sync/side_lane.h"
-#include "worker/transfer/coherence.h"
 #include "worker/transfer/inline_copy.h"
 
 #include <pthread.h>
@@ -40,7 +40,7 @@ static void hold_stream(struct pending_callback *pending, CUresult status)
 {
     if (!pending->ticket) {
         inline_copy_sweep();
-        coherence_collect();
+        coherence_collect_for_callback();
         call_client_once(pending, status);
     }
     outbox_flush();

@@ -4,7 +4,7 @@
 #include "worker/core/context.h"
 #include "worker/core/job.h"
 #include "worker/core/outbox.h"
-#include "worker/transfer/coherence.h"
+#include "worker/mirror/coherence.h"
 #include "worker/transfer/inline_copy.h"
 #include "worker/transfer/transfer.h"
 

@@ -2,65 +2,107 @@
 
 #include "base/pace.h"
 #include "link/inbox.h"
+#include "worker/core/context.h"
 #include "worker/core/outbox.h"
+#include "worker/mirror/coherence.h"
 #include "worker/sync/gate.h"
-#include "worker/transfer/coherence.h"
+#include "worker/transfer/ring.h"
 
 #include <errno.h>
 
-enum { SPIN_US = 2000, RETRY_US = 20, KEEP_SIZE = 8 << 20 };
+enum { SPIN_US = 2000, KEEP_SIZE = 8 << 20 };
 
-static pthread_mutex_t reading = PTHREAD_MUTEX_INITIALIZER; /* guards what follows */
+static pthread_mutex_t reading = PTHREAD_MUTEX_INITIALIZER; /* guards the inbox */
 static struct inbox inbox;
-/* Frames that could not be applied yet, because another thread holds the mirror. That thread may be blocked in sending
- * to a client which holds its own mirror and is blocked in sending to us. Waiting for the mirror would then deadlock,
- * so the lane is always read. */
-static struct buffer backlog;
 
-/* Held to change the two counters, so that no waiter misses `changed`. Taken after `reading`. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+/* Storing mirrored memory may wait for a thread that sends, to a client that is itself waiting to send. So the lane is
+ * read whatever happens, and such frames are queued, together with all that follow them. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards what follows */
+static pthread_cond_t changed = PTHREAD_COND_INITIALIZER, queued = PTHREAD_COND_INITIALIZER;
+static struct buffer queue;
+static bool draining;    /* a thread is taking in frames that it took from the queue */
+static atomic_int eager; /* threads that poll the queue, so that none need be woken for it */
 static _Atomic uint64_t updates;
 static _Atomic uint32_t returned;
 
-static bool apply(const struct frame *frame)
+static bool is_about_memory(const struct frame *frame)
 {
-    if (frame->type == SIDE_MIRROR &&
-        !coherence_try_apply((const void *)(frame + 1), frame->size / sizeof(struct mirror_line)))
-        return false;
-    pthread_mutex_lock(&lock);
+    return frame->type == SIDE_MIRROR || frame->type == SIDE_LOAD_BLOCKS || frame->type == SIDE_DROP_BLOCKS;
+}
+
+static void finish_locked(const struct frame *frame)
+{
     if (frame->type == SIDE_MIRROR)
         updates++;
     else if (frame->type == SIDE_RETURNED)
         returned = frame->subject;
     else if (frame->type == SIDE_GATE)
         gate_open(frame->subject);
-    else
+    else if (frame->type == SIDE_REVOKE)
+        ring_revoke(frame->subject);
+    else if (!is_about_memory(frame))
         outbox_exit(-EPROTO);
     pthread_cond_broadcast(&changed);
+}
+
+/* Takes in the queued frames, unless another thread is doing so. Releases the lock meanwhile. */
+static void drain_locked(void)
+{
+    static struct buffer taken;
+    while (queue.size && !draining) {
+        struct buffer empty = taken;
+        taken = queue;
+        queue = empty;
+        draining = true;
+        for (size_t at = 0; at < taken.size;) {
+            const struct frame *frame = (const struct frame *)(taken.bytes + at);
+            pthread_mutex_unlock(&lock);
+            if (is_about_memory(frame))
+                coherence_take(frame);
+            pthread_mutex_lock(&lock);
+            finish_locked(frame);
+            at += frame_extent(frame);
+        }
+        buffer_reset(&taken, KEEP_SIZE);
+        draining = false;
+    }
+}
+
+static void *update_main(void *unused)
+{
+    context_prepare_thread();
+    pthread_mutex_lock(&lock);
+    for (;;) {
+        drain_locked();
+        pthread_cond_wait(&queued, &lock);
+    }
+    return unused;
+}
+
+static void take(const struct frame *frame)
+{
+    static bool started;
+    pthread_mutex_lock(&lock);
+    if (is_about_memory(frame) || queue.size || draining) {
+        buffer_append(&queue, frame, frame_extent(frame));
+        int error = queue.failed ? -ENOMEM : started ? 0 : pace_start_thread("updates", update_main, NULL);
+        if (error)
+            outbox_exit(error);
+        started = true;
+        if (!eager)
+            pthread_cond_signal(&queued);
+    } else {
+        finish_locked(frame);
+    }
     pthread_mutex_unlock(&lock);
-    return true;
 }
 
 static void read_locked(void)
 {
-    for (size_t done = 0;;) {
-        while (done < backlog.size && apply((struct frame *)(backlog.bytes + done)))
-            done += frame_extent((struct frame *)(backlog.bytes + done));
-        if (done == backlog.size) {
-            buffer_reset(&backlog, KEEP_SIZE);
-            done = 0;
-        }
-        int state = inbox_poll(&inbox);
-        if (state < 0 || backlog.failed)
-            outbox_exit(state < 0 ? state : -ENOMEM);
-        const struct frame *frame = state ? inbox_take(&inbox) : NULL;
-        if (frame && (backlog.size || !apply(frame)))
-            buffer_append(&backlog, frame, frame_extent(frame));
-        else if (!frame && backlog.size)
-            lane_wait(inbox.lane, RETRY_US);
-        else if (!frame)
-            return;
+    for (int state; (state = inbox_poll(&inbox));) {
+        if (state < 0)
+            outbox_exit(state);
+        take(inbox_take(&inbox));
     }
 }
 
@@ -81,16 +123,25 @@ int side_lane_start(struct lane *lane)
     return pace_start_thread("side", side_main, lane);
 }
 
-static void await(bool (*done)(uint64_t goal), uint64_t goal)
+/* `may_drain` is false for a thread that the driver has called back, since that must not call the driver. */
+static void await(bool (*done)(uint64_t goal), uint64_t goal, bool may_drain)
 {
+    eager += may_drain;
     for (int64_t since = pace_now_us(); !done(goal) && pace_spin(since, SPIN_US);) {
-        if (pthread_mutex_trylock(&reading) != 0)
-            continue;
-        if (inbox.lane)
-            read_locked();
-        pthread_mutex_unlock(&reading);
+        if (pthread_mutex_trylock(&reading) == 0) {
+            if (inbox.lane)
+                read_locked();
+            pthread_mutex_unlock(&reading);
+        }
+        if (may_drain && pthread_mutex_trylock(&lock) == 0) {
+            drain_locked();
+            pthread_mutex_unlock(&lock);
+        }
     }
     pthread_mutex_lock(&lock);
+    eager -= may_drain;
+    if (queue.size)
+        pthread_cond_signal(&queued);
     while (!done(goal))
         pthread_cond_wait(&changed, &lock);
     pthread_mutex_unlock(&lock);
@@ -104,7 +155,7 @@ static bool has_returned(uint64_t ticket)
 
 void side_lane_await_return(uint32_t ticket)
 {
-    await(has_returned, ticket);
+    await(has_returned, ticket, false);
 }
 
 static bool is_updated(uint64_t count)
@@ -114,5 +165,5 @@ static bool is_updated(uint64_t count)
 
 void side_lane_await_updates(uint64_t count)
 {
-    await(is_updated, count);
+    await(is_updated, count, true);
 }

@@ -131,7 +131,7 @@ static CUresult begin(struct job *job, struct bulk_copy copy, const yd_guess *gu
     if (!rest)
         outbox_exit(-ENOMEM);
     *rest = copy;
-    return job_pause(job, (struct deferred){resume, rest, 0});
+    return job_pause(job, (struct deferred){resume, rest});
 }
 
 CUresult bulk_copy_upload(struct job *job, const yd_box *box, uint64_t transfer, bool early, const yd_guess *guess,

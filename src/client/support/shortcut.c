@@ -1,4 +1,4 @@
-#include "client/state/shortcut.h"
+#include "client/support/shortcut.h"
 
 #include "base/log.h"
 
@@ -6,7 +6,8 @@
 #include <string.h>
 #include <strings.h>
 
-const char *const shortcut_names[SHORTCUT_COUNT] = {"posted", "cache", "idle", "early", "staging", "sharing", "ahead"};
+const char *const shortcut_names[SHORTCUT_COUNT] = {"posted",  "cache", "idle",     "early", "staging",
+                                                    "sharing", "ahead", "tracking", "paging"};
 
 unsigned shortcuts_disabled;
 
@@ -20,8 +21,10 @@ bool shortcuts_read(void)
             if (length == strlen(shortcut_names[i]) && strncasecmp(list, shortcut_names[i], length) == 0)
                 named = 1U << i;
         if (!named) {
-            log_error("YONDER_DISABLE names \"%.*s\". Use posted, cache, idle, early, staging, sharing, ahead or all.",
-                      (int)length, list);
+            log_error(
+                "YONDER_DISABLE names \"%.*s\". Use posted, cache, idle, early, staging, sharing, ahead, tracking, "
+                "paging or all.",
+                (int)length, list);
             return false;
         }
         shortcuts_disabled |= named;

@@ -1,0 +1,50 @@
+"""Mirrored memory with each level of privilege, and what it moves. test_programs.py runs the cases with full privilege."""
+
+import pytest
+from support import suites
+from support.routes import local_route, remote_route
+
+RESTRICTIONS = ["kernel-faults", "userfaultfd"]
+IDLE_PAGES = "a_write_to_pages_that_had_fallen_idle"
+
+
+@pytest.mark.parametrize("denied", RESTRICTIONS)
+def test_less_privilege_gives_the_same_values(server, denied):
+    suites.check_restricted(local_route("cpu"), remote_route(server), denied)
+
+
+def test_what_is_denied_is_counted(server):
+    command = [suites.program("coherence"), IDLE_PAGES]
+    full, user, none = (
+        remote_route(server).run([*prefix, *command]).stats for prefix in [[], *map(suites.restricted, RESTRICTIONS)]
+    )
+    if not full["shortcuts"]["paging"]:
+        pytest.skip("this machine or user has no userfaultfd for system calls")
+    assert (full["shortcuts"]["tracking"], full["shortcuts"]["paging"]) == (1, 1)
+    assert (user["shortcuts"]["tracking"], user["shortcuts"]["paging"]) == (2, 0)
+    assert (none["shortcuts"]["tracking"], none["shortcuts"]["paging"]) == (0, 0)
+    assert none["untracked_bytes"] == 3 * user["untracked_bytes"] == 18 << 20
+
+
+def test_a_word_that_both_sides_change_is_named(server):
+    result = remote_route(server).run([suites.program("coherence"), "both_sides_change_a_word"])
+    word = int(result.stdout.split()[0], 16)
+    named = int(result.stderr.split("both changed the memory at ")[1].split()[0], 16)
+    assert result.returncode == 0 and word <= named < word + 4, result
+
+
+def test_threads_are_stopped_only_if_one_could_be_polling(server):
+    alone, polled = (
+        remote_route(server).run([suites.program("coherence"), case])
+        for case in ("a_system_call_and_a_host_function_are_first_to_read_managed_memory", suites.POLLING_CASE)
+    )
+    assert alone.stats["pauses"] == 0 and polled.stats["pauses"] > 0, (alone.stats, polled.stats)
+
+
+def test_a_line_says_when_threads_cannot_be_stopped(server):
+    result = remote_route(server).run([*suites.restricted("ptrace"), suites.program("coherence"), suites.POLLING_CASE])
+    assert result.stderr.count("cannot stop the program's threads with ptrace") == 1, result
+
+
+def test_managed_memory_that_the_host_never_reads_stays_on_the_device(server):
+    suites.check_paging_traffic(remote_route(server), mebibytes=16)
