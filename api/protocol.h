@@ -191,13 +191,13 @@ CUresult ydUpload(const yd_box *box, uint64_t transfer, int early, const yd_gues
 CUresult ydDownload(const yd_box *box, uint64_t transfer, CUstream stream);
 
 /* Stands for a file descriptor of the exporting worker, which other workers of the tenant can redeem. */
-typedef struct yd_share {
+typedef struct yd_export_ref {
     uint8_t socket_name[16];
     uint8_t secret[16];
-} yd_share;
+} yd_export_ref;
 
-CUresult ydEndShare(const yd_share *share);
-CUresult ydExportAllocation(yd_share *share, CUmemGenericAllocationHandle allocation, unsigned long long flags);
-CUresult ydImportAllocation(CUmemGenericAllocationHandle *allocation, const yd_share *share);
-CUresult ydExportPool(yd_share *share, CUmemoryPool pool, unsigned long long flags);
-CUresult ydImportPool(CUmemoryPool *pool, const yd_share *share, unsigned long long flags);
+CUresult ydEndExport(const yd_export_ref *ref);
+CUresult ydExportAllocation(yd_export_ref *ref, CUmemGenericAllocationHandle allocation, unsigned long long flags);
+CUresult ydImportAllocation(CUmemGenericAllocationHandle *allocation, const yd_export_ref *ref);
+CUresult ydExportPool(yd_export_ref *ref, CUmemoryPool pool, unsigned long long flags);
+CUresult ydImportPool(CUmemoryPool *pool, const yd_export_ref *ref, unsigned long long flags);

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times the steps of habits/patterns.cu on the local GPU and through Yonder, over TLS on loopback. It needs a GPU."""
+"""Times the steps of workloads/patterns.cu locally and through Yonder, over TLS on loopback. It needs a GPU."""
 
 import argparse
 import contextlib
@@ -17,7 +17,7 @@ ROUND_TRIPS = ["waited_inputs", "malloc_free", "malloc_async", "load_weights"]
 
 
 def program() -> Path:
-    return compile_program(ROOT / "bench/habits/patterns.cu", "-O2")
+    return compile_program(ROOT / "bench/workloads/patterns.cu", "-O2")
 
 
 def microseconds(route: Route, name: str, prefix: Command = ()) -> float:

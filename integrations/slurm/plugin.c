@@ -30,7 +30,7 @@ SPANK_PLUGIN(yonder, 1)
 enum { MOST_GPUS = 512, MOST_ARGUMENTS = 64, NUMBER_SIZE = 16 };
 
 static char gpus[NUMBER_SIZE];
-static int tether[2] = {-1, -1};
+static int lease_input[2] = {-1, -1}; /* a pipe to `yonder lease`, which holds its lease until this closes */
 static FILE *answers;
 
 static int on_gpus(int id, const char *text, int remote)
@@ -96,13 +96,13 @@ static void find_program(char path[PATH_MAX])
 static FILE *start(char **argv, char **environment)
 {
     int output[2];
-    if (tether[0] < 0 || access(argv[0], X_OK) < 0 || pipe2(output, O_CLOEXEC) < 0)
+    if (lease_input[0] < 0 || access(argv[0], X_OK) < 0 || pipe2(output, O_CLOEXEC) < 0)
         return NULL;
     pid_t child = fork();
     if (child == 0) {
         sigset_t none;
         sigemptyset(&none);
-        if (fork() == 0 && dup2(tether[0], STDIN_FILENO) >= 0 && dup2(output[1], STDOUT_FILENO) >= 0) {
+        if (fork() == 0 && dup2(lease_input[0], STDIN_FILENO) >= 0 && dup2(output[1], STDOUT_FILENO) >= 0) {
             compat_close_from(STDERR_FILENO + 1);
             sigprocmask(SIG_SETMASK, &none, NULL);
             execve(argv[0], argv, environment);
@@ -177,8 +177,8 @@ int slurm_spank_local_user_init(spank_t spank, int count, char **arguments)
     char job[NUMBER_SIZE];
     if (!*gpus || has_lease(spank, job))
         return 0;
-    if (pipe2(tether, O_CLOEXEC) < 0)
-        tether[0] = -1;
+    if (pipe2(lease_input, O_CLOEXEC) < 0)
+        lease_input[0] = -1;
     if (lease(spank, count, arguments, environ, job) == 0)
         return 0;
     /* On a failure here srun would exit and leave its allocation and licences held, so the tasks fail instead. */
@@ -195,8 +195,8 @@ static bool leases_for_a_script(spank_t spank)
 int slurm_spank_user_init(spank_t spank, int count, char **arguments)
 {
     (void)count, (void)arguments;
-    if (leases_for_a_script(spank) && pipe2(tether, O_CLOEXEC) < 0)
-        tether[0] = -1;
+    if (leases_for_a_script(spank) && pipe2(lease_input, O_CLOEXEC) < 0)
+        lease_input[0] = -1;
     return 0;
 }
 
@@ -251,9 +251,9 @@ int slurm_spank_task_init(spank_t spank, int count, char **arguments)
 int slurm_spank_exit(spank_t spank, int count, char **arguments)
 {
     (void)spank, (void)count, (void)arguments;
-    if (tether[1] >= 0)
-        close(tether[1]);
-    tether[1] = -1;
+    if (lease_input[1] >= 0)
+        close(lease_input[1]);
+    lease_input[1] = -1;
     while (answers && getc(answers) != EOF)
         continue;
     return 0;

@@ -28,9 +28,9 @@ static inline void *buffer_extend(struct buffer *buffer, size_t size)
 
 static inline void buffer_append(struct buffer *buffer, const void *bytes, size_t size)
 {
-    void *place = buffer_extend(buffer, size);
-    if (place && size)
-        memcpy(place, bytes, size);
+    void *slot = buffer_extend(buffer, size);
+    if (slot && size)
+        memcpy(slot, bytes, size);
 }
 
 /* `unit` is a power of two. */
@@ -48,7 +48,7 @@ static inline size_t round_down(size_t size, size_t unit)
 static inline void buffer_align(struct buffer *buffer, size_t unit)
 {
     size_t gap = round_up(buffer->size, unit) - buffer->size;
-    void *place = gap ? buffer_extend(buffer, gap) : NULL;
-    if (place)
-        memset(place, 0, gap);
+    void *slot = gap ? buffer_extend(buffer, gap) : NULL;
+    if (slot)
+        memset(slot, 0, gap);
 }

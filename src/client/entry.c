@@ -79,7 +79,7 @@ CUresult client_cuGetErrorName(CUresult error, const char **pStr)
     return *pStr ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
-/* The words are the server's driver's. Without one, the name has to do. */
+/* The text comes from the server's driver. With no session, the error's name is given instead. */
 CUresult client_cuGetErrorString(CUresult error, const char **pStr)
 {
     static const char *_Atomic known[CUDA_ERROR_UNKNOWN + 1];

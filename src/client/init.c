@@ -28,7 +28,8 @@ static struct remote remotes[LINK_MAX_SERVERS];
 static bool open_tried, init_tried;
 static CUresult open_result, init_result;
 
-/* As with a local driver, a child can start CUDA only if its parent had not. */
+/* Runs in the child of a fork, and drops the parent's links without closing them for the parent. As with a local
+ * driver, the child can start CUDA only if its parent had not. */
 static void leave_to_parent(void)
 {
     for (struct remote *remote = remotes; remote < remotes + LINK_MAX_SERVERS; *remote++ = (struct remote){0})
@@ -122,11 +123,11 @@ static CUresult reserve(struct span span)
 
 static void drop_unused_remotes(void)
 {
-    for (struct remote **place = &session.remotes, *remote; (remote = *place);) {
+    for (struct remote **slot = &session.remotes, *remote; (remote = *slot);) {
         if (device_first_on(remote) >= 0) {
-            place = &remote->next;
+            slot = &remote->next;
         } else {
-            *place = remote->next;
+            *slot = remote->next;
             link_destroy(remote->link);
             remote->link = NULL;
         }
@@ -138,7 +139,8 @@ static CUresult start_remote(struct remote *remote)
     CUresult result = reserve(remote->window);
     if (result)
         return result;
-    /* Where this fails the program has the range already, and the table of allocations still tells them apart. */
+    /* If the program already uses those addresses, the zone is given up. The table of ranges then tells the pools'
+     * memory from the program's. */
     if (!address_reserve(remote->pool_zone))
         remote->pool_zone.size = 0;
     int error = link_open_lane(remote->link, LANE_SIDE, &remote->side);
@@ -176,7 +178,7 @@ static CUresult init_locked(void)
     if (result)
         return result;
     drop_unused_remotes();
-    /* Pinned memory can be the same memory as one worker's only. */
+    /* The same pinned pages can be mapped by one worker only, so with several servers all of them get mirrors. */
     if (session_has_several())
         shortcuts_disabled |= 1U << SHORTCUT_SHARING;
     for (struct remote *remote = session.remotes; remote && !result; remote = remote->next)
@@ -206,7 +208,8 @@ CUresult client_cuDriverGetVersion(int *driverVersion)
 {
     if (!driverVersion)
         return CUDA_ERROR_INVALID_VALUE;
-    /* With no server, cudart must go on to cuInit, whose error tells the truth, and not blame the driver's age. */
+    /* With no server, report the newest version. cudart then goes on to cuInit, whose error gives the real cause.
+     * Otherwise it would say that the driver is too old. */
     *driverVersion = session_open() == CUDA_SUCCESS ? session.driver_version : CUDA_VERSION;
     return CUDA_SUCCESS;
 }

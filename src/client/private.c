@@ -27,8 +27,9 @@ static void *tables[TABLE_COUNT][MOST_SLOTS];
 
 /* ---- cudart's handshake */
 
-/* nvJPEG reaches the engines through libnvcuvid and, failing that, turns to kernels without a word. Like each of
- * NVIDIA's libraries it has a cudart of its own, which shakes hands when the library is first used. */
+/* nvJPEG reaches the GPU's JPEG engines through libnvcuvid, and falls back to kernels in silence if it cannot. Like
+ * each of NVIDIA's libraries it links its own cudart, which calls the handshake when the library is first used, so the
+ * caller's address shows that nvJPEG is in use. */
 static void warn_if_nvjpeg(const void *caller)
 {
     static atomic_flag said;
@@ -85,7 +86,8 @@ static CUresult primary_context(CUcontext *out, CUdevice device)
     return CUDA_SUCCESS;
 }
 
-/* NVIDIA's driver takes a wrapper for a library, but not for a module. */
+/* NVIDIA's driver accepts nvcc's wrapper around a fat binary when it loads a library, but not when it loads a
+ * module. */
 static const void *unwrap(const void *image)
 {
     const struct fatbin_wrapper *wrapper = image;
@@ -205,14 +207,14 @@ enum { STUBS = 256 };
 static struct {
     enum table_name table;
     int slot;
-} stub_places[STUBS];
+} stub_slots[STUBS];
 
 static CUresult unknown_slot(int stub, const void *caller)
 {
-    enum table_name table = stub_places[stub].table;
+    enum table_name table = stub_slots[stub].table;
     /* cuBLASLt calls these on Hopper, and gives the same results when they fail. */
     if (table != HOPPER)
-        private_note_unknown(layouts[table].id, stub_places[stub].slot, caller,
+        private_note_unknown(layouts[table].id, stub_slots[stub].slot, caller,
                              table == RUNTIME || table == ARRAYS || table == STORAGE || table == HANDSHAKE);
     return CUDA_ERROR_NOT_SUPPORTED;
 }
@@ -238,8 +240,8 @@ static void fill_tables(void)
         tables[table][0] = (void *)(layouts[table].slots * sizeof(void *));
         for (size_t slot = 1; slot < layouts[table].slots; slot++, stub++) {
             assert(stub < STUBS);
-            stub_places[stub].table = table;
-            stub_places[stub].slot = (int)slot;
+            stub_slots[stub].table = table;
+            stub_slots[stub].slot = (int)slot;
             tables[table][slot] = stubs[stub];
         }
     }

@@ -1,4 +1,5 @@
-/* Says which private table or slot a library has asked for in vain. A new release of CUDA may stop at one of these.
+/* Reports a private table or slot that a library asks for and the client lacks. A new release of CUDA may fail for lack
+ * of one.
  *
  * NVIDIA's libraries also probe for functions that they can do without. So a line is printed at once only for what the
  * runtime itself needs, or what is asked before any context exists. The rest is printed if the program then fails. */

@@ -4,7 +4,7 @@
 
 bool address_open(struct span span)
 {
-    /* A page within it may have been at the edge of an earlier span, and so have been kept. */
+    /* address_close keeps the partly covered pages at a span's edges, so this span may hold stale ones. Drop them. */
     address_close(span);
     struct span pages = address_pages(span);
     if (mprotect((void *)pages.start, pages.size, PROT_READ | PROT_WRITE) < 0)

@@ -7,8 +7,8 @@
 
 enum { ADDRESS_PAGE = 4096 };
 
-/* The zones are laid out in tebibytes. ThreadSanitizer leaves a program only the lowest half of one, and the highest.
- */
+/* The zones are laid out in units of 1 TiB. Under ThreadSanitizer a program can map little more than its lowest 512
+ * GiB, so the unit is smaller there. */
 #ifdef __SANITIZE_THREAD__
 #define ADDRESS_UNIT (1ULL << 33)
 #else

@@ -13,7 +13,7 @@ typedef size_t wire_count(const void *self, const uint64_t *arguments);
 /* What a pointer points to. */
 struct wire_items {
     size_t size;
-    const struct wire_field *shape; /* null if the bytes of an item say it all */
+    const struct wire_field *shape; /* null if an item can be copied as it is */
     wire_count *count;              /* null for one */
 };
 
@@ -63,7 +63,7 @@ struct wire_call {
 
 extern const struct wire_call wire_calls[OP_LIMIT];
 
-/* Stands for the length of a string, with its end. */
+/* The `count` of a string: its length, with the final zero. */
 wire_count wire_string;
 
 /* Null for a value that cuda.h does not list. */

@@ -14,7 +14,7 @@ struct writer {
 
 struct reader {
     struct codec *codec;
-    const uint64_t *arguments; /* null in a reply, whose nested counts nothing depends on */
+    const uint64_t *arguments; /* null in a reply, where the counts of nested arrays are not checked */
     uint8_t *at, *end;
 };
 
@@ -36,21 +36,21 @@ static size_t handle_size(enum handle_kind kind)
     return kind == KIND_DEVICE ? sizeof(CUdevice) : sizeof(uint64_t);
 }
 
-static void translate(struct codec *codec, enum handle_kind kind, void *place)
+static void translate(struct codec *codec, enum handle_kind kind, void *field)
 {
     size_t size = handle_size(kind);
     uint64_t value = 0;
-    memcpy(&value, place, size);
+    memcpy(&value, field, size);
     codec->handle(codec, kind, &value);
-    memcpy(place, &value, size);
+    memcpy(field, &value, size);
 }
 
 /* An ordinal that has no counterpart is large, and stays invalid when it is cut to a byte. */
-static void translate_device_byte(struct codec *codec, uint8_t *place)
+static void translate_device_byte(struct codec *codec, uint8_t *field)
 {
-    uint64_t value = *place;
+    uint64_t value = *field;
     codec->handle(codec, KIND_DEVICE, &value);
-    *place = (uint8_t)value;
+    *field = (uint8_t)value;
 }
 
 /* ---- Writing */
@@ -169,7 +169,7 @@ void codec_write_reply(struct codec *codec, const struct request *request, CUres
 
 /* ---- Reading */
 
-/* Past the end, and once anything was malformed, there is nothing to take. */
+/* Returns the next `size` bytes, or null if they run past the end or anything before was malformed. */
 static void *take(struct reader *reader, size_t size)
 {
     size = round_up(size, FRAME_ALIGNMENT);
@@ -224,7 +224,8 @@ static void read_fields(struct reader *reader, const struct wire_field *field, u
 
 static void *read_items(struct reader *reader, const struct wire_items *items, uint64_t *count)
 {
-    /* Where no items lead. The rules that give counts look behind pointers, before those are checked. */
+    /* An empty array points to these zeros. Rules that compute a count may read through a pointer before its own count
+     * has been checked, and must not read past the frame. */
     static const uint64_t nothing[64];
     *count = read_word(reader);
     if (*count == NO_ITEMS)

@@ -26,7 +26,7 @@ struct request {
     size_t room_used;
 };
 
-/* New handles are written as 0, so that equal requests have equal bytes; `new_at` receives the place. */
+/* A handle to be created is written as 0, so that equal requests have equal bytes. `new_at` receives its offset. */
 void codec_write_request(struct codec *codec, const struct wire_call *call, const uint64_t *arguments,
                          struct buffer *out, size_t *new_at);
 
@@ -41,5 +41,6 @@ void codec_write_reply(struct codec *codec, const struct request *request, CUres
 void codec_read_reply(struct codec *codec, const struct wire_call *call, const uint64_t *arguments, CUresult result,
                       void *bytes, size_t size);
 
-/* Shows `handle` those among a request's arguments, and in the first item that each input points to. */
+/* Calls `codec->handle` for each handle among a request's arguments, and in the first item that each input points
+ * to. */
 void codec_visit_handles(struct codec *codec, const struct wire_call *call, const uint64_t *arguments);

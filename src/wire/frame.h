@@ -79,7 +79,7 @@ enum update_flags {
 struct block_request {
     uint64_t transfer;
     uint64_t offset;
-    uint64_t after; /* how many frames of news the client must have taken in first */
+    uint64_t after; /* how many frames of the command lane the client must have handled first */
     uint32_t size;
     enum { BLOCK_FETCH, BLOCK_STORE } action;
 };

@@ -37,11 +37,12 @@ enum handle_kind {
 enum {
     HANDLE_INDEX_BITS = 22,
     HANDLE_PAGE = 1024,
-    /* The client names what it creates, with indices below this; the workers name what their drivers hand out. */
+    /* The client picks indices below this for what it creates. Workers pick the rest, for what their drivers hand
+     * out. */
     HANDLE_WORKER_FIRST = 1 << (HANDLE_INDEX_BITS - 1),
 };
 
-/* Entries begin with this. Their memory is never freed, so lookups need no lock; all else does. */
+/* Every entry begins with this. Entries are never freed, so look-ups need no lock. For any change the caller locks. */
 struct handle_entry {
     _Atomic uint64_t handle; /* 0 while the entry is free */
     uint32_t generation;
@@ -65,7 +66,7 @@ static inline uint32_t handle_index(uint64_t handle)
     return handle >> 4 & ((1 << HANDLE_INDEX_BITS) - 1);
 }
 
-/* Whether a handle can stand where `kind` is asked for. Launches and their kin take a kernel for a function. */
+/* Whether a handle can stand where `kind` is asked for. CUDA accepts a CUkernel where it asks for a CUfunction. */
 static inline bool handle_fits(uint64_t handle, enum handle_kind kind)
 {
     return handle_kind(handle) == kind || (kind == KIND_FUNCTION && handle_kind(handle) == KIND_KERNEL);

@@ -11,7 +11,7 @@ from support.harness import BUILD, scratch_folder
 
 
 def in_namespace(script, *arguments):
-    """What goes before a command, so that it runs after `script` has changed its view of the files."""
+    """A command prefix that makes a mount namespace, runs `script` in it, and then runs the command."""
     command = ["unshare", "-rm", "sh", "-ec", f'{script}; shift {len(arguments)}; cd /; exec "$@"', "sh", *arguments]
     if subprocess.run(["unshare", "-rm", "mount", "-t", "tmpfs", "none", "/tmp"], capture_output=True).returncode != 0:
         pytest.skip("mount namespaces are not permitted here")
@@ -33,7 +33,7 @@ def cdi_mounts(prefix):
 
 
 def under_cdi(prefix, server):
-    """What goes before a command so that it has, of Yonder, only what the installed CDI file gives a container."""
+    """A command prefix under which the only parts of Yonder are those that the installed CDI file mounts."""
     steps = [
         'mount -t tmpfs none "$1"; mkdir "$1/upper" "$1/work"',
         'mount -t overlay -o "lowerdir=/usr,upperdir=$1/upper,workdir=$1/work" none /usr',

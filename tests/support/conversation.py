@@ -1,4 +1,4 @@
-"""The protocol as docs/protocol.md has it, apart from Yonder's own code; and a recorder of what a client says in it.
+"""A second implementation of docs/protocol.md, which shares no code with Yonder, and a recorder of clients.
 
 To record a new version:  PYTHONPATH=tests python3 tests/support/conversation.py > tests/formats/N/conversation.json
 """
@@ -47,7 +47,7 @@ def openssl():
 
 
 class Tls:
-    """Blocks. With no name, it is the accepting end."""
+    """A blocking TLS connection with a pre-shared key. With no tenant's name, it is the accepting end."""
 
     def __init__(self, connection, secret, name=None):
         identity = f"{name}:{hashlib.sha256(secret).hexdigest()[:8]}".encode()
@@ -92,7 +92,7 @@ class Tls:
         assert openssl().SSL_write(self.ssl, data, c_int(len(data))) == len(data)
 
     def receive(self, size=1 << 14):
-        """At most one record. Empty at the end."""
+        """Returns the text of at most one record, or nothing once the stream has ended."""
         room = ctypes.create_string_buffer(size)
         got = openssl().SSL_read(self.ssl, room, c_int(size))
         return room.raw[: max(got, 0)]

@@ -15,7 +15,7 @@ MOST_LINES = 600
 
 @contextlib.contextmanager
 def all_routes(key: Path, device: str) -> Iterator[list[Route]]:
-    """Each has a server of its own, since leases that share one take turns."""
+    """Each route has a server of its own, since leases on one server would slow each other down."""
     with contextlib.ExitStack() as stack:
         tcp, plain, shm = (stack.enter_context(Server(key, "--device", device, "--warm", "0")) for _ in range(3))
         remote = [
@@ -30,7 +30,7 @@ def all_routes(key: Path, device: str) -> Iterator[list[Route]]:
 def run_on(
     routes: list[Route], command: Command, env: Callable[[], Environment] = dict, timeout: float = 60
 ) -> dict[str, Result]:
-    """On all routes at once."""
+    """Runs the command on all routes at once."""
     deadline = time.monotonic() + timeout
     with contextlib.ExitStack() as stack:
         processes = {route.name: stack.enter_context(route.start(command, env())) for route in routes}
@@ -40,7 +40,7 @@ def run_on(
 
 
 def require_same(results: dict[str, Result], ignore: str | None = None) -> None:
-    """Raises unless each result is the first one. Lines that match `ignore` are left out."""
+    """Raises unless each result equals the first. Lines that match `ignore` are left out."""
 
     def lines(result: Result) -> list[str]:
         kept = [line for line in result.stdout.splitlines() if not (ignore and re.search(ignore, line))]

@@ -1,4 +1,4 @@
-"""Links that carry no CUDA: a copy of `yonder` whose workers echo, and a port of the test's own to stand in between."""
+"""Links that carry no CUDA: a copy of `yonder` whose workers echo, and relays that a test puts in between."""
 
 import contextlib
 import shutil

@@ -18,7 +18,7 @@ def query(field: str) -> str:
 
 
 def joules() -> float:
-    """The card's own counter."""
+    """Reads the card's energy counter."""
     import pynvml
 
     pynvml.nvmlInit()
@@ -27,6 +27,6 @@ def joules() -> float:
 
 @functools.cache
 def hiding_prefix() -> list[str]:
-    """What goes before a command so that it sees a node with no NVIDIA card; empty where that is not permitted."""
+    """A command prefix that hides the NVIDIA card. It is empty where namespaces are not permitted."""
     permitted = present() and subprocess.run([*HIDE, "true"], capture_output=True).returncode == 0
     return HIDE if permitted else []

@@ -70,7 +70,7 @@ def survive(key, flags, resets, partition_seconds):
         return program.stderr().count("resumed lane")
 
     def go_on():
-        """Until one that began after now has ended."""
+        """Waits until so many more random programs have ended that one of them began after this call."""
         ended = teams()
         assert wait_until(lambda: teams() >= ended + 6, 120), program.finish(0)
 

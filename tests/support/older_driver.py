@@ -18,7 +18,7 @@ def versions():
 
 @functools.cache
 def folder(version):
-    """Has a libcuda.so.1 for that version of CUDA."""
+    """Returns a folder with a libcuda.so.1 for that version of CUDA."""
     exported = subprocess.check_output(["nm", "-D", "--defined-only", "-j", CPU_DRIVER], text=True).split()
     source = ROOT / "tests/support/older_driver.c"
     own = re.findall(r"^CUresult (cu\w+)", source.read_text(), re.M)
@@ -42,7 +42,7 @@ def environment(version):
 
 @contextlib.contextmanager
 def server(key, version, *flags, env=None):
-    """The sandbox of a GPU's worker has no room for the CPU device's compiler."""
+    """A server on the stand-in. It has no sandbox, since a GPU worker's would deny the CPU device its compiler."""
     env = {**environment(version), **(env or {})}
     as_root = ["--worker-user", "root"] if os.geteuid() == 0 else []
     with Server(key, "--device", "gpu", "--no-sandbox", *as_root, *flags, env=env) as older:

@@ -117,7 +117,7 @@ class Node(Server):
         self.config.write_text(re.sub(r"(?m)^key = (\S+)$", lambda name: f"key = {self.key_of(name[1])}", config))
 
     def reload(self, config):
-        """Returns what the server says to it."""
+        """Reloads the configuration, and returns the line that the server logs about it."""
         self.configure(config)
         before = len(self.process.stderr())
         self.process.popen.send_signal(signal.SIGHUP)
@@ -134,12 +134,12 @@ class Node(Server):
         return {name: float(value) for name, _, value in samples}
 
 
-class Post(contextlib.ExitStack):
-    """A port and a folder at which servers follow one another."""
+class RestartablePort(contextlib.ExitStack):
+    """A fixed port and state folder, so that a test can stop a server and start its successor there."""
 
     def __init__(self, folder, key):
         super().__init__()
-        # A bound socket that does not listen keeps the port from others, and not from the server.
+        # A bound socket that does not listen keeps other tests off the port. The server can still bind it.
         reservation = self.enter_context(socket.socket())
         reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         reservation.bind(("127.0.0.1", 0))
@@ -197,7 +197,7 @@ class Network:
         return prefix
 
     def add_machine(self):
-        """Wires another to it. Returns that one's address, and the prefix that enters it."""
+        """Connects a second namespace to this one. Returns its address, and the command prefix that enters it."""
         prefix = self._make([*self.prefix, "unshare", "-n"])
         wire, near, far = f"wire{self.neighbours}", *(f"192.0.2.{4 * self.neighbours + end}" for end in (1, 2))
         self.neighbours += 1

@@ -1,4 +1,4 @@
-"""Runs a program through a tunnel that is killed and restarted, and holds its results against a local run's."""
+"""Runs a program through a tunnel that is killed and restarted, and compares its results with a local run's."""
 
 import contextlib
 import copy

@@ -18,7 +18,7 @@ def memory(server):
     return sum(int(size) for size in re.findall(r"Rss(?:Anon|Shmem):\s+(\d+)", status)) << 10
 
 
-def belongings(server, folder):
+def resources(server, folder):
     process = Path(f"/proc/{server.process.popen.pid}")
     return {
         "descriptors": len(os.listdir(process / "fd")),
@@ -65,11 +65,11 @@ def cycle(server, count):
 def soak(folder, key, clients, cycles):
     flags = ["--device", "cpu", "--warm", "0", "--ledger", folder / "ledger.db", "--state-dir", folder / "state"]
     with Server(key, *flags) as server:
-        empty = belongings(server, folder)
+        empty = resources(server, folder)
 
         def settle():
-            wait_until(lambda: belongings(server, folder) == empty, 60)
-            assert belongings(server, folder) == empty
+            wait_until(lambda: resources(server, folder) == empty, 60)
+            assert resources(server, folder) == empty
             return memory(server)
 
         cycle(server, cycles // 10)

@@ -7,9 +7,9 @@ import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from support import runtimes
 import pytest
 
+from support import runtimes
 from support.differ import require_same, run_on
 from support.harness import ROOT, Server
 from support.routes import Failure, remote_route
@@ -29,7 +29,8 @@ SUITES = [
     "coherence",
 ]
 SURVEYS = ["survey_states", "survey_memory", "survey_objects", "survey_model"]
-# The waits in each kind of step of steps.cu. Queries of an event are answered by news, and cost no round trip.
+# The waits in each kind of step of steps.cu.
+# Queries of an event cost no round trip, since the worker pushes completions.
 WAITS_IN_A_STEP = {"launches": 1, "questions": 1, "events": 1, "uploads": 1, "graphs": 1, "host_functions": 1}
 NO_DEVICE = 100
 POLLING_CASE = "another_thread_polls_while_this_one_waits"
@@ -42,12 +43,12 @@ def program(name):
 
 
 def restricted(what):
-    """What goes before a command to deny it something: see restrict.c."""
+    """A command prefix that takes away one privilege: see restrict.c."""
     return [compile_program(ROOT / "tests/support/restrict.c"), what]
 
 
 def compile_all():
-    """What the GPU tests run, less what needs libraries that this toolkit lacks."""
+    """Compiles the programs that the GPU tests run, except those that need a library this toolkit lacks."""
     libraries = workload_command("libraries", "gpu") if (toolkit() / "include/cublas_v2.h").exists() else []
     with ThreadPoolExecutor(2) as pool:
         return [
@@ -82,7 +83,7 @@ def check_limits(server):
 
 @contextlib.contextmanager
 def two_servers(key, device):
-    """Yields what stands for one server that has the first device of each."""
+    """Starts two servers, and yields an object that is used like one Server with the first device of each."""
     with Server(key, "--device", device) as first, Server(key, "--device", device) as second:
         both = copy.copy(first)
         both.address = f"{first.address}/0,{second.address}/0"
@@ -104,7 +105,7 @@ def stats_of_steps(route, kind, count, mebibytes=1):
 
 
 def extra_round_trips(route, kind, steps=40):
-    """By call, the round trips that more steps add, if they come to more than the steps' waits."""
+    """Compares a short run with a longer one. If the extra steps cost more than their waits, says so by call."""
     few, many = (stats_of_steps(route, kind, count) for count in (1, 1 + steps))
     assert many["calls"] > few["calls"] + steps
     if many["round_trips"] - few["round_trips"] <= steps * WAITS_IN_A_STEP[kind]:

@@ -81,7 +81,7 @@ class Trial(contextlib.ExitStack):
         self.rounds.setdefault(label, []).append(self.dialogues[route].ask(steps)["seconds"])
 
     def seconds(self) -> dict[str, float]:
-        """A machine's speed drifts, so each round is held against the local one of the same turn."""
+        """A machine's speed drifts, so each round is compared with the local round that ran next to it."""
         local = self.rounds["local"]
         return {
             label: statistics.median(local) * statistics.median(a / b for a, b in zip(times, local, strict=True))

@@ -36,7 +36,8 @@ CUresult client_cuUserObjectCreate(CUuserObject *object_out, void *ptr, CUhostFn
     return result;
 }
 
-/* The mode only says whether the driver's thread spins or sleeps before the function. Ours polls, and then sleeps. */
+/* The mode only says whether the driver's thread spins or sleeps before it calls the function. The client's callback
+ * thread always polls first and then sleeps, so the mode is checked and otherwise ignored. */
 CUresult client_cuLaunchHostFunc_v2(CUstream hStream, CUhostFn fn, void *userData, unsigned int syncMode)
 {
     return syncMode > CU_HOST_TASK_SPINWAIT ? CUDA_ERROR_INVALID_VALUE : client_cuLaunchHostFunc(hStream, fn, userData);

@@ -8,7 +8,8 @@
 
 /* ---- Beginning and end */
 
-/* Any worker thread may make a call that is forbidden here, so a thread's own capture must concern them all. */
+/* The calls of one program thread may run on any of the worker's threads. So a thread-local capture is made global
+ * there, and the client marks the calls that it forbids with FRAME_STRICT. */
 static CUstreamCaptureMode mode_in_worker(CUstreamCaptureMode mode)
 {
     return mode == CU_STREAM_CAPTURE_MODE_THREAD_LOCAL ? CU_STREAM_CAPTURE_MODE_GLOBAL : mode;

@@ -45,11 +45,11 @@ CUresult client_cuCtxPushCurrent_v2(CUcontext ctx)
     if (!context_find(ctx))
         return ctx ? CUDA_ERROR_INVALID_CONTEXT : CUDA_ERROR_INVALID_VALUE;
     thread_register();
-    CUcontext *place = self->current ? buffer_extend(&self->pushed, sizeof(CUcontext)) : NULL;
-    if (self->current && !place)
+    CUcontext *slot = self->current ? buffer_extend(&self->pushed, sizeof(CUcontext)) : NULL;
+    if (self->current && !slot)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    if (place)
-        *place = self->current;
+    if (slot)
+        *slot = self->current;
     self->current = ctx;
     return CUDA_SUCCESS;
 }
@@ -92,7 +92,7 @@ CUresult client_cuCtxSynchronize(void)
 
 /* ---- Creating and ending contexts */
 
-/* What must be gone before the driver frees the context's memory. */
+/* Waits for the context's work, and drops the client's records of it, before the driver frees its memory. */
 static void begin_ending(struct context *context)
 {
     (void)wait_for_context(context->handle);
@@ -309,7 +309,7 @@ CUresult client_cuGreenCtxDestroy(CUgreenCtx hCtx)
 {
     const struct green *green = green_state(object_find(hCtx, KIND_GREEN));
     struct context *context = green ? context_find(green->context) : NULL;
-    /* Its memory belongs to the primary context, and stays. */
+    /* Memory allocated in a green context belongs to the primary context, so its ranges stay in the table. */
     if (context) {
         (void)wait_for_context(context->handle);
         storage_drop_context(context->handle);

@@ -14,7 +14,7 @@ CUresult copy_for_graph(const CUDA_MEMCPY3D *copy, uint64_t *key);
 CUresult copy_linear(CUdeviceptr to, CUmemorytype to_type, CUdeviceptr from, CUmemorytype from_type, size_t size,
                      CUstream stream, enum copy_when when);
 
-/* An end is an array and an offset, or no array and an address. */
+/* Each end of the copy is an array and an offset into it or, if its array is null, an address. */
 CUresult copy_row(CUarray to_array, size_t to, CUarray from_array, size_t from, size_t size, CUstream stream,
                   enum copy_when when);
 CUresult copy_2d(const CUDA_MEMCPY2D *copy, CUstream stream, enum copy_when when);

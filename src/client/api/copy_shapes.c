@@ -1,4 +1,4 @@
-/* Reduces each of CUDA's forms of a copy to the most general. */
+/* Converts each of CUDA's forms of a copy into the most general one, CUDA_MEMCPY3D. */
 #include "client/api/copy.h"
 #include "client/state/context.h"
 #include "client/state/range.h"
@@ -50,7 +50,7 @@ CUresult copy_2d(const CUDA_MEMCPY2D *copy, CUstream stream, enum copy_when when
     return copy_3d(&general, stream, when);
 }
 
-/* With unified addresses the contexts add nothing. */
+/* The two contexts are ignored: with unified addressing, each address says which device it is on. */
 CUresult copy_peer(const CUDA_MEMCPY3D_PEER *copy, CUstream stream, enum copy_when when)
 {
     if (!copy)

@@ -14,7 +14,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* What the server's device may have, but a program on another node cannot. */
+/* Features that the server's device may have, but that a program on another node cannot use. They read 0. */
 static const CUdevice_attribute local_only_attributes[] = {
     CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED,
     CU_DEVICE_ATTRIBUTE_ONLY_PARTIAL_HOST_NATIVE_ATOMIC_SUPPORTED,

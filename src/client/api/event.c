@@ -38,7 +38,7 @@ CUresult client_cuEventRecordWithFlags(CUevent hEvent, CUstream hStream, unsigne
     const struct capture *capture = stream->capture;
     event->untracked |= flags != 0;
     uint64_t sequence = capture || event->untracked ? 0 : event->recorded + 1;
-    /* Another process may be told to wait for a shared event as soon as this returns. */
+    /* Recording an interprocess event is never posted: another process may wait for it as soon as this returns. */
     bool plain = !flags && !event->shared && event->context == stream->context;
     event->epoch = progress_epoch();
     CUresult result = event->shared ? shared_event_release(stream) : CUDA_SUCCESS;

@@ -43,7 +43,8 @@ CUresult client_cuGraphClone(CUgraph *phGraphClone, CUgraph originalGraph)
     return note_created(remote_cuGraphClone(phGraphClone, originalGraph));
 }
 
-/* Graphs that are not plain may belong to a node or a capture, and then cannot be destroyed. */
+/* Destroying a plain graph (see state/graph.h) always succeeds, so it is posted. Any other graph may belong to a node
+ * or a capture, and then the driver refuses, so the call waits for its answer. */
 CUresult client_cuGraphDestroy(CUgraph hGraph)
 {
     return note_destroyed(

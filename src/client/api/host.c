@@ -1,5 +1,4 @@
-/* Pinned and registered memory. It is ordinary memory of this process; coherence.c says when the worker learns of it.
- */
+/* Pinned and registered memory. It is ordinary memory of this process, until memory/coherence.h mirrors it. */
 #include "base/pages.h"
 #include "client/memory/ceiling.h"
 #include "client/memory/coherence.h"
@@ -55,8 +54,8 @@ static CUresult open_shared(const struct range *range)
     struct span pages = address_pages(range->span);
     if (!shared_pinned_map(session.remotes->command, address_pinned_pages(range->span)))
         return CUDA_ERROR_OUT_OF_MEMORY;
-    /* The device is faster with huge pages, which Linux gives shared memory only on request, and where it has a page.
-     */
+    /* The device is faster with huge pages. Linux gives them to shared memory only on MADV_COLLAPSE, and only for a 2
+     * MiB range that already holds a page, so one page of each range is touched first. */
     for (size_t at = 0; at + HUGE_PAGE <= pages.size; at += HUGE_PAGE)
         madvise((void *)(pages.start + at), ADDRESS_PAGE, MADV_POPULATE_WRITE);
     madvise((void *)pages.start, round_down(pages.size, HUGE_PAGE), MADV_COLLAPSE);
@@ -131,8 +130,9 @@ CUresult client_cuMemHostRegister_v2(void *p, size_t bytesize, unsigned int Flag
     if (!pages_can_be_pinned(span.start, span.size, Flags & CU_MEMHOSTREGISTER_READ_ONLY))
         return CUDA_ERROR_INVALID_VALUE;
     range = host_range(RANGE_REGISTERED, span, (Flags & CU_MEMHOSTREGISTER_PORTABLE) | CU_MEMHOSTALLOC_DEVICEMAP);
-    /* The device may have been given the address before it meant anything. Large buffers are often registered so and
-     * then only copied, and a mirror would slow that many times over. */
+    /* A kernel may have been given this address before it was registered, when the pointer scan could not recognise it.
+     * So a small buffer that asks for a device mapping is mirrored at once. A large one is not: those are often
+     * registered with this flag and then only copied, which a mirror would slow many times over. */
     if (Flags & CU_MEMHOSTREGISTER_DEVICEMAP && bytesize <= CHEAP_TO_MIRROR) {
         range.state = RANGE_WANTED;
         range.certain = true;
@@ -144,7 +144,7 @@ CUresult client_cuMemHostRegister_v2(void *p, size_t bytesize, unsigned int Flag
     return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
 }
 
-/* As locally, this waits for the device. */
+/* Frees or unregisters host memory. Like NVIDIA's driver, it first waits for the device. */
 static CUresult end_range(void *pointer, enum range_kind kind, CUresult if_unknown)
 {
     struct range range;

@@ -17,7 +17,7 @@ struct traits {
     uint64_t key;
     unsigned cluster[3];
     bool cooperative;
-    bool special; /* it has outputs or events */
+    bool special; /* it has an attribute that is an output or records an event, so it is never posted */
 };
 
 size_t launch_attribute_size(CUlaunchAttributeID id)
@@ -74,7 +74,7 @@ static bool grid_fits(const CUlaunchConfig *config, const struct traits *traits)
     return true;
 }
 
-/* Returns 0 if the launch must wait whatever came before. */
+/* A hash of all that decides whether the driver accepts the launch. It is 0 for a launch that can never be posted. */
 static uint64_t key_of(const CUlaunchConfig *config, struct object *object, size_t size, unsigned flags)
 {
     const struct stream *stream = stream_find(config->hStream);

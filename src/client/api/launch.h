@@ -1,4 +1,5 @@
-/* Kernel launches. The first of its kind waits to see whether the driver accepts it, and equal ones are posted. */
+/* Kernel launches. The first launch of a function with a given block size and attributes waits to see whether the
+ * driver accepts it. Later ones that are the same in those respects are posted. */
 #pragma once
 
 #include "client/rpc/function.h"

@@ -1,4 +1,5 @@
-/* The linker. The options that it is created with last, and every step writes to their outputs. */
+/* The linker. The options given to cuLinkCreate hold for its whole life, and every later call writes to their outputs,
+ * such as the logs. */
 #include "client/state/object.h"
 #include "client/support/file.h"
 #include "client/support/jit.h"

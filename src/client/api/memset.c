@@ -15,10 +15,10 @@ static CUresult fill(CUdeviceptr target, size_t pitch, unsigned value, unsigned 
                    (height == 1 || pitch >= width * element) && (!pitch || pitch >= width * element);
     bool sure =
         regular && range_fit((struct span){target, (height - 1) * pitch + width * element}, &range) == FIT_INSIDE;
-    /* Without a stream, filling memory that the host can see is synchronous. */
+    /* A memset that takes no stream is synchronous if the host can see the memory. */
     bool waits = now && range.state != RANGE_DEVICE_ONLY;
     if (!sure && known && known->capture)
-        known->capture->plain = false; /* it may add no node */
+        known->capture->plain = false; /* the client cannot tell whether it adds a node */
     struct call_options options = {.mode = sure ? MODE_POST : MODE_WAIT, .wait_follows = waits};
     struct detour detour = {0};
     CUstream actual = stream;

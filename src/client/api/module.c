@@ -1,4 +1,4 @@
-/* Modules and libraries. An image goes by its hash, and is sent only if the server lacks it. */
+/* Modules and libraries. The client first names an image by its hash, and sends it only if the server lacks it. */
 #include "base/log.h"
 #include "client/api/memory.h"
 #include "client/rpc/function.h"
@@ -25,10 +25,10 @@ OBJECT_STATE(module_state, struct module)
 
 struct load {
     enum handle_kind kind;
-    void *handle; /* receives it */
+    void *handle; /* points to the CUmodule or CUlibrary that receives the result */
     struct jit_options options;
     struct call_options call;
-    bool quiet; /* writing the options back would change them for the next worker */
+    bool quiet; /* do not write the options' outputs back: the next worker needs them unchanged */
 };
 
 static CUresult offer(const struct load *load, const uint8_t *hash, const struct buffer *bundle, yd_jit *jit,
@@ -121,7 +121,8 @@ CUresult client_cuModuleLoad(CUmodule *module, const char *fname)
     return load_file(&(struct load){KIND_MODULE, module, .options = {0}}, fname);
 }
 
-/* The worker keeps its own copy of the image, and a table of the host's functions means nothing there. */
+/* Library options are checked and not sent. One promises that the program keeps the image, but the worker has its own
+ * copy. The other gives a table of host functions, which the server cannot call. */
 static bool options_are_known(const CUlibraryOption *options, unsigned count)
 {
     for (unsigned i = 0; i < count; i++)
@@ -153,7 +154,7 @@ CUresult client_cuLibraryLoadFromFile(CUlibrary *library, const char *fileName, 
                      fileName);
 }
 
-/* Answers about what ends here need no flush: each is kept under a handle that is stale from now on. */
+/* Cached answers about the module need no flush: their keys hold its handles, which are stale from now on. */
 CUresult client_cuModuleUnload(CUmodule hmod)
 {
     const struct module *module = module_state(object_find(hmod, KIND_MODULE));

@@ -19,7 +19,8 @@
 
 enum { KEEP_SIZE = 2 << 20, MOST_BODIES = 1 << 16 };
 
-/* ---- To the wire. Each gives a hash of what decides whether the driver accepts an update, or 0 if it cannot tell. */
+/* ---- Preparing parameters for the wire. `key` is a hash of what decides whether the driver accepts an update of the
+ * node, or 0 if the client cannot tell. */
 
 /* Some nodes take a green context in place of a context. It crosses the link as the context that stands for it. */
 static CUresult prepare_context(CUcontext *context)

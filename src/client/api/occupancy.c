@@ -53,7 +53,7 @@ CUresult client_cuOccupancyMaxPotentialBlockSizeWithFlags(int *minGridSize, int 
                                                             blockSizeLimit, flags);
 }
 
-/* Equal questions must have equal bytes, or the cache would never know one. */
+/* The cache's key is a hash of the request's bytes, so padding and the unused parts of attributes are zeroed first. */
 static CUresult ask_about_clusters(int *answer, CUfunction function, const CUlaunchConfig *config,
                                    CUresult (*ask)(int *, CUfunction, const CUlaunchConfig *))
 {

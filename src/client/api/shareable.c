@@ -1,6 +1,7 @@
-/* Shareable handles. The driver's descriptor stays in the worker. The program gets a socket with one message in it,
- * which says how to redeem that, and can pass it to another process as it would the real one. The socket hangs up when
- * its last copy is closed, and the worker's descriptor goes then. */
+/* Shareable handles. The driver's file descriptor stays in the worker. In its place the program gets a socket with one
+ * message in it, which tells an importing worker where to fetch the real descriptor. The program can pass the socket to
+ * another process as it would the real one. When its last copy is closed, a thread of the client sees the hang-up and
+ * tells the worker to close the real descriptor. */
 #include "base/pace.h"
 #include "client/memory/early.h"
 #include "client/state/object.h"
@@ -22,7 +23,7 @@ static CUresult check_type(CUmemAllocationHandleType type)
 }
 
 struct exported {
-    yd_share share;
+    yd_export_ref ref;
     struct remote *server;
     int own_end;
 };
@@ -34,7 +35,7 @@ static void end_export(struct exported *exported)
     /* A child of a fork may have a copy of the descriptor, which would keep it in the set. */
     epoll_ctl(watched, EPOLL_CTL_DEL, exported->own_end, NULL);
     close(exported->own_end);
-    (void)remote_ydEndShare_with(OPTIONS(.server = exported->server), &exported->share);
+    (void)remote_ydEndExport_with(OPTIONS(.server = exported->server), &exported->ref);
     free(exported);
 }
 
@@ -51,13 +52,13 @@ static void *watcher_main(void *unused)
 static void start_watcher(void)
 {
     watched = epoll_create1(EPOLL_CLOEXEC);
-    if (watched >= 0 && pace_start_thread("yonder-shares", watcher_main, NULL) != 0) {
+    if (watched >= 0 && pace_start_thread("yonder-exports", watcher_main, NULL) != 0) {
         close(watched);
         watched = -1;
     }
 }
 
-static CUresult write_share(const yd_share *share, const struct object *object, int *out)
+static CUresult write_ref(const yd_export_ref *ref, const struct object *object, int *out)
 {
     struct remote *server = object ? object->remote : NULL;
     static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -66,11 +67,11 @@ static CUresult write_share(const yd_share *share, const struct object *object, 
     struct exported *exported = malloc(sizeof *exported);
     if (!exported || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0) {
         free(exported);
-        (void)remote_ydEndShare_with(OPTIONS(.server = server), share);
+        (void)remote_ydEndExport_with(OPTIONS(.server = server), ref);
         return CUDA_ERROR_OPERATING_SYSTEM;
     }
-    *exported = (struct exported){*share, server, ends[0]};
-    if (fcntl(ends[1], F_SETFD, 0) < 0 || write(ends[0], share, sizeof *share) != sizeof *share ||
+    *exported = (struct exported){*ref, server, ends[0]};
+    if (fcntl(ends[1], F_SETFD, 0) < 0 || write(ends[0], ref, sizeof *ref) != sizeof *ref ||
         epoll_ctl(watched, EPOLL_CTL_ADD, ends[0], &(struct epoll_event){.data.ptr = exported}) < 0) {
         close(ends[1]);
         end_export(exported);
@@ -80,10 +81,10 @@ static CUresult write_share(const yd_share *share, const struct object *object, 
     return CUDA_SUCCESS;
 }
 
-static CUresult read_share(const void *handle, CUmemAllocationHandleType type, yd_share *share)
+static CUresult read_ref(const void *handle, CUmemAllocationHandleType type, yd_export_ref *ref)
 {
     CUresult result = check_type(type);
-    if (!result && recv((int)(intptr_t)handle, share, sizeof *share, MSG_PEEK | MSG_DONTWAIT) != sizeof *share)
+    if (!result && recv((int)(intptr_t)handle, ref, sizeof *ref, MSG_PEEK | MSG_DONTWAIT) != sizeof *ref)
         return CUDA_ERROR_INVALID_VALUE;
     return result ? result : early_before_sharing();
 }
@@ -91,39 +92,39 @@ static CUresult read_share(const void *handle, CUmemAllocationHandleType type, y
 CUresult client_cuMemExportToShareableHandle(void *shareableHandle, CUmemGenericAllocationHandle handle,
                                              CUmemAllocationHandleType handleType, unsigned long long flags)
 {
-    yd_share share;
+    yd_export_ref ref;
     CUresult result = shareableHandle ? check_type(handleType) : CUDA_ERROR_INVALID_VALUE;
     if (!result)
         result = early_before_sharing();
     if (!result)
-        result = remote_ydExportAllocation(&share, handle, flags);
-    return result ? result : write_share(&share, object_find((void *)handle, KIND_ALLOCATION), shareableHandle);
+        result = remote_ydExportAllocation(&ref, handle, flags);
+    return result ? result : write_ref(&ref, object_find((void *)handle, KIND_ALLOCATION), shareableHandle);
 }
 
 CUresult client_cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, void *osHandle,
                                                CUmemAllocationHandleType shHandleType)
 {
-    yd_share share;
-    CUresult result = read_share(osHandle, shHandleType, &share);
-    return result ? result : remote_ydImportAllocation(handle, &share);
+    yd_export_ref ref;
+    CUresult result = read_ref(osHandle, shHandleType, &ref);
+    return result ? result : remote_ydImportAllocation(handle, &ref);
 }
 
 CUresult client_cuMemPoolExportToShareableHandle(void *handle_out, CUmemoryPool pool,
                                                  CUmemAllocationHandleType handleType, unsigned long long flags)
 {
-    yd_share share;
+    yd_export_ref ref;
     CUresult result = handle_out ? check_type(handleType) : CUDA_ERROR_INVALID_VALUE;
     if (!result)
         result = early_before_sharing();
     if (!result)
-        result = remote_ydExportPool(&share, pool, flags);
-    return result ? result : write_share(&share, object_find(pool, KIND_POOL), handle_out);
+        result = remote_ydExportPool(&ref, pool, flags);
+    return result ? result : write_ref(&ref, object_find(pool, KIND_POOL), handle_out);
 }
 
 CUresult client_cuMemPoolImportFromShareableHandle(CUmemoryPool *pool_out, void *handle,
                                                    CUmemAllocationHandleType handleType, unsigned long long flags)
 {
-    yd_share share;
-    CUresult result = read_share(handle, handleType, &share);
-    return result ? result : remote_ydImportPool(pool_out, &share, flags);
+    yd_export_ref ref;
+    CUresult result = read_ref(handle, handleType, &ref);
+    return result ? result : remote_ydImportPool(pool_out, &ref, flags);
 }

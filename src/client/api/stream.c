@@ -58,7 +58,7 @@ CUresult client_cuStreamQuery(CUstream hStream)
 
 /* ---- Operations on memory */
 
-/* The value has no say in whether the driver accepts the call. */
+/* The key leaves out the value that is written or awaited, since the driver accepts any. */
 static uint64_t operation_key(enum opcode opcode, CUstream stream, CUdeviceptr address, unsigned flags)
 {
     const struct stream *known = stream_find(stream);

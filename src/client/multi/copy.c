@@ -8,7 +8,7 @@
 #include "client/work/copy.h"
 #include "client/work/copy_plan.h"
 
-/* The worker that alone can reach an end. Null if any can, or none. */
+/* The only worker that can reach this end of a copy. Null for host memory, and for an address that no worker owns. */
 static struct remote *owner_of(const struct end *end)
 {
     const struct object *array = object_find(end->box.array, KIND_ARRAY);
@@ -27,7 +27,8 @@ bool copy_spans_servers(const struct plan *plan)
 
 static CUresult between_servers(const struct plan *plan, const struct stream *to, const struct stream *from)
 {
-    /* A shape that one server refuses must be known before the other has been given all its parts. */
+    /* A copy with rows or slices waits for each part's result, so that if one server refuses the shape, the other has
+     * not already been given all its parts. */
     bool sure = plan->to.known && plan->from.known && end_is_line(&plan->to) && end_is_line(&plan->from);
     enum call_mode mode = sure ? MODE_POST : MODE_WAIT;
     CUresult result = plan_check(plan);
@@ -36,7 +37,7 @@ static CUresult between_servers(const struct plan *plan, const struct stream *to
                                (struct relay_end){&plan->from.box, from, mode});
 }
 
-/* The copy runs in a stream beside each end, and the program's stream waits for it. */
+/* The copy runs in a temporary stream on the server of each end, and the program's stream waits for it. */
 CUresult copy_across_servers(const struct plan *plan, const struct stream *stream, enum copy_when when)
 {
     struct remote *to = owner_of(&plan->to), *from = owner_of(&plan->from);
@@ -47,10 +48,10 @@ CUresult copy_across_servers(const struct plan *plan, const struct stream *strea
     if (!result && two)
         result = detour_begin(&detours[1], stream, from, plan->from.range.context, legacy);
     if (!result && two) {
-        result = between_servers(plan, detours[0].beside, detours[1].beside);
+        result = between_servers(plan, detours[0].temporary, detours[1].temporary);
     } else if (!result) {
         struct plan moved = *plan;
-        moved.stream = detours[0].beside->handle;
+        moved.stream = detours[0].temporary->handle;
         moved.wait_follows = false;
         result = copy_on_one_server(&moved);
     }

@@ -15,13 +15,13 @@ CUresult detour_begin(struct detour *detour, const struct stream *stream, struct
     CUresult result = context ? CUDA_SUCCESS : primary_provide(remote);
     const struct context *host = context ? context_find(context) : device_context_on(remote);
     if (!result)
-        result = host ? order_open_stream(host, &detour->beside) : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+        result = host ? order_open_stream(host, &detour->temporary) : CUDA_ERROR_CONTEXT_IS_DESTROYED;
     if (!result)
-        result = order_streams(stream, detour->beside);
+        result = order_streams(stream, detour->temporary);
     if (result || !with_legacy || &host->legacy == stream)
         return result;
     detour->legacy = &host->legacy;
-    return order_streams(detour->legacy, detour->beside);
+    return order_streams(detour->legacy, detour->temporary);
 }
 
 CUresult detour_begin_for(struct detour *detour, CUstream *stream, uint64_t address, CUcontext context)
@@ -33,20 +33,20 @@ CUresult detour_begin_for(struct detour *detour, CUstream *stream, uint64_t addr
         return CUDA_SUCCESS;
     CUresult result = detour_begin(detour, known, owner, context, false);
     if (!result)
-        *stream = detour->beside->handle;
+        *stream = detour->temporary->handle;
     return result;
 }
 
 CUresult detour_end(const struct detour *detour, CUresult result)
 {
-    if (!detour->beside)
+    if (!detour->temporary)
         return result;
     uint32_t gate;
-    CUresult ended = order_signal(detour->beside, &gate);
+    CUresult ended = order_signal(detour->temporary, &gate);
     if (!ended)
         ended = order_await(detour->stream, gate);
     if (!ended && detour->legacy)
         ended = order_await(detour->legacy, gate);
-    (void)stream_destroy(detour->beside->handle);
+    (void)stream_destroy(detour->temporary->handle);
     return result ? result : ended;
 }

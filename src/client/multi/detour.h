@@ -6,8 +6,8 @@
 
 struct detour {
     const struct stream *stream;
-    const struct stream *beside; /* takes the work */
-    const struct stream *legacy; /* null, or a further stream that it is ordered with */
+    const struct stream *temporary; /* the temporary stream, on the other server */
+    const struct stream *legacy;    /* null, or a further stream that it is ordered with */
 };
 
 /* The work runs in `context` or, if that is null, in any of the worker's. A copy that names no stream
@@ -15,8 +15,9 @@ struct detour {
 CUresult detour_begin(struct detour *detour, const struct stream *stream, struct remote *remote, CUcontext context,
                       bool with_legacy);
 
-/* Begins a detour if `address` is on another server than `*stream`, and then puts the stream beside it there. */
+/* If `address` is on another server than `*stream`, begins a detour and sets `*stream` to its temporary stream. */
 CUresult detour_begin_for(struct detour *detour, CUstream *stream, uint64_t address, CUcontext context);
 
-/* Returns `result`, unless that is success and this fails. It takes a detour that is zero or failed to begin. */
+/* Orders the first stream after the work, and destroys the temporary one. Returns `result`, or its own error if that is
+ * success. The detour may be all zeros, or one that failed to begin. */
 CUresult detour_end(const struct detour *detour, CUresult result);

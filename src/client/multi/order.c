@@ -36,7 +36,8 @@ static void finish_earlier(CUstream stream, CUresult status, void *gate)
     open_gate((uintptr_t)gate);
 }
 
-/* The legacy stream goes by a null handle, which only its own context gives a meaning. */
+/* Makes the context current, and returns the one that was. A null stream handle means the legacy stream of the current
+ * context, so calls on such a stream need this. */
 static CUcontext enter(const struct context *context)
 {
     CUcontext before = this_thread.current;
@@ -84,21 +85,22 @@ CUresult order_open_stream(const struct context *context, const struct stream **
     return result;
 }
 
-/* A stream of its own holds the event as it is now, for the program may record it again at once. */
+/* A temporary stream on the event's server waits for the event now, because the program may record it again as soon as
+ * this returns. The program's stream is then ordered after that one. */
 CUresult order_after_event(const struct stream *stream, CUevent event, const struct context *of_event)
 {
-    const struct stream *beside;
-    CUresult result = order_open_stream(of_event, &beside);
+    const struct stream *temporary;
+    CUresult result = order_open_stream(of_event, &temporary);
     if (result)
         return result;
     bool shared = event_find(event)->shared;
     result =
-        remote_cuStreamWaitEvent_with(OPTIONS(.mode = shared ? MODE_WAIT : MODE_BY_CLASS), beside->handle, event, 0);
+        remote_cuStreamWaitEvent_with(OPTIONS(.mode = shared ? MODE_WAIT : MODE_BY_CLASS), temporary->handle, event, 0);
     if (shared)
-        result = stream_note_gate(beside->handle, result);
+        result = stream_note_gate(temporary->handle, result);
     if (!result)
-        result = order_streams(beside, stream);
-    (void)stream_destroy(beside->handle);
+        result = order_streams(temporary, stream);
+    (void)stream_destroy(temporary->handle);
     return result;
 }
 

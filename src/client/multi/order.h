@@ -10,7 +10,7 @@ CUresult order_signal(const struct stream *stream, uint32_t *gate);
 /* Makes the stream's later work wait for the gate. */
 CUresult order_await(const struct stream *stream, uint32_t gate);
 
-/* Both of those. */
+/* order_signal on the earlier stream, and order_await on the later. */
 CUresult order_streams(const struct stream *earlier, const struct stream *later);
 
 /* cuStreamWaitEvent, for an event of a context on another server. */

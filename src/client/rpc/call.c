@@ -25,7 +25,7 @@
 
 enum { KEEP_SIZE = 2 << 20 };
 
-/* One call on its way. */
+/* A call that is being encoded, sent or awaited. */
 struct outgoing {
     struct codec codec;
     const struct wire_call *call;
@@ -37,7 +37,7 @@ struct outgoing {
     struct object *subject; /* the first object among the arguments, streams aside */
     struct stream *stream;
     bool doubtful;    /* a handle is not known, so only the driver can say what happens */
-    uint64_t states;  /* of the settings of every object involved */
+    uint64_t states;  /* the sum of settings_state() of every object involved */
     uint64_t changes; /* settings_changes() before those were read */
     size_t new_at;
 };
@@ -104,7 +104,8 @@ static CUresult decode(struct outgoing *out, CUresult result)
     return SESSION_LOST;
 }
 
-/* What an event follows is not known if something other than a stream may have recorded it. */
+/* Whether the call may put its stream behind a kernel. A wait for an untracked event counts, since the client does not
+ * know what work that event follows. */
 static bool runs_kernels(const struct outgoing *out)
 {
     enum opcode opcode = out->call->opcode;
@@ -170,7 +171,7 @@ static int parameter_with(const struct wire_call *call, unsigned passing)
     return -1;
 }
 
-/* A setting is named by its call and the other arguments. */
+/* Identifies a setting by its opcode and all arguments except the value, which is argument number `setting`. */
 static uint64_t setting_name(const struct outgoing *out, int setting)
 {
     uint64_t name = out->call->opcode;
@@ -220,18 +221,18 @@ static CUresult call_once(struct outgoing *out, uint64_t key)
 
 static CUresult call_creating(struct outgoing *out, uint64_t key, int index)
 {
-    void **place = (void **)out->arguments[index];
-    if (!place)
+    void **output = (void **)out->arguments[index];
+    if (!output)
         return CUDA_ERROR_INVALID_VALUE;
     struct object *object =
         out->options.handle_given ? NULL : object_create(wire_new_kind(&out->call->parameters[index]), out->remote);
-    void *handle = object ? object_handle(object) : *place;
+    void *handle = object ? object_handle(object) : *output;
     if (!object && !out->options.handle_given)
         return CUDA_ERROR_OUT_OF_MEMORY;
     memcpy(out->frame->bytes + out->new_at, &handle, sizeof handle);
     CUresult result = call_once(out, key);
     if (!result)
-        *place = handle;
+        *output = handle;
     else if (object)
         object_destroy(handle);
     return result;
@@ -271,7 +272,8 @@ CUresult call_remote(const struct wire_call *call, struct call_options options, 
     out.remote = session.remotes;
     if (session_has_several()) {
         out.remote = options.server ? options.server : route_call(call, arguments);
-        /* The current context means nothing to another worker, whose driver may need some context all the same. */
+        /* The current context belongs to another worker. This worker's driver may still need a context for the call, so
+         * it gets one of its own. */
         if (out.context && context_remote(out.context) != out.remote)
             out.context = device_context_on(out.remote);
     }
@@ -290,7 +292,8 @@ CUresult call_remote(const struct wire_call *call, struct call_options options, 
     if (passing & PASS_SETTING)
         return call_setting(&out, key, special);
     result = call_once(&out, key);
-    /* An allocation may be retained again from its address, so the worker says when its handle ends. */
+    /* cuMemRetainAllocationHandle can return a released allocation's handle again while it is mapped. So the client
+     * keeps that handle until the worker sends MESSAGE_FORGET. */
     if (passing & PASS_DROP && !result && !options.keep_handle && call->parameters[special].kind != KIND_ALLOCATION)
         object_destroy((void *)arguments[special]);
     return result;

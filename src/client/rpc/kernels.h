@@ -1,9 +1,9 @@
-/* Which kernels each stream's next work is ordered after. A graph counts as a kernel, and so does anything else that
- * may wait for a flag in device memory. memory/early.h needs this.
+/* A vector clock of the kernels that each stream's next work is ordered after, for memory/early.h. A graph counts as a
+ * kernel, and so does anything else that may wait for a flag in device memory.
  *
  * Kernels are numbered across all contexts. Each of the first few streams with unfinished kernels has a column, and a
- * clock holds for each column the last kernel that comes before. Further streams share the last column, which therefore
- * tells what a clock may follow, and not what it must. */
+ * clock holds for each column the number of the last kernel that comes before it. All further streams share the last
+ * column. A number there shows that the work may follow that kernel, but never proves that it does. */
 #pragma once
 
 #include "client/state/stream.h"

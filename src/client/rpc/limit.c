@@ -4,7 +4,8 @@
 #include "client/state/cache.h"
 
 static _Atomic uint64_t epoch;
-static _Atomic uint64_t novelties; /* counts the calls that may have given a graph a kernel that needs more stack */
+static _Atomic uint64_t
+    kernel_changes; /* counts the calls that may have given a graph a kernel that needs more stack */
 
 uint64_t limit_epoch(void)
 {
@@ -14,7 +15,7 @@ uint64_t limit_epoch(void)
 /* A graph's kernels may not take their stack until it is uploaded or launched, and those calls may be posted. */
 static void note_graph_use(const struct object *exec)
 {
-    uint64_t key = hash_mix(hash_mix(OP_cuCtxGetLimit, exec ? exec->entry.handle : 0), novelties);
+    uint64_t key = hash_mix(hash_mix(OP_cuCtxGetLimit, exec ? exec->entry.handle : 0), kernel_changes);
     if (cache_find(key, NULL))
         return;
     epoch++;
@@ -42,7 +43,7 @@ void limit_note_call(enum opcode opcode, const struct object *subject, bool post
     case OP_cuFuncLoad:
     case OP_cuCtxSetLimit: /* contexts can share a limit: a green one with its primary, and all the L2 cache's */
         if (!posted) {
-            novelties++;
+            kernel_changes++;
             epoch++;
         }
         break;

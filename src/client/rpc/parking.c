@@ -7,7 +7,7 @@
 static atomic_int parked;
 static atomic_bool held;
 static pthread_mutex_t holding = PTHREAD_MUTEX_INITIALIZER;
-static _Thread_local int depth; /* of waits, less one while a thread of ours runs the program's code */
+static _Thread_local int depth; /* nested waits of this thread; -1 while a thread of ours runs the program's code */
 
 static int level(void)
 {
@@ -33,8 +33,9 @@ void parking_leave(void)
     }
 }
 
-/* The folder of a process's threads has two links, and one more for each thread. Our own threads are counted so that
- * one which begins or ends meanwhile is taken for the program's. */
+/* The link count of /proc/self/task is the number of threads plus 2. The client's own threads are subtracted. Their
+ * starts are read before that count and their ends after it, so one that starts or ends meanwhile is taken for a thread
+ * of the program, which errs on the safe side. */
 bool parking_hold_if_alone(void)
 {
     pthread_mutex_lock(&holding);

@@ -4,8 +4,8 @@
 
 #include <stdbool.h>
 
-/* These go around a wait. The client's own threads always count as parked, so the one that runs the program's host
- * functions calls them the other way round. */
+/* Call these before and after a wait. The client's own threads always count as parked, so the callback thread calls
+ * parking_leave before it runs a host function of the program, and parking_enter after it. */
 void parking_enter(void);
 void parking_leave(void);
 

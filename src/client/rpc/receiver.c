@@ -31,12 +31,12 @@ void receiver_expect(struct remote *remote, struct reply *reply)
 
 static struct reply *unlink_locked(struct reply_queue *queue, uint64_t tag)
 {
-    struct reply **place = &queue->expected;
-    while (*place && (*place)->tag != tag)
-        place = &(*place)->next;
-    struct reply *reply = *place;
+    struct reply **slot = &queue->expected;
+    while (*slot && (*slot)->tag != tag)
+        slot = &(*slot)->next;
+    struct reply *reply = *slot;
     if (reply)
-        *place = reply->next;
+        *slot = reply->next;
     return reply;
 }
 
@@ -93,7 +93,8 @@ static bool begin_reading(struct reply_queue *queue)
     return !queue->reading && !atomic_exchange(&queue->reading, true);
 }
 
-/* Frames left in the inbox would not wake a thread that sleeps on the lane, so none are left. */
+/* Handles every frame that is already in the inbox before giving up the lane. The next reader may sleep on the lane,
+ * and frames that have already been read from it would not wake that thread. */
 static void end_reading(struct remote *remote)
 {
     struct reply_queue *queue = &remote->replies;

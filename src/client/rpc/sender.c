@@ -50,7 +50,7 @@ static void *sender_main(void *argument)
                 while (sem_wait(&queue->alarm) < 0)
                     continue;
         }
-        /* A wait often follows at once, and then sends both calls in one system call. */
+        /* Pause briefly: the program often waits right after posting, and its thread then sends both calls at once. */
         for (int64_t since = pace_now_us(); queue->pending && pace_spin(since, GATHER_US);)
             continue;
         if (queue->pending)

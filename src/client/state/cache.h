@@ -9,5 +9,5 @@
 bool cache_find(uint64_t key, struct buffer *out);
 void cache_store(uint64_t key, const void *bytes, size_t size);
 
-/* For when answers may name objects that have ended. */
+/* Forgets everything. Call it when cached answers may hold handles of objects that have been destroyed. */
 void cache_flush(void);

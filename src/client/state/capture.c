@@ -14,7 +14,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards what follows 
 static struct buffer members;                            /* every stream that is capturing */
 static uint64_t last_id;
 
-/* Of the captures in progress, those that this thread began in a mode other than relaxed. */
+/* Whether this thread has begun a capture, still in progress, in a mode other than relaxed. */
 static bool has_strict_capture(void)
 {
     bool found = false;

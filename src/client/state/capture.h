@@ -1,6 +1,8 @@
-/* Stream capture. The client follows which streams are capturing, and keeps CUDA's rules on modes for each of the
- * program's threads; the worker's own threads are relaxed, but for calls marked strict. After any error during a
- * capture, the driver may have invalidated it, and is asked about everything until all captures have ended. */
+/* Stream capture. The client follows which streams are capturing, and applies CUDA's rules on capture modes to each of
+ * the program's threads. The worker's threads are in the relaxed mode, except during a call marked FRAME_STRICT.
+ *
+ * Any error during a capture may have invalidated it. From then until all captures have ended, calls on capturing
+ * streams are neither posted nor answered by the client. */
 #pragma once
 
 #include "client/state/context.h"
@@ -36,6 +38,6 @@ void capture_note(struct stream *stream, uint64_t call);
 /* Notes that the stream has waited for an event that was captured in `source`. */
 void capture_join(struct stream *stream, CUstream source, uint64_t id);
 
-/* For streams and contexts that end in the middle of a capture. */
+/* Call these when a stream or a context is destroyed in the middle of a capture. */
 void capture_drop_stream(struct stream *stream);
 void capture_drop_context(const struct context *context);

@@ -13,7 +13,7 @@ struct context {
     _Atomic CUresult fault;               /* an error that ends the context for good */
     _Atomic CUresult latched;             /* the error of a posted call, which the next wait reports */
     uint64_t submitted, completed;        /* sequence numbers; see progress.h */
-    uint64_t others;                      /* the last work of any stream but `last` */
+    uint64_t others;                      /* the sequence number of the last work in any stream other than `last` */
     CUstream last;                        /* the last stream that was given work */
     bool gated;                           /* has work that waits for something that the host may do */
     struct kernel_clock blocking_kernels; /* of the legacy stream and all blocking ones together */
@@ -22,7 +22,8 @@ struct context {
 
 OBJECT_STATE(context_state, struct context)
 
-/* A green context exists, or has. Its work counts for its primary context too, which the client does not follow. */
+/* Whether a green context has ever been created. A wait for a primary context also covers the work of its green
+ * contexts. The client does not track that, so it then leaves such waits to the driver. */
 extern atomic_bool context_any_green;
 
 struct context *context_init(struct object *object, CUdevice device);

@@ -15,7 +15,7 @@ extern int device_count;
 /* Null for a device that does not exist. */
 struct remote *device_remote(CUdevice device);
 
-/* Negative if the program sees none there. */
+/* The first visible device on that server, or a negative number if it has none. */
 CUdevice device_first_on(const struct remote *remote);
 
 /* Null for a device that does not exist. The context may not be active. */

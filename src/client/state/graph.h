@@ -1,12 +1,13 @@
-/* What the client knows of graphs. A graph that one stream's calls make up, and that nobody has edited, is "plain":
- * a hash of those calls then tells its shape, and what the driver said of one graph of a shape holds for the next. */
+/* What the client knows of graphs. A graph is "plain" if it was captured from one stream and has not been edited since.
+ * A hash of the captured calls is then its "shape". Graphs of one shape have the same structure, so the driver's
+ * answers about one can be used for the next. */
 #pragma once
 
 #include "base/spans.h"
 #include "client/state/object.h"
 
 struct graph {
-    bool plain; /* as in a capture */
+    bool plain; /* see above */
     uint64_t shape;
 };
 
@@ -24,7 +25,7 @@ bool graph_note_destroyed(void);
 /* Notes that the graph is no longer plain. */
 void graph_note_change(CUgraph graph);
 
-/* For a change to a node, whose graph the client does not know. */
+/* Notes an edit of a node. The client does not know the node's graph, so from now on no graph counts as plain. */
 void graph_note_edit(void);
 
 /* Notes that a graph may wait for something that the host does. */
@@ -34,6 +35,6 @@ bool graph_any_gate(void);
 /* 0 unless the graph is plain. */
 uint64_t graph_shape(CUgraph graph);
 
-/* A node's allocation has addresses, which other nodes may name, before the driver reports them as allocated. */
+/* Addresses of graphs' allocation nodes. Other nodes may name them before the driver reports them as allocated. */
 void graph_note_allocation(struct span span);
 bool graph_allocates(uint64_t address);

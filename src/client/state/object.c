@@ -67,7 +67,8 @@ void object_adopt(uint64_t handle, struct remote *remote)
     if (handle_find(&objects, handle))
         return;
     pthread_mutex_lock(&lock);
-    /* The handle may have ended while its reply waited to be read, and left an object in the way of its successor. */
+    /* A worker may have ended a handle before the client read the reply that announced it. The record made for it then
+     * still occupies the index, which the worker has now used again. */
     struct object *stale = handle_occupant(&objects, handle);
     if (stale && stale->entry.handle != handle && handle_index(handle) >= HANDLE_WORKER_FIRST)
         release_locked(stale);

@@ -156,7 +156,7 @@ bool progress_is_gated(void)
 
 uint64_t progress_epoch(void)
 {
-    /* What the device writes to memory that is really shared appears without any message. */
+    /* Over shared memory the program can see the device's writes with no message, so then every call is a new epoch. */
     return range_totals.shared && range_totals.certain ? ++epoch : epoch;
 }
 

@@ -38,7 +38,7 @@ void progress_context_done(struct context *context, uint64_t sequence);
 void progress_stream_done(uint64_t subject, uint64_t sequence);
 void progress_event_done(CUevent handle, uint64_t sequence);
 
-/* Over all contexts. */
+/* Whether no context has unfinished work, and whether any has unfinished work that may wait for the host. */
 bool progress_is_idle(void);
 bool progress_is_gated(void);
 

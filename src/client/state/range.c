@@ -13,7 +13,8 @@ static pthread_mutex_t lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
 static struct spans ranges;
 static int staged_counts[2];
 
-/* Bounds only grow while they hold anything, so a reader that sees half a change still covers the older ranges. */
+/* Keeps the bounds around staged ranges, which are read without the lock. They never shrink while any range is in them,
+ * so a reader that sees only half of a change still covers the older ranges. */
 static void count_staged(const struct range *range, int change)
 {
     int which = range->kind == RANGE_REGISTERED;

@@ -31,9 +31,9 @@ struct range {
     unsigned flags;
     unsigned layout; /* of pinned memory; see memory/pinned_zone.h */
     bool closed;     /* mapped, but not yet open to the device */
-    bool unshare;    /* it is wanted, and is shared until then */
+    bool unshare;    /* it is RANGE_WANTED, but its pages are still shared with the worker until it is mirrored */
     bool copied;     /* has been an end of a copy */
-    bool certain;    /* the program means the device to reach it */
+    bool certain;    /* the device is known to use it, so the pointer scan need not look for it */
 };
 
 /* Totals over the table, which the hot paths read without a lock. */
@@ -52,7 +52,8 @@ static inline bool range_is_host(const struct range *range)
     return range->kind >= RANGE_PINNED;
 }
 
-/* Device ranges that it overlaps are stale, and go. Fails if it overlaps host memory, or for lack of memory. */
+/* Removes any device ranges that it overlaps, which must be stale. Fails if it overlaps host memory, or for lack of
+ * memory. */
 bool range_add(const struct range *range);
 
 /* The lowest range that overlaps. */

@@ -24,7 +24,7 @@ struct send_queue {
 /* Messages from the worker, and the threads that wait for them; see rpc/receiver.h. */
 struct reply_queue {
     struct inbox inbox;  /* belongs to the thread that has set `reading` */
-    atomic_bool reading; /* not a lock: a thread that fails to set it goes on, and lets the reader work for it */
+    atomic_bool reading; /* nobody blocks on it: a thread that finds it set lets the reading thread take its reply */
     _Atomic uint64_t taken, waits_begun;
     atomic_int waiters, sleepers;
 

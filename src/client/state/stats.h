@@ -41,7 +41,7 @@ void stats_callback(void);
 /* The end of an exported call. `name` is a literal. */
 void stats_call(const char *name, CUresult result);
 
-/* For the child of a fork, whose parent reports what came before. */
+/* Clears the figures in the child of a fork, since the parent reports them. */
 void stats_forget(void);
 
 /* Bound the part of the run that is reported. */

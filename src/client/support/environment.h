@@ -9,7 +9,7 @@ extern bool environment_blocks_launches;
 /* Those that the workers' drivers are started with. */
 extern yd_variables environment_variables;
 
-/* Reads both, and warns of variables that cannot be honoured. */
+/* Sets the two variables above, and warns of any in the environment that cannot be honoured. */
 void environment_read(void);
 
 /* Whether the variables, as they are now, differ from the driver's defaults, with which a warm worker has started. */

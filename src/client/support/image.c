@@ -41,7 +41,7 @@ static size_t elf_extent(const uint8_t *image, size_t limit)
 
 static bool starts_with(const void *image, uint32_t magic)
 {
-    /* Text may be shorter than a magic number, and none of those holds a zero. */
+    /* strncmp stops at the end of PTX text that is shorter than the magic number, which has no zero byte. */
     return strncmp(image, (const char *)&magic, sizeof magic) == 0;
 }
 
@@ -49,7 +49,7 @@ static size_t extent_of(const void *image, size_t limit)
 {
     if (strncmp(image, ELFMAG, SELFMAG) == 0)
         return elf_extent(image, limit);
-    /* Its pointers would mean nothing in a file, or on the server. */
+    /* A wrapper is refused here: it holds pointers, which mean nothing in a file or on the server. */
     if (starts_with(image, WRAPPER_MAGIC))
         return SIZE_MAX;
     if (!starts_with(image, FATBIN_MAGIC))

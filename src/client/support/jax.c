@@ -73,9 +73,9 @@ static int on_audit_event(const char *event, python_object *arguments, void *pyt
     return 0;
 }
 
-/* This variable keeps JAX's plugin from calling cuInit. If another library has loaded the client before JAX is
- * imported, nothing more would reach us, so we look again at each import. Python cannot remove an audit hook, and no
- * other program is given one. */
+/* JAX_SKIP_CUDA_CONSTRAINTS_CHECK keeps JAX's plugin from calling cuInit. If another library has loaded the client
+ * before JAX is imported, no client code would then run in time. So an audit hook looks again at each import. Python
+ * cannot remove such a hook, so only programs with that variable get one. */
 static void watch_imports(const struct python *python)
 {
     static atomic_flag watching;

@@ -20,7 +20,7 @@ struct range allocation_range(enum range_kind kind, struct span span)
     };
 }
 
-/* Memory that is missing from the table only costs round trips. */
+/* A failure to add the range is ignored: calls on memory that the table lacks just wait for the driver's answer. */
 CUresult allocation_note(enum range_kind kind, const CUdeviceptr *address, size_t size, CUresult result)
 {
     if (!result && size) {

@@ -13,6 +13,6 @@ CUresult allocation_note(enum range_kind kind, const CUdeviceptr *address, size_
 /* Forgets all that ends with a context, a module or a library. The device must be done with it. */
 void allocation_drop_owned(const void *owner);
 
-/* For an allocation or a free that the client would serve alone: where a capture forbids it, has the driver invalidate
- * the captures and returns its error. */
+/* Call it before an allocation or a free that the client serves without the driver. If a capture forbids the call, this
+ * makes a real allocation, so that the driver invalidates the captures, and returns the driver's error. */
 CUresult allocation_check_capture(void);

@@ -152,7 +152,7 @@ CUresult callback_launch(struct callback callback, enum call_mode mode)
         object_destroy((void *)token);
         return result;
     }
-    /* It may have run already, and then the count passes through -1. */
+    /* The function may have run already. `due` is then -1 until this increment. */
     pthread_mutex_lock(&lock);
     due++;
     pthread_cond_signal(&changed);

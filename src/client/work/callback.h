@@ -31,6 +31,6 @@ bool callback_nodes_exist(void);
 /* Whether a stream has a host function still to run. */
 bool callback_is_due(void);
 
-/* A message from the worker, which holds a stream until it gets the ticket back. Returns false for a token that is not
- * known. */
+/* Queues a host function that a worker has asked for. The worker holds its stream until the client sends the ticket
+ * back. Returns false for a token that is not known. */
 bool callback_enqueue(struct remote *remote, uint64_t token, uint32_t ticket, CUresult status);

@@ -113,7 +113,7 @@ struct call_options plan_options(const struct plan *plan, uint64_t *key)
     return OPTIONS(.mode = call_mode_for(*key), .wait_follows = plan->wait_follows);
 }
 
-/* The worker's driver would take an address that it does not know for the worker's own memory. */
+/* The worker's driver would take an address that it does not know for pageable memory, and copy the worker's own. */
 static bool exists(const struct end *end)
 {
     CUdeviceptr base;

@@ -1,4 +1,4 @@
-/* A copy's two ends, where each of them is, and what follows from that.  */
+/* The plan of a copy: where its source and destination are, which decides its route and whether it can be posted. */
 #pragma once
 
 #include "client/memory/transfer.h"
@@ -63,7 +63,8 @@ struct remote *plan_remote(const struct plan *plan);
 /* A hash of all that decides whether the driver accepts it. */
 uint64_t plan_key(const struct plan *plan);
 
-/* A line in known memory is always accepted. Other shapes are tried once, and `key` is for call_learn. */
+/* The driver always accepts a linear copy within known memory, so that is posted. Another shape waits the first time;
+ * pass `key` to call_learn with the result. */
 struct call_options plan_options(const struct plan *plan, uint64_t *key);
 
 /* Refuses an end that the driver does not know. */

@@ -10,7 +10,7 @@ static void do_nothing(void *unused)
     (void)unused;
 }
 
-/* A capture would make the function a node of the program's graph. */
+/* Adds the empty host function, except during a capture, where it would become a node of the program's graph. */
 static CUresult exchange_in(const struct stream *stream)
 {
     struct callback callback = {do_nothing, NULL, stream->handle, CALLBACK_ONCE};
@@ -45,16 +45,16 @@ CUresult shared_event_acquire(const struct stream *stream)
 static CUresult exchange_between(CUevent earlier, CUevent later)
 {
     struct call_options options = {.mode = MODE_WAIT, .internal = true};
-    CUstream beside;
-    CUresult result = stream_create(&beside, CU_STREAM_NON_BLOCKING, 0);
+    CUstream temporary;
+    CUresult result = stream_create(&temporary, CU_STREAM_NON_BLOCKING, 0);
     if (result)
         return result;
-    result = remote_cuStreamWaitEvent_with(options, beside, earlier, 0);
+    result = remote_cuStreamWaitEvent_with(options, temporary, earlier, 0);
     if (!result)
-        result = exchange_in(stream_find(beside));
+        result = exchange_in(stream_find(temporary));
     if (!result)
-        result = remote_ydRecordEvent_with(options, later, beside, 0, 0);
-    (void)stream_destroy(beside);
+        result = remote_ydRecordEvent_with(options, later, temporary, 0, 0);
+    (void)stream_destroy(temporary);
     return result;
 }
 

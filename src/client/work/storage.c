@@ -23,18 +23,18 @@ static CUcontext or_current(CUcontext context)
 
 static struct stored **find_locked(CUcontext context, const void *key, bool any)
 {
-    struct stored **place = &storage;
-    while (*place && ((*place)->context != context || !(any || (*place)->key == key)))
-        place = &(*place)->next;
-    return place;
+    struct stored **slot = &storage;
+    while (*slot && ((*slot)->context != context || !(any || (*slot)->key == key)))
+        slot = &(*slot)->next;
+    return slot;
 }
 
 static struct stored *unlink_stored(CUcontext context, const void *key, bool any)
 {
     pthread_mutex_lock(&lock);
-    struct stored **place = find_locked(context, key, any), *stored = *place;
+    struct stored **slot = find_locked(context, key, any), *stored = *slot;
     if (stored)
-        *place = stored->next;
+        *slot = stored->next;
     pthread_mutex_unlock(&lock);
     return stored;
 }

@@ -65,7 +65,7 @@ CUstream stream_of_thread(void)
         if (!stream)
             vacant = &streams[i];
     }
-    /* Whatever keeps a stream from being created makes the driver refuse the call that wanted it, too. */
+    /* The error need not be returned: whatever caused it also makes the driver refuse the caller's own call. */
     if (stream_create(&created, CU_STREAM_DEFAULT, 0) != CUDA_SUCCESS)
         return CU_STREAM_PER_THREAD;
     stream_find(created)->implicit = true;

@@ -12,7 +12,8 @@ void stream_init(CUstream handle, struct context *context, unsigned flags);
 /* The calling thread's own default stream in the current context. On the wire it is a stream like any other. */
 CUstream stream_of_thread(void);
 
-/* `own` is what null means to the variant that was called. Afterwards null is the legacy stream. */
+/* Turns the program's stream argument into a handle. `own` is the stream that null means in the variant that was
+ * called: per-thread for _ptsz and _ptds, else legacy. In the result, null always means the legacy stream. */
 static inline CUstream stream_resolve(CUstream stream, CUstream own)
 {
     stream = stream ? stream : own;

@@ -1,7 +1,9 @@
 /* The records of a TLS 1.3 connection after its handshake (RFC 8446, 5.2), sealed and opened with OpenSSL's AES-GCM.
  * libssl copies each record through a buffer of its own, and one SSL object cannot send and receive at once. Here
- * nothing is copied, and the two directions share no state and need no lock. Measured in memory, libssl takes 1.27
- * times as long for a full record and 2.1 times for a short one. */
+ * nothing is copied, and the two directions share no state and need no lock.
+ *
+ * On an H200 with OpenSSL 3.6.4, in alternating rounds over loopback, libssl's own record layer made CUDA copies of 256
+ * MiB 13% slower up and 19 to 20% slower down, and a launch and wait 0.2 us longer. */
 #pragma once
 
 #include <openssl/types.h>

@@ -1,5 +1,5 @@
-/* Shareable handles. The exporting worker keeps the driver's descriptor until its client ends the share, and hands it
- * over a local socket to any worker that knows the share's secret. Clients only see shares sealed. */
+/* Shareable handles. The exporting worker keeps the driver's descriptor until its client ends the export, and hands it
+ * over a local socket to any worker that knows the secret in its reference. Clients only see references sealed. */
 #include "base/pace.h"
 #include "generated/worker.h"
 #include "link/core/net.h"
@@ -21,7 +21,7 @@ enum { TIMEOUT_S = 5 };
 struct export
 {
     struct charge *charge; /* held, since the descriptor keeps the memory alive */
-    yd_share share;
+    yd_export_ref ref;
     int fd;
     LIST_ENTRY(export) link;
 };
@@ -30,12 +30,12 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, export) exports;
 
 /* Binds or connects a socket. Its address is abstract, so no file is left behind when a worker dies. */
-static int open_socket(const yd_share *share, int (*attach)(int fd, __CONST_SOCKADDR_ARG address, socklen_t size))
+static int open_socket(const yd_export_ref *ref, int (*attach)(int fd, __CONST_SOCKADDR_ARG address, socklen_t size))
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    char *end = stpcpy(address.sun_path + 1, "yonder-share-");
-    for (size_t i = 0; i < sizeof share->socket_name; i++)
-        end += sprintf(end, "%02x", share->socket_name[i]);
+    char *end = stpcpy(address.sun_path + 1, "yonder-export-");
+    for (size_t i = 0; i < sizeof ref->socket_name; i++)
+        end += sprintf(end, "%02x", ref->socket_name[i]);
     int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
     if (fd >= 0 && attach(fd, (struct sockaddr *)&address, end - (char *)&address) < 0) {
         close(fd);
@@ -51,24 +51,24 @@ static void set_receive_timeout(int fd)
 
 /* ---- Exporting */
 
-static struct export *find_locked(const yd_share *share)
+static struct export *find_locked(const yd_export_ref *ref)
 {
     struct export *export = LIST_FIRST(&exports);
-    while (export && CRYPTO_memcmp(&export->share, share, sizeof *share) != 0)
+    while (export && CRYPTO_memcmp(&export->ref, ref, sizeof *ref) != 0)
         export = LIST_NEXT(export, link);
     return export;
 }
 
 static void hand_over(int peer)
 {
-    yd_share share;
+    yd_export_ref ref;
     set_receive_timeout(peer);
-    if (recv(peer, &share, sizeof share, 0) != sizeof share)
+    if (recv(peer, &ref, sizeof ref, 0) != sizeof ref)
         return;
     pthread_mutex_lock(&lock);
-    const struct export *export = find_locked(&share);
+    const struct export *export = find_locked(&ref);
     if (export)
-        net_send_descriptor(peer, &share, sizeof share, export->fd);
+        net_send_descriptor(peer, &ref, sizeof ref, export->fd);
     pthread_mutex_unlock(&lock);
 }
 
@@ -85,53 +85,53 @@ static void *listener_main(void *listener)
     return NULL;
 }
 
-static bool create_share(yd_share *share)
+static bool create_ref(yd_export_ref *ref)
 {
-    static yd_share first;
+    static yd_export_ref first;
     static bool listening;
-    if (getrandom(share, sizeof *share, 0) != sizeof *share)
+    if (getrandom(ref, sizeof *ref, 0) != sizeof *ref)
         return false;
     if (!listening) {
-        first = *share;
-        int fd = open_socket(share, bind);
+        first = *ref;
+        int fd = open_socket(ref, bind);
         listening = fd >= 0 && listen(fd, SOMAXCONN) == 0 &&
-                    pace_start_thread("shares", listener_main, (void *)(intptr_t)fd) == 0;
+                    pace_start_thread("exports", listener_main, (void *)(intptr_t)fd) == 0;
         if (!listening && fd >= 0)
             close(fd);
     }
-    memcpy(share->socket_name, first.socket_name, sizeof share->socket_name);
+    memcpy(ref->socket_name, first.socket_name, sizeof ref->socket_name);
     return listening;
 }
 
-/* Offers `fd` to other workers, and stores the sealed share. The descriptor is closed on failure, or when the share
- * ends. */
-static CUresult publish(int fd, struct charge *charge, yd_share *share)
+/* Offers `fd` to other workers, and stores the sealed reference. The descriptor is closed on failure, or when the
+ * export ends. */
+static CUresult publish(int fd, struct charge *charge, yd_export_ref *ref)
 {
-    struct export *export = create_share(share) ? malloc(sizeof *export) : NULL;
+    struct export *export = create_ref(ref) ? malloc(sizeof *export) : NULL;
     if (!export) {
         close(fd);
         return CUDA_ERROR_OPERATING_SYSTEM;
     }
-    *export = (struct export){.charge = charge, .share = *share, .fd = fd};
+    *export = (struct export){.charge = charge, .ref = *ref, .fd = fd};
     if (charge)
         charge->references++;
     pthread_mutex_lock(&lock);
     LIST_INSERT_HEAD(&exports, export, link);
     pthread_mutex_unlock(&lock);
-    seal_encrypt(share, sizeof *share);
+    seal_encrypt(ref, sizeof *ref);
     return CUDA_SUCCESS;
 }
 
-static yd_share unseal(const yd_share *sealed)
+static yd_export_ref unseal(const yd_export_ref *sealed)
 {
-    yd_share share = sealed ? *sealed : (yd_share){0};
-    seal_decrypt(&share, sizeof share);
-    return share;
+    yd_export_ref ref = sealed ? *sealed : (yd_export_ref){0};
+    seal_decrypt(&ref, sizeof ref);
+    return ref;
 }
 
-CUresult worker_ydEndShare(struct job *job, const yd_share *share)
+CUresult worker_ydEndExport(struct job *job, const yd_export_ref *ref)
 {
-    const yd_share opened = unseal(share);
+    const yd_export_ref opened = unseal(ref);
     pthread_mutex_lock(&lock);
     struct export *export = find_locked(&opened);
     if (export)
@@ -145,46 +145,46 @@ CUresult worker_ydEndShare(struct job *job, const yd_share *share)
     return CUDA_SUCCESS;
 }
 
-CUresult worker_ydExportAllocation(struct job *job, yd_share *share, CUmemGenericAllocationHandle allocation,
+CUresult worker_ydExportAllocation(struct job *job, yd_export_ref *ref, CUmemGenericAllocationHandle allocation,
                                    unsigned long long flags)
 {
     int fd;
-    if (!share || !allocation)
+    if (!ref || !allocation)
         return CUDA_ERROR_INVALID_VALUE;
     CUresult result =
         driver.cuMemExportToShareableHandle(&fd, allocation, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, flags);
-    return result ? result : publish(fd, (struct charge *)job->origin.subject->attachment, share);
+    return result ? result : publish(fd, (struct charge *)job->origin.subject->attachment, ref);
 }
 
-CUresult worker_ydExportPool(struct job *job, yd_share *share, CUmemoryPool pool, unsigned long long flags)
+CUresult worker_ydExportPool(struct job *job, yd_export_ref *ref, CUmemoryPool pool, unsigned long long flags)
 {
     int fd;
-    if (!share || !pool)
+    if (!ref || !pool)
         return CUDA_ERROR_INVALID_VALUE;
     CUresult result =
         driver.cuMemPoolExportToShareableHandle(&fd, pool, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, flags);
-    return result ? result : publish(fd, NULL, share);
+    return result ? result : publish(fd, NULL, ref);
 }
 
 /* ---- Importing */
 
-static int fetch_descriptor(const yd_share *sealed)
+static int fetch_descriptor(const yd_export_ref *sealed)
 {
-    const yd_share share = unseal(sealed);
-    int peer = open_socket(&share, connect), fd = -1;
+    const yd_export_ref ref = unseal(sealed);
+    int peer = open_socket(&ref, connect), fd = -1;
     if (peer < 0)
         return -1;
     set_receive_timeout(peer);
-    yd_share echo;
-    if (send(peer, &share, sizeof share, MSG_NOSIGNAL) == sizeof share)
+    yd_export_ref echo;
+    if (send(peer, &ref, sizeof ref, MSG_NOSIGNAL) == sizeof ref)
         fd = net_receive_descriptor(peer, &echo, sizeof echo);
     close(peer);
     return fd;
 }
 
-CUresult worker_ydImportAllocation(struct job *job, CUmemGenericAllocationHandle *allocation, const yd_share *share)
+CUresult worker_ydImportAllocation(struct job *job, CUmemGenericAllocationHandle *allocation, const yd_export_ref *ref)
 {
-    int fd = fetch_descriptor(share);
+    int fd = fetch_descriptor(ref);
     if (fd < 0)
         return CUDA_ERROR_INVALID_VALUE;
     CUresult result = driver.cuMemImportFromShareableHandle(allocation, (void *)(intptr_t)fd,
@@ -193,9 +193,9 @@ CUresult worker_ydImportAllocation(struct job *job, CUmemGenericAllocationHandle
     return result;
 }
 
-CUresult worker_ydImportPool(struct job *job, CUmemoryPool *pool, const yd_share *share, unsigned long long flags)
+CUresult worker_ydImportPool(struct job *job, CUmemoryPool *pool, const yd_export_ref *ref, unsigned long long flags)
 {
-    int fd = fetch_descriptor(share);
+    int fd = fetch_descriptor(ref);
     if (fd < 0)
         return CUDA_ERROR_INVALID_VALUE;
     CUresult result = driver.cuMemPoolImportFromShareableHandle(pool, (void *)(intptr_t)fd,

@@ -18,7 +18,7 @@ enum { SHORTEST_NAP_US = 50, LINGER_US = 100000 };
 struct completion {
     struct attachment attachment;
     CUevent event; /* the program's, or for a stream one of our own */
-    enum message_type news;
+    enum message_type message;
     uint64_t subject, sequence;
     struct reaction *reaction; /* if set, it runs and no frame is sent */
     struct queue *queue;       /* null while the event is not being followed */
@@ -57,7 +57,7 @@ static void retire_locked(struct completion *completion)
     remove_locked(completion);
     if (completion->reaction)
         completion->reaction->release(completion->reaction);
-    if (completion->news != MESSAGE_EVENT_DONE) {
+    if (completion->message != MESSAGE_EVENT_DONE) {
         driver.cuEventDestroy_v2(completion->event);
         free(completion);
     }
@@ -159,7 +159,7 @@ static bool sweep(bool always)
         if (completion->reaction)
             completion->reaction->act(completion->reaction);
         else
-            outbox_put(completion->news, completion->subject, completion->sequence, NULL, 0);
+            outbox_put(completion->message, completion->subject, completion->sequence, NULL, 0);
         retire_locked(completion);
     }
     if (entered)
@@ -277,13 +277,14 @@ static CUresult watch_marker(const struct job *job, struct completion model, CUs
  * query would invalidate the capture. */
 CUresult completion_stream(const struct job *job, CUstream stream, uint64_t sequence)
 {
-    struct completion model = {.news = MESSAGE_STREAM_DONE, .subject = job_stream_handle(job), .sequence = sequence};
+    struct completion model = {.message = MESSAGE_STREAM_DONE, .subject = job_stream_handle(job), .sequence = sequence};
     CUresult result = context_mark(job_stream_context(job, stream), stream, &model.event);
     return result ? result : watch_marker(job, model, stream);
 }
 
 void completion_then(const struct job *job, CUevent marker, CUstream stream, struct reaction *reaction)
 {
-    if (watch_marker(job, (struct completion){.event = marker, .news = MESSAGE_CALLBACK, .reaction = reaction}, stream))
+    if (watch_marker(job, (struct completion){.event = marker, .message = MESSAGE_CALLBACK, .reaction = reaction},
+                     stream))
         reaction->release(reaction);
 }

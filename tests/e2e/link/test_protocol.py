@@ -13,7 +13,7 @@ from support.echo_link import HELLO, listener, read_to_end
 from support.harness import ROOT, YONDER, Server, run, wait_until
 
 RECORDINGS = sorted((ROOT / "tests/formats").glob("*/conversation.json"))
-NEWS_REPLY = 0
+MESSAGE_REPLY = 0
 VERDICT_VERSION = 1
 
 
@@ -89,15 +89,15 @@ class Replay(contextlib.ExitStack):
     def call(self, request, replies):
         """Returns all that the worker sent up to its reply."""
         self.lane.send(request)
-        tag, news = FRAME.unpack_from(request)[4], []
-        while tag and not (news and FRAME.unpack_from(news[-1])[1::2] == (NEWS_REPLY, tag)):
-            news.append(self.lane.receive_frame())
+        tag, messages = FRAME.unpack_from(request)[4], []
+        while tag and not (messages and FRAME.unpack_from(messages[-1])[1::2] == (MESSAGE_REPLY, tag)):
+            messages.append(self.lane.receive_frame())
         if tag:
-            assert news[-1][: FRAME.size] == replies[tag][: FRAME.size], request.hex()
+            assert messages[-1][: FRAME.size] == replies[tag][: FRAME.size], request.hex()
             address = bytes.fromhex(self.recording["address"])
             if (at := replies[tag].find(address)) >= 0:
-                self.changes.setdefault(address, news[-1][at : at + len(address)])
-        return b"".join(news)
+                self.changes.setdefault(address, messages[-1][at : at + len(address)])
+        return b"".join(messages)
 
     def reset_and_resume(self):
         received, sent = self.lane.counts()
@@ -139,8 +139,10 @@ def test_a_recorded_client_is_served(tmp_path):
     with Replay(RECORDINGS[-1], tmp_path) as replay:
         last_turns = replay.open_lane()
         recorded = replay.recording["lane"]
-        news = [bytes.fromhex(frame) for frame in recorded["received"]]
-        replies = {FRAME.unpack_from(frame)[3]: frame for frame in news if FRAME.unpack_from(frame)[1] == NEWS_REPLY}
+        messages = [bytes.fromhex(frame) for frame in recorded["received"]]
+        replies = {
+            FRAME.unpack_from(frame)[3]: frame for frame in messages if FRAME.unpack_from(frame)[1] == MESSAGE_REPLY
+        }
         replay.call(replay.bytes(recorded["sent"][0]), replies)
         replay.reset_and_resume()
         assert TEXT in b"".join(replay.call(replay.bytes(request), replies) for request in recorded["sent"][1:])

@@ -11,7 +11,7 @@ import pytest
 from support import suites
 from support.cutter import Cutter
 from support.harness import YONDER, keygen, run, wait_until
-from support.pools import HOLD, MIB, Post
+from support.pools import HOLD, MIB, RestartablePort
 
 ALLOCATOR = """
 import ctypes, sys
@@ -30,7 +30,7 @@ def is_running(pid):
 
 @pytest.fixture
 def post(tmp_path, key):
-    with Post(tmp_path, key) as post:
+    with RestartablePort(tmp_path, key) as post:
         post.start()
         yield post
 

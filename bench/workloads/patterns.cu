@@ -1,4 +1,4 @@
-// The habits of inference engines and allocator-heavy programs, each reduced to one step. `patterns NAME` prints
+// Call patterns of inference engines and allocator-heavy programs, each reduced to one step. `patterns NAME` prints
 // "NAME microseconds" for the median step, or fails if a result is wrong.
 #include <algorithm>
 #include <chrono>
