@@ -34,6 +34,10 @@ void session_abort(const char *format, ...)
 
 void session_lose(const struct remote *remote, int cause)
 {
-    session_abort("lost the link to %s (%s), so CUDA calls fail from here on. See that server's log.",
-                  link_server_name(remote->link), strerror(-cause));
+    char reason[LINK_REASON_SIZE];
+    if (!session.lost && link_ask_reason(remote->link, cause, reason))
+        session_abort("%s. CUDA calls fail from here on.", reason);
+    else
+        session_abort("lost the link to %s (%s), so CUDA calls fail from here on. See that server's log.",
+                      link_server_name(remote->link), strerror(-cause));
 }
