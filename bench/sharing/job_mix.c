@@ -70,22 +70,22 @@ static void remember(struct simulation *simulation, unsigned program, bool cpu, 
     simulation->past[program][cpu][simulation->runs[program][cpu]++ % REMEMBERED] = run_alone(program, cpu, factor);
 }
 
-static void place(struct simulation *simulation, const struct wish *wish, struct job *job)
+static void place(struct simulation *simulation, const struct goal *goal, struct job *job)
 {
     struct offer offers[DEVICES] = {0}, *ranked[DEVICES];
     size_t count = 0;
-    for (unsigned device = wish->trusts_cpu ? GPUS : 0; device < DEVICES; device++) {
+    for (unsigned device = goal->trusts_cpu ? GPUS : 0; device < DEVICES; device++) {
         unsigned leases = simulation->leases[device];
         struct offer *offer = ranked[count++] = &offers[device];
         *offer = (struct offer){.cpu = is_cpu(device),
                                 .available = 1,
-                                .crowding = {leases, leases, leases > 0},
+                                .contention = {leases, leases, leases > 0},
                                 .idle_watts = kinds[is_cpu(device)].idle_watts};
         /* The policies pool the history of a kind, so its first device can hold all. */
         for (unsigned i = 0; i < REMEMBERED && (device == 0 || device == GPUS); i++)
             history_merge(&offer->history, &simulation->past[job->program][offer->cpu][i]);
     }
-    policy_rank(wish, ranked, count);
+    policy_rank(goal, ranked, count);
     job->device = (unsigned)(ranked[0] - offers);
     struct history alone = run_alone(job->program, is_cpu(job->device), job->factor);
     job->preparing = alone.seconds - alone.gpu_seconds;
@@ -143,7 +143,7 @@ static void draw_jobs(struct job *jobs, double load)
         job->arrival *= work / (load * GPUS) / clock;
 }
 
-static void simulate(const char *name, struct wish wish, double load)
+static void simulate(const char *name, struct goal goal, double load)
 {
     static struct simulation simulation;
     memset(&simulation, 0, sizeof simulation);
@@ -154,7 +154,7 @@ static void simulate(const char *name, struct wish wish, double load)
     for (struct job *job = simulation.jobs; job < simulation.jobs + JOBS; job++) {
         while (simulation.now < job->arrival)
             advance(&simulation, job->arrival - simulation.now);
-        place(&simulation, &wish, job);
+        place(&simulation, &goal, job);
     }
     while (simulation.running_count > 0)
         advance(&simulation, INFINITY);
@@ -174,10 +174,10 @@ int main(int argc, char **argv)
     for (char **load = argc > 1 ? argv + 1 : (char *[]){"10", "60", NULL}; *load; load++) {
         double part = strtod(*load, NULL) / 100;
         REQUIRE(part > 0 && part < 1);
-        simulate("always-GPU", (struct wish){POLICY_SPREAD, 1, false}, part);
-        simulate("always-CPU", (struct wish){POLICY_SPREAD, 1, true}, part);
-        simulate("time", (struct wish){POLICY_TIME, 1, false}, part);
-        simulate("energy", (struct wish){POLICY_ENERGY, 1, false}, part);
+        simulate("always-GPU", (struct goal){POLICY_SPREAD, 1, false}, part);
+        simulate("always-CPU", (struct goal){POLICY_SPREAD, 1, true}, part);
+        simulate("time", (struct goal){POLICY_TIME, 1, false}, part);
+        simulate("energy", (struct goal){POLICY_ENERGY, 1, false}, part);
     }
     return 0;
 }

@@ -21,7 +21,7 @@ enum {
 static json_t *ask_for(const struct search *search, const struct candidate *candidate, unsigned gpus, bool wait)
 {
     json_t *question = request_to_json(search->request, "lease");
-    json_object_update_new(question, json_pack("{s:i, s:b, s:f, s:O}", "gpus", search->wish.gpus ? gpus : 0, "wait",
+    json_object_update_new(question, json_pack("{s:i, s:b, s:f, s:O}", "gpus", search->goal.gpus ? gpus : 0, "wait",
                                                wait, "latency", candidate->offer.latency, "devices",
                                                json_object_get(candidate->question, "devices")));
     return question;
@@ -198,10 +198,10 @@ static bool wait_for_any(struct lease_set *set)
     size_t count = 0;
     for (size_t i = 0; i < search->count && count < MOST_QUEUES; i++) {
         const struct offer *offer = search->offers[i];
-        if (offer->eligible && offer->possible > 0 && offer->possible >= search->wish.gpus)
+        if (offer->eligible && offer->possible > 0 && offer->possible >= search->goal.gpus)
             queues[count++] = (struct queue){.candidate = search_candidate(search, i)};
     }
-    set->count = queue_at(search, queues, count, search->wish.gpus, &set->leases[0]);
+    set->count = queue_at(search, queues, count, search->goal.gpus, &set->leases[0]);
     return set->count > 0;
 }
 

@@ -18,14 +18,14 @@ static const double handicap_for_a_rival = 0.05;
 /* Larger than any real cost: an offer that has it added ranks after all that do not. */
 static const double behind = 1e9;
 
-double policy_spread_cost(struct crowding crowding)
+double policy_spread_cost(struct contention contention)
 {
-    return crowding.load + 0.01 * crowding.leases;
+    return contention.load + 0.01 * contention.leases;
 }
 
-double policy_pack_cost(struct crowding crowding)
+double policy_pack_cost(struct contention contention)
 {
-    return crowding.utilisation >= saturated ? 1 + policy_spread_cost(crowding) : -(double)crowding.leases;
+    return contention.utilisation >= saturated ? 1 + policy_spread_cost(contention) : -(double)contention.leases;
 }
 
 static double mean(double a, unsigned a_count, double b, unsigned b_count)
@@ -45,9 +45,9 @@ void history_merge(struct history *sum, const struct history *more)
     sum->failed = sum->failed || more->failed;
 }
 
-bool policy_predicts(const struct wish *wish)
+bool policy_predicts(const struct goal *goal)
 {
-    return wish->policy == POLICY_TIME || wish->policy == POLICY_ENERGY;
+    return goal->policy == POLICY_TIME || goal->policy == POLICY_ENERGY;
 }
 
 static void predict(struct offer *offer, const struct history *history)
@@ -57,17 +57,18 @@ static void predict(struct offer *offer, const struct history *history)
         return;
     double elsewhere =
         MAX(0, history->seconds - history->gpu_seconds + history->round_trips * (offer->latency - history->latency));
-    offer->seconds = elsewhere + history->gpu_seconds * (1 + offer->crowding.load);
+    offer->seconds = elsewhere + history->gpu_seconds * (1 + offer->contention.load);
     /* The job is charged idle power for the time by which it keeps the device awake: its whole length on a vacant
      * device, and on a leased one only the time by which it delays the others. */
-    double awake = offer->crowding.leases ? history->gpu_seconds * MIN(offer->crowding.utilisation, 1) : offer->seconds;
+    double awake =
+        offer->contention.leases ? history->gpu_seconds * MIN(offer->contention.utilisation, 1) : offer->seconds;
     if (history->metered_runs)
         offer->joules = history->joules + offer->idle_watts * awake;
 }
 
-static double measure(const struct wish *wish, const struct offer *offer)
+static double measure(const struct goal *goal, const struct offer *offer)
 {
-    return wish->policy == POLICY_TIME ? offer->seconds : offer->joules;
+    return goal->policy == POLICY_TIME ? offer->seconds : offer->joules;
 }
 
 static struct history history_of_kind(const struct offer *offer, struct offer *const *offers, size_t count)
@@ -81,7 +82,7 @@ static struct history history_of_kind(const struct offer *offer, struct offer *c
 }
 
 /* A GPU on which the job has not run is taken to be as good as the best on which it has, so that each gets a try. */
-static void predict_all(const struct wish *wish, struct offer **offers, size_t count)
+static void predict_all(const struct goal *goal, struct offer **offers, size_t count)
 {
     struct history best = {0};
     double least = INFINITY;
@@ -89,9 +90,9 @@ static void predict_all(const struct wish *wish, struct offer **offers, size_t c
         struct offer *offer = offers[i];
         struct history history = history_of_kind(offer, offers, count);
         predict(offer, &history);
-        offer->eligible = !offer->cpu || wish->trusts_cpu || (history.runs && !history.failed);
-        if (!offer->cpu && measure(wish, offer) >= 0 && measure(wish, offer) < least) {
-            least = measure(wish, offer);
+        offer->eligible = !offer->cpu || goal->trusts_cpu || (history.runs && !history.failed);
+        if (!offer->cpu && measure(goal, offer) >= 0 && measure(goal, offer) < least) {
+            least = measure(goal, offer);
             best = history;
         }
     }
@@ -102,9 +103,9 @@ static void predict_all(const struct wish *wish, struct offer **offers, size_t c
         /* An offer with no prediction ranks last. But if the job has run on no GPU yet, GPUs rank first, so that one
          * gets measured. */
         double unknown = offer->cpu || best.runs ? behind : -behind;
-        double handicap = wish->policy == POLICY_ENERGY ? 1 + handicap_for_a_rival * offer->crowding.load : 1;
-        offer->cost =
-            measure(wish, offer) >= 0 ? measure(wish, offer) * handicap : unknown + policy_spread_cost(offer->crowding);
+        double handicap = goal->policy == POLICY_ENERGY ? 1 + handicap_for_a_rival * offer->contention.load : 1;
+        offer->cost = measure(goal, offer) >= 0 ? measure(goal, offer) * handicap
+                                                : unknown + policy_spread_cost(offer->contention);
     }
 }
 
@@ -128,21 +129,21 @@ static bool has_gpu(struct offer *const *offers, size_t count)
     return false;
 }
 
-void policy_rank(const struct wish *wish, struct offer **offers, size_t count)
+void policy_rank(const struct goal *goal, struct offer **offers, size_t count)
 {
     bool gpus_exist = has_gpu(offers, count);
     for (size_t i = 0; i < count; i++) {
         struct offer *offer = offers[i];
         offer->order = i;
         offer->seconds = offer->joules = -1;
-        offer->eligible = !offer->cpu || wish->trusts_cpu || !gpus_exist;
+        offer->eligible = !offer->cpu || goal->trusts_cpu || !gpus_exist;
         offer->cost =
-            wish->policy == POLICY_PACK ? policy_pack_cost(offer->crowding) : policy_spread_cost(offer->crowding);
-        if (wish->policy == POLICY_LOCAL_FIRST && !offer->local)
+            goal->policy == POLICY_PACK ? policy_pack_cost(offer->contention) : policy_spread_cost(offer->contention);
+        if (goal->policy == POLICY_LOCAL_FIRST && !offer->local)
             offer->cost += behind;
     }
-    if (policy_predicts(wish))
-        predict_all(wish, offers, count);
+    if (policy_predicts(goal))
+        predict_all(goal, offers, count);
     if (count > 0)
         qsort(offers, count, sizeof *offers, best_first);
 }
@@ -161,31 +162,31 @@ static bool plan_across(unsigned gpus, bool cpu, struct offer *const *offers, si
     return gpus == 0;
 }
 
-bool policy_plan(const struct wish *wish, struct offer *const *offers, size_t count, bool ever, unsigned *takes)
+bool policy_plan(const struct goal *goal, struct offer *const *offers, size_t count, bool ever, unsigned *takes)
 {
     memset(takes, 0, count * sizeof *takes);
     for (size_t i = 0; i < count; i++) {
         unsigned has = supply(offers[i], ever);
-        if (has > 0 && has >= wish->gpus) {
-            takes[i] = wish->gpus ? wish->gpus : has;
+        if (has > 0 && has >= goal->gpus) {
+            takes[i] = goal->gpus ? goal->gpus : has;
             return true;
         }
     }
-    return wish->gpus > 1 && count > 0 &&
-           (plan_across(wish->gpus, offers[0]->cpu, offers, count, ever, takes) ||
-            plan_across(wish->gpus, !offers[0]->cpu, offers, count, ever, takes));
+    return goal->gpus > 1 && count > 0 &&
+           (plan_across(goal->gpus, offers[0]->cpu, offers, count, ever, takes) ||
+            plan_across(goal->gpus, !offers[0]->cpu, offers, count, ever, takes));
 }
 
-bool policy_is_satisfied(const struct wish *wish, struct offer *const *offers, size_t count)
+bool policy_is_satisfied(const struct goal *goal, struct offer *const *offers, size_t count)
 {
     unsigned devices[2] = {0};
-    bool has_room = wish->policy != POLICY_PACK;
+    bool has_room = goal->policy != POLICY_PACK;
     for (size_t i = 0; i < count; i++) {
         devices[offers[i]->cpu] += supply(offers[i], false);
-        has_room = has_room || (supply(offers[i], false) && offers[i]->crowding.utilisation < saturated);
+        has_room = has_room || (supply(offers[i], false) && offers[i]->contention.utilisation < saturated);
     }
     unsigned most = devices[0] > devices[1] ? devices[0] : devices[1];
-    return most > 0 && most >= wish->gpus && has_room && (wish->trusts_cpu || has_gpu(offers, count));
+    return most > 0 && most >= goal->gpus && has_room && (goal->trusts_cpu || has_gpu(offers, count));
 }
 
 size_t policy_sample_size(size_t asked)
@@ -193,16 +194,16 @@ size_t policy_sample_size(size_t asked)
     return asked < FIRST_SAMPLE ? FIRST_SAMPLE : asked < LARGEST_SAMPLE ? asked : LARGEST_SAMPLE;
 }
 
-const char *policy_reason(const struct wish *wish, const struct offer *best)
+const char *policy_reason(const struct goal *goal, const struct offer *best)
 {
-    if (wish->policy == POLICY_PACK)
-        return best->crowding.utilisation < saturated ? "it is the fullest with room and time to spare"
-                                                      : "all are saturated, and it has the least load";
-    if (wish->policy == POLICY_LOCAL_FIRST)
+    if (goal->policy == POLICY_PACK)
+        return best->contention.utilisation < saturated ? "it is the fullest with room and time to spare"
+                                                        : "all are saturated, and it has the least load";
+    if (goal->policy == POLICY_LOCAL_FIRST)
         return best->local ? "it is on this machine" : "no server on this machine has room, and it has the least load";
-    if (!policy_predicts(wish))
+    if (!policy_predicts(goal))
         return "it has the least load";
-    if (measure(wish, best) < 0)
+    if (measure(goal, best) < 0)
         return "nothing is on record of this job on such a device, and it has the least load";
-    return wish->policy == POLICY_TIME ? "it is predicted to finish first" : "it is predicted to take the least energy";
+    return goal->policy == POLICY_TIME ? "it is predicted to finish first" : "it is predicted to take the least energy";
 }

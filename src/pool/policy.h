@@ -8,7 +8,7 @@
 enum policy { POLICY_SPREAD, POLICY_PACK, POLICY_LOCAL_FIRST, POLICY_TIME, POLICY_ENERGY };
 
 /* How busy a device is. */
-struct crowding {
+struct contention {
     unsigned leases;
     double load;        /* how many leases want it at a time, on average */
     double utilisation; /* from 0 to 1 */
@@ -16,8 +16,8 @@ struct crowding {
 
 /* The cost of adding a lease to a device, of which the lowest is chosen. A server chooses among its own devices by
  * these too. */
-double policy_spread_cost(struct crowding crowding);
-double policy_pack_cost(struct crowding crowding);
+double policy_spread_cost(struct contention contention);
+double policy_pack_cost(struct contention contention);
 
 /* The means over a job's recent successful runs on one kind of device. */
 struct history {
@@ -32,11 +32,12 @@ struct history {
 
 void history_merge(struct history *sum, const struct history *more);
 
+/* What one server could give a request. */
 struct offer {
     char device[96]; /* its name: devices of one name are of one kind */
     bool cpu, local, draining;
     unsigned available, possible; /* devices: now, and on an empty server */
-    struct crowding crowding;     /* of the last device that it would give */
+    struct contention contention; /* of the last device that it would give */
     double latency, idle_watts;
     struct history history;
 
@@ -47,27 +48,28 @@ struct offer {
     size_t order;
 };
 
-struct wish {
+/* What a placement is to achieve. */
+struct goal {
     enum policy policy;
     unsigned gpus;   /* 0 for all of one server's */
     bool trusts_cpu; /* the user has chosen the CPU device */
 };
 
 /* Whether the policy goes by the job's history. */
-bool policy_predicts(const struct wish *wish);
+bool policy_predicts(const struct goal *goal);
 
 /* Sorts the offers, best first, with the ineligible last. Equals keep their order. */
-void policy_rank(const struct wish *wish, struct offer **offers, size_t count);
+void policy_rank(const struct goal *goal, struct offer **offers, size_t count);
 
 /* Says how many devices to take from each ranked offer: all from one server if any has enough, and never of both
  * kinds. With `ever`, goes by what they could give when empty. Returns false if there are too few. */
-bool policy_plan(const struct wish *wish, struct offer *const *offers, size_t count, bool ever, unsigned *takes);
+bool policy_plan(const struct goal *goal, struct offer *const *offers, size_t count, bool ever, unsigned *takes);
 
 /* Whether these ranked offers are enough to choose from. If not, the search asks more servers. */
-bool policy_is_satisfied(const struct wish *wish, struct offer *const *offers, size_t count);
+bool policy_is_satisfied(const struct goal *goal, struct offer *const *offers, size_t count);
 
 /* How many more servers to ask, when `asked` have not been enough. */
 size_t policy_sample_size(size_t asked);
 
 /* Why the best offer was chosen. */
-const char *policy_reason(const struct wish *wish, const struct offer *best);
+const char *policy_reason(const struct goal *goal, const struct offer *best);

@@ -25,14 +25,14 @@ int search_open(struct search *search, const struct pool_config *config, const s
         fanout_close(fanout);
         return -EINVAL;
     }
-    search->wish =
-        (struct wish){request->policy, named ? named : request->gpus, named || request->device == DEVICE_CPU};
+    search->goal =
+        (struct goal){request->policy, named ? named : request->gpus, named || request->device == DEVICE_CPU};
     /* `pack` fills the same servers first only if every client asks them in the same order, so it does not shuffle. */
     fanout->shuffles = !named && request->policy != POLICY_PACK;
     /* The predicting policies ask this machine too: with no network in between, its CPU device is the likeliest to beat
      * a GPU. */
-    fanout->favours_local = !named && (request->policy == POLICY_LOCAL_FIRST || policy_predicts(&search->wish));
-    fanout->job = !named && policy_predicts(&search->wish) ? request->job : NULL;
+    fanout->favours_local = !named && (request->policy == POLICY_LOCAL_FIRST || policy_predicts(&search->goal));
+    fanout->job = !named && policy_predicts(&search->goal) ? request->job : NULL;
     fanout_arrange(fanout);
     return 0;
 }
@@ -59,8 +59,8 @@ static bool read_offer(struct candidate *candidate)
     int failed = 0;
     if (json_unpack(candidate->answer, "{s:s, s:s, s:i, s:i, s:i, s:F, s:F, s:F, s?o}", "kind", &kind, "device",
                     &device, "available", &offer->available, "possible", &offer->possible, "leases",
-                    &offer->crowding.leases, "load", &offer->crowding.load, "utilisation", &offer->crowding.utilisation,
-                    "idle_watts", &offer->idle_watts, "history", &past) < 0 ||
+                    &offer->contention.leases, "load", &offer->contention.load, "utilisation",
+                    &offer->contention.utilisation, "idle_watts", &offer->idle_watts, "history", &past) < 0 ||
         (past && json_unpack(past, "{s:i, s:F, s:F, s:F, s:F, s:i, s:F, s:b}", "runs", &history->runs, "seconds",
                              &history->seconds, "gpu_seconds", &history->gpu_seconds, "round_trips",
                              &history->round_trips, "latency", &history->latency, "metered_runs",
@@ -128,16 +128,16 @@ static bool take_answers(struct search *search)
             control_client_disconnect(&candidate->client);
     }
     /* A user who names a single server has chosen its kind of device, even if that is the CPU device. */
-    search->wish.trusts_cpu = search->wish.trusts_cpu || fanout->list.count == 1;
+    search->goal.trusts_cpu = search->goal.trusts_cpu || fanout->list.count == 1;
     if (!fanout->list.takes_all)
-        policy_rank(&search->wish, offers, search->count);
+        policy_rank(&search->goal, offers, search->count);
     return true;
 }
 
 static bool make_plan(struct search *search, bool ever)
 {
     if (!search->fanout.list.takes_all) {
-        if (!policy_plan(&search->wish, search->offers, search->count, ever, search->takes))
+        if (!policy_plan(&search->goal, search->offers, search->count, ever, search->takes))
             return false;
         size_t servers = 0;
         for (size_t i = 0; i < search->count; i++)
@@ -163,11 +163,11 @@ bool search_plan(struct search *search)
 {
     struct fanout *fanout = &search->fanout;
     json_t *question = request_to_json(search->request, "offer");
-    if (!policy_predicts(&search->wish))
+    if (!policy_predicts(&search->goal))
         json_object_del(question, "job");
     bool planned = false;
     while (!search->exhausted &&
-           !(planned = policy_is_satisfied(&search->wish, search->offers, search->count) && make_plan(search, false))) {
+           !(planned = policy_is_satisfied(&search->goal, search->offers, search->count) && make_plan(search, false))) {
         search->exhausted = fanout->list.takes_all || fanout->asked == fanout->list.count;
         size_t sample =
             policy_sample_size(fanout->candidate_count) + (fanout->job && !fanout->asked ? FANOUT_PREFERRED : 0);
@@ -214,7 +214,7 @@ void search_explain_refusal(struct search *search)
         return;
     }
     char wanted[128], text[600] = "";
-    request_describe(search->request, search->wish.gpus, wanted, sizeof wanted);
+    request_describe(search->request, search->goal.gpus, wanted, sizeof wanted);
     bool later = search_plan_to_wait(search);
     const char *advice = !later                      ? "Ask for less, or use other servers"
                          : search->request->implicit ? "Set YONDER_WAIT=1 to queue for it"

@@ -6,7 +6,7 @@
 
 struct search {
     const struct request *request;
-    struct wish wish;
+    struct goal goal;
     struct fanout fanout;
     struct offer **offers; /* of the candidates that could serve, best first */
     unsigned *takes;       /* the plan: how many devices from each */

@@ -18,7 +18,7 @@ static void print_offer(const struct candidate *candidate)
         snprintf(joules, sizeof joules, "%.4g J%s", offer->joules,
                  source && strcmp(source, "estimate") == 0 ? " (estimate)" : "");
     printf("%-22s %-30s %4u %6u %5.2f %7.0f us %9s  %s\n", control_client_name(&candidate->client), offer->device,
-           offer->available, offer->crowding.leases, offer->crowding.load, offer->latency * 1e6, seconds, joules);
+           offer->available, offer->contention.leases, offer->contention.load, offer->latency * 1e6, seconds, joules);
 }
 
 static void print_plan(const struct search *search, bool waiting, double seconds)
@@ -38,7 +38,7 @@ static void print_plan(const struct search *search, bool waiting, double seconds
     const struct fanout *fanout = &search->fanout;
     const char *reason = fanout->list.takes_all ? "the list names the devices"
                          : waiting              ? "no server has room now"
-                                                : policy_reason(&search->wish, best);
+                                                : policy_reason(&search->goal, best);
     printf(": %s.\nAsked %zu of %zu servers in %.1f ms.\n\n", reason, fanout->candidate_count, fanout->list.count,
            seconds * 1e3);
     printf("%-22s %-30s %4s %6s %5s %10s %9s  %s\n", "SERVER", "DEVICE", "FREE", "LEASES", "LOAD", "LATENCY", "TIME",

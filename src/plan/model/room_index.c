@@ -36,7 +36,7 @@ void room_index_set(struct room_index *index, unsigned server, const struct occu
     struct least_taken least = full;
     for (const struct occupancy *device = devices; device < devices + count; device++) {
         /* The policy that packs gives a positive cost to saturated devices only. */
-        bool saturated = policy_pack_cost((struct crowding){.utilisation = device->utilisation}) > 0;
+        bool saturated = policy_pack_cost((struct contention){.utilisation = device->utilisation}) > 0;
         if (!device->exclusive)
             least = least_of(least, (struct least_taken){device->reserved, saturated ? UINT64_MAX : device->reserved,
                                                          device->share, device->leases});

@@ -63,9 +63,9 @@ static bool has_room(const struct site *site, const struct occupancy *device, co
     return fit_has_room(site->model->gpu_memory, device, request, request->memory);
 }
 
-static struct crowding crowding_of(const struct site_device *device)
+static struct contention crowding_of(const struct site_device *device)
 {
-    return (struct crowding){device->all.leases, device->all.load, device->all.utilisation};
+    return (struct contention){device->all.leases, device->all.load, device->all.utilisation};
 }
 
 static bool precedes(const struct site_device *a, const struct site_device *b)
@@ -142,15 +142,15 @@ static void ask(struct site *site, unsigned number, const struct job *job)
     site->offer_count++;
     site->offered_devices += offer->available = available;
     offer->eligible = true;
-    offer->crowding = crowding_of(devices[available - 1]);
+    offer->contention = crowding_of(devices[available - 1]);
     offer->idle_watts = site->model->awake_watts;
     offer->history = (struct history){
         .runs = 1, .seconds = job->seconds, .gpu_seconds = job->busy * job->seconds, .metered_runs = 1};
 }
 
-static bool is_satisfied(const struct site *site, const struct wish *wish)
+static bool is_satisfied(const struct site *site, const struct goal *goal)
 {
-    return site->offered_devices >= wish->gpus && policy_is_satisfied(wish, site->ranked, site->offer_count);
+    return site->offered_devices >= goal->gpus && policy_is_satisfied(goal, site->ranked, site->offer_count);
 }
 
 /* Asks the servers that have room, from a random one round, until that many devices are on offer. */
@@ -165,28 +165,28 @@ static void ask_around(struct site *site, const struct job *job, unsigned device
 }
 
 /* Leaves enough offers to choose from or, if the job does not fit, those of all servers. */
-static void gather_offers(struct site *site, const struct job *job, const struct wish *wish)
+static void gather_offers(struct site *site, const struct job *job, const struct goal *goal)
 {
     struct room_query query = {.request = &site->request};
     unsigned drawn = 0;
     site->choice++;
     site->offer_count = site->offered_devices = 0;
-    while (drawn < site->server_count && drawn < MOST_ASKED_IN_TURN && !is_satisfied(site, wish)) {
+    while (drawn < site->server_count && drawn < MOST_ASKED_IN_TURN && !is_satisfied(site, goal)) {
         for (size_t more = policy_sample_size(drawn); more > 0 && drawn < site->server_count; more--) {
             unsigned server = draw_server(site, drawn++);
             if (room_index_admits(&site->index, server, query))
                 ask(site, server, job);
         }
     }
-    if (drawn == site->server_count || is_satisfied(site, wish))
+    if (drawn == site->server_count || is_satisfied(site, goal))
         return;
-    if (wish->policy != POLICY_PACK) {
+    if (goal->policy != POLICY_PACK) {
         ask_around(site, job, job->gpus);
         return;
     }
     for (query.unsaturated = true; (drawn = room_index_next(&site->index, drawn, query)) < site->server_count;) {
         ask(site, drawn++, job);
-        if (is_satisfied(site, wish))
+        if (is_satisfied(site, goal))
             return;
     }
     ask_around(site, job, site->offered_devices + job->gpus + SATURATED_SAMPLE);
@@ -199,10 +199,10 @@ bool site_choose(struct site *site, const struct job *job, struct site_device **
     site->request.exclusive = job->exclusive;
     if (is_waiting(site) && site->room_for_waiting < job->gpus)
         return false;
-    const struct wish wish = {.policy = site->model->policy, .gpus = job->gpus};
-    gather_offers(site, job, &wish);
-    policy_rank(&wish, site->ranked, site->offer_count);
-    if (!policy_plan(&wish, site->ranked, site->offer_count, false, site->takes)) {
+    const struct goal goal = {.policy = site->model->policy, .gpus = job->gpus};
+    gather_offers(site, job, &goal);
+    policy_rank(&goal, site->ranked, site->offer_count);
+    if (!policy_plan(&goal, site->ranked, site->offer_count, false, site->takes)) {
         site->waiting = site->request;
         site->room_for_waiting = site->offered_devices;
         return false;

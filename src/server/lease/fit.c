@@ -159,11 +159,11 @@ static void list_available(const struct lease_table *table, const struct tenant 
             !is_within_share(tenant, request, &own))
             continue;
         /* A request for all devices gets them in the server's order, so they all cost the same. */
-        struct crowding crowding = {all.leases, all.load, all.utilisation};
+        struct contention contention = {all.leases, all.load, all.utilisation};
         insert(out, costs, device,
                !request->gpus  ? 0
-               : request->pack ? policy_pack_cost(crowding)
-                               : policy_spread_cost(crowding));
+               : request->pack ? policy_pack_cost(contention)
+                               : policy_spread_cost(contention));
     }
 }
 
