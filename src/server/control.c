@@ -72,7 +72,7 @@ void control_add(struct control *control, int fd, SSL *ssl, const struct key *ke
     session->stream =
         bufferevent_openssl_socket_new(control->events, fd, ssl, BUFFEREVENT_SSL_OPEN, BEV_OPT_CLOSE_ON_FREE);
     if (!session->stream) {
-        close(fd); /* it has freed the rest */
+        close(fd); /* libevent has freed `ssl` already */
         free(session);
         return;
     }

@@ -16,7 +16,7 @@ struct control {
     char id[17]; /* tells a client that two addresses lead to one server */
     LIST_HEAD(, session) sessions;
     unsigned session_count;
-    struct event *limits_timer; /* of ending.c */
+    struct event *limits_timer; /* see ending_start */
 };
 
 bool control_is_full(const struct control *control);

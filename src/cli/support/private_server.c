@@ -94,7 +94,7 @@ pid_t private_server_start(const char *scratch)
     if (is_pool_meant() || server_read_options(&config) < 0 || take_inventory(&config.inventory) < 0 ||
         key_generate("private", &key) < 0 || key_save(&key, key_path) < 0 || !tenants_add_owner(&config.tenants, &key))
         return -EINVAL;
-    config.warm_workers = 0; /* most runs have one client, and some have none */
+    config.warm_workers = 0; /* a spare worker would be wasted: most runs have one client */
     config.shm_socket = NULL;
 
     net_parse_name("127.0.0.1:0", &address);

@@ -17,7 +17,7 @@
 #define REFUSE SCMP_ACT_ERRNO(EPERM)
 
 static const int refused[] = {
-#ifndef __SANITIZE_ADDRESS__ /* it stops its own threads this way to look for leaks */
+#ifndef __SANITIZE_ADDRESS__ /* LeakSanitizer stops the threads with ptrace */
     SCMP_SYS(ptrace),
 #endif
     /* Other processes. */

@@ -193,7 +193,7 @@ int sandbox_paths_draw(const struct sandbox *sandbox, const struct sandbox_scope
     }
     allow_system(&rules, sandbox);
     allow_devices(&rules, scope->has_gpu);
-    allow(&rules, "/proc", READ | WRITE); /* a thread gets its name by a write there */
+    allow(&rules, "/proc", READ | WRITE); /* naming a thread writes to /proc */
     allow_list(&rules, "LD_LIBRARY_PATH");
     allow_list(&rules, "LD_PRELOAD");
     allow_list(&rules, "PATH");

@@ -379,7 +379,7 @@ static struct worker *find_warm(struct workers *workers, const struct launch *la
     return oldest;
 }
 
-/* The record's ticket, key and slot become the worker's. */
+/* Makes the worker serve a client with this key, under the lease, with the record's ticket and slot. */
 static void begin_service(struct worker *worker, const struct worker_record *record, const struct key *key,
                           struct lease *lease)
 {

@@ -10,7 +10,7 @@ struct worker;
 /* Returns null if memory is short. */
 struct workers *workers_create(struct event_base *events, const struct server_config *config, struct state *state);
 
-/* Lets them say goodbye to their clients, kills them all and waits. */
+/* Lets the workers say goodbye to their clients, then kills them all and waits until they are dead. */
 void workers_destroy(struct workers *workers);
 
 /* For a server that is about to end: kills those that the next could not adopt. */
@@ -20,7 +20,7 @@ void workers_hand_over(struct workers *workers);
 bool workers_adopt(struct workers *workers, const struct worker_record *record, const struct key *key,
                    struct lease *lease, int control_fd);
 
-/* Collects those that have ended. Call it on SIGCHLD. */
+/* Collects the workers that have ended. Call it on SIGCHLD. */
 void workers_reap(struct workers *workers);
 
 /* Notes that a client is about to come, and starts warm workers again if they were stopped for being idle. */

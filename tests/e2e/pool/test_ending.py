@@ -10,7 +10,7 @@ from contextlib import ExitStack, closing
 import pytest
 from support import suites
 from support.harness import Process, wait_until
-from support.pools import HOLD, Node, Post, tenant
+from support.pools import HOLD, Node, RestartablePort, tenant
 
 TENANTS = tenant("ann") + tenant("bob")
 
@@ -118,28 +118,28 @@ def test_a_lease_whose_workers_were_killed_stops_blocking_the_device(node):
 
 
 @pytest.fixture
-def post(tmp_path, key):
-    with Post(tmp_path, key) as post:
-        post.start()
-        yield post
+def port(tmp_path, key):
+    with RestartablePort(tmp_path, key) as port:
+        port.start()
+        yield port
 
 
-def test_a_drain_and_its_deadline_outlast_a_restart(post):
-    user, drain = post.user, ["drain", "--server", post.user.servers]
+def test_a_drain_and_its_deadline_outlast_a_restart(port):
+    user, drain = port.user, ["drain", "--server", port.user.servers]
     assert "a time with its unit" in user.attempt(*drain, "--deadline", "2").stderr
     with start_job(user) as job:
         user.do(*drain, "--deadline", "2h")
         deadline = user.status()[0]["drain_deadline"]
-        post.stop(signal.SIGTERM)
-        assert "still draining" in post.start()
+        port.stop(signal.SIGTERM)
+        assert "still draining" in port.start()
         user.do(*drain)
         assert user.status()[0]["drain_deadline"] == deadline and "draining, deadline in 120 min" in user.do("status")
         assert "is draining. Use --wait" in user.refusal()
         user.do(*drain, "--deadline", "0.2s", "--reason", "new driver", "--wait")
         assert last_words(job).endswith("drained the server, and the deadline has passed: new driver")
     user.do(*drain, "--resume")
-    post.stop(signal.SIGKILL)
-    assert "draining" not in post.start() and user.do("run", "echo", "ran") == "ran\n"
+    port.stop(signal.SIGKILL)
+    assert "draining" not in port.start() and user.do("run", "echo", "ran") == "ran\n"
 
 
 def test_a_drain_that_cannot_be_recorded_says_so(tmp_path):
@@ -147,29 +147,29 @@ def test_a_drain_that_cannot_be_recorded_says_so(tmp_path):
         assert "a restart will undo it" in node.admin.attempt("drain", "--server", node.address).stderr
 
 
-def test_a_run_waits_through_a_drain_and_a_restart(post):
-    user, drain = post.user, ["drain", "--server", post.user.servers]
+def test_a_run_waits_through_a_drain_and_a_restart(port):
+    user, drain = port.user, ["drain", "--server", port.user.servers]
     user.do(*drain)
     with user.queueing(1, "--grace", "3") as early:
         assert "which is draining" in early.stderr()
-        post.stop(signal.SIGTERM)
+        port.stop(signal.SIGTERM)
         early.expect("Still waiting")
         with user.start("run", "--wait", *HOLD) as late:
             late.expect("trying again")
-            post.start()
+            port.start()
             assert wait_until(lambda: user.status()[0]["waiting"] == 2)
             user.do(*drain, "--resume")
             assert early.expect("held") and late.expect("held")
 
 
-def test_status_keeps_a_leases_figures_and_owner_across_a_restart(post):
-    with start_job(post.user, "--transport", "tcp") as job:
+def test_status_keeps_a_leases_figures_and_owner_across_a_restart(port):
+    with start_job(port.user, "--transport", "tcp") as job:
         job.tell(2000)
         job.expect("done")
-        (before,) = post.user.leases()
-        post.stop(signal.SIGTERM)
-        post.start()
-        (after,) = post.user.leases()
+        (before,) = port.user.leases()
+        port.stop(signal.SIGTERM)
+        port.start()
+        (after,) = port.user.leases()
     assert after["gpu_seconds"] == pytest.approx(before["gpu_seconds"], abs=0.01) and before["gpu_seconds"] > 0
     assert after["gpu_seconds"] >= before["gpu_seconds"] * 0.999 and after["bytes_sent"] >= before["bytes_sent"] > 0
     assert after["claimed_owner"] == before["claimed_owner"] != {}
