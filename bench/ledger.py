@@ -36,7 +36,9 @@ def main() -> int:
     make_ledger(folder / "large.db", key, options.leases)
     flags = ["--device", "cpu", "--warm", "0", "--ledger"]
     with Server(key, *flags, f"{folder}/large.db") as large, Server(key, *flags, f"{folder}/empty.db") as empty:
-        start, busy, idle = time.monotonic(), [], []
+        busy: list[float] = []
+        idle: list[float] = []
+        start = time.monotonic()
         with Process(command(large, "usage", "--by", "day")) as report:
             while not busy or report.popen.poll() is None:
                 busy.append(admit(large))

@@ -1,9 +1,9 @@
 #include "link/servers.h"
 
-#include "base/parse/hostlist.h"
 #include "base/log.h"
 #include "base/map.h"
 #include "base/options.h"
+#include "base/parse/hostlist.h"
 #include "base/parse/spelling.h"
 
 #include <arpa/inet.h>
@@ -77,15 +77,16 @@ static size_t count_words(const char *text)
 static int reserve(struct server_list *list, size_t count)
 {
     *list = (struct server_list){.entries = calloc(count + 1, sizeof *list->entries)};
-    if (!list->entries)
-        log_error("there is no memory left for the list of servers. Free some and try again.");
-    return list->entries ? 0 : -ENOMEM;
+    if (list->entries)
+        return 0;
+    log_error("there is no memory left for the list of servers. Free some and try again.");
+    return -ENOMEM;
 }
 
 static void add(struct server_list *list, const struct net_name *name, unsigned device)
 {
-    struct server_entry *last = list->count ? &list->entries[list->count - 1] : NULL;
-    if (!last || device == NO_DEVICE || strcmp(last->name.text, name->text) != 0 ||
+    struct server_entry *last = &list->entries[list->count ? list->count - 1 : 0];
+    if (list->count == 0 || device == NO_DEVICE || strcmp(last->name.text, name->text) != 0 ||
         memchr(last->devices.numbers, (int)device, last->devices.count)) {
         last = &list->entries[list->count++];
         last->name = *name;
@@ -153,7 +154,9 @@ static int add_word(struct server_list *list, const struct hostlist *words)
 static int parse_option(const char *text, struct server_list *list)
 {
     int count = count_names(text);
-    int status = count < 0 ? count : reserve(list, (size_t)count);
+    if (count < 0)
+        return count;
+    int status = reserve(list, (size_t)count);
     for (struct hostlist words = {.text = text}; status == 0 && hostlist_next(&words);)
         status = add_word(list, &words);
     return status;

@@ -237,7 +237,8 @@ void fanout_ask(struct fanout *fanout, size_t count, const json_t *question)
     for (; count > 0 && fanout->asked < fanout->list.count; count--) {
         while (addresses && expand_next(fanout, addresses))
             continue;
-        struct candidate *candidate = add_candidate(fanout, &fanout->list.entries[fanout->asked++], question);
+        const struct server_entry server = fanout->list.entries[fanout->asked++];
+        struct candidate *candidate = add_candidate(fanout, &server, question);
         if (candidate && (fanout->list.count == 1 || pace_start_thread("yonder-ask", ask, candidate) != 0))
             ask(candidate);
     }

@@ -1,7 +1,7 @@
 #include "server/questions.h"
 
-#include "base/parse/duration.h"
 #include "base/log.h"
+#include "base/parse/duration.h"
 #include "base/text.h"
 #include "link/servers.h"
 #include "server/ending.h"
@@ -273,23 +273,21 @@ static json_t *answer_describe(struct session *session, json_t *question)
     return description;
 }
 
-/* Gives the lease that the question names by its number, or else a refusal. A tenant is not told whether another's
- * lease exists. */
-static json_t *find_numbered(const struct session *session, const json_t *question, struct lease **out)
+/* Returns the lease that the question names by its number, or null. Another tenant's is found only for an
+ * administrator, so that others cannot even tell whether it exists. */
+static struct lease *find_numbered(const struct session *session, const json_t *question)
 {
-    *out = lease_table_find(session->control->table, json_integer_value(json_object_get(question, "lease")));
-    if (!*out || (!is_admin(session) && strcmp((*out)->key.tenant, session->key.tenant) != 0))
-        return refusal("has no such lease of this tenant");
-    return NULL;
+    struct lease *lease =
+        lease_table_find(session->control->table, json_integer_value(json_object_get(question, "lease")));
+    return lease && (is_admin(session) || strcmp(lease->key.tenant, session->key.tenant) == 0) ? lease : NULL;
 }
 
 /* Even an administrator joins only its own tenant's leases: a process under a lease can reach that tenant's data. */
 static json_t *answer_attach(struct session *session, json_t *question)
 {
-    struct lease *lease;
-    json_t *problem = find_numbered(session, question, &lease);
-    if (problem)
-        return problem;
+    const struct lease *lease = find_numbered(session, question);
+    if (!lease)
+        return refusal("has no such lease of this tenant");
     if (strcmp(lease->key.tenant, session->key.tenant) != 0)
         return refusal("lets only a lease's own tenant attach to it");
     char token[SERVERS_TOKEN_TEXT_SIZE];
@@ -311,11 +309,12 @@ static void describe_deed(const struct session *session, const json_t *question,
 
 static json_t *answer_kill(struct session *session, json_t *question)
 {
-    struct lease *lease;
     /* A session that holds a lease could end its own, and would be closed under the caller. */
-    json_t *problem = session->lease ? malformed() : find_numbered(session, question, &lease);
-    if (problem)
-        return problem;
+    if (session->lease)
+        return malformed();
+    struct lease *lease = find_numbered(session, question);
+    if (!lease)
+        return refusal("has no such lease of this tenant");
     char reason[LEASE_REASON_SIZE];
     describe_deed(session, question, "killed it", reason);
     ending_end_lease(session->control, lease, ENDING_KILL, reason);

@@ -1,6 +1,6 @@
 /* Lists of servers, with their comments and ranges. */
-#include "base/parse/hostlist.h"
 #include "base/options.h"
+#include "base/parse/hostlist.h"
 #include "fuzz.h"
 #include "link/servers.h"
 

@@ -86,8 +86,8 @@ bool duration_parse(const char *text, double *seconds)
 struct short_text duration_text(double seconds)
 {
     const struct unit *unit = units;
-    while (unit->seconds > 1 &&
-           (seconds < unit->seconds || seconds != (double)((long)seconds / unit->seconds * unit->seconds)))
+    long whole = (long)seconds;
+    while (unit->seconds > 1 && (whole == 0 || seconds > (double)whole || whole % unit->seconds != 0))
         unit++;
     struct short_text result;
     snprintf(result.text, sizeof result.text, "%.10g %s", seconds / unit->seconds, unit->name);

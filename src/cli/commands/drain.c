@@ -1,7 +1,7 @@
-#include "base/parse/duration.h"
 #include "base/log.h"
 #include "base/options.h"
 #include "base/pace.h"
+#include "base/parse/duration.h"
 #include "cli/commands/commands.h"
 #include "cli/support/table.h"
 #include "job/pool_options.h"

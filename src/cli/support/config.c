@@ -1,7 +1,7 @@
 #include "cli/support/config.h"
 
-#include "base/parse/duration.h"
 #include "base/log.h"
+#include "base/parse/duration.h"
 
 #include <ctype.h>
 #include <dirent.h>

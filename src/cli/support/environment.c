@@ -1,9 +1,9 @@
 #include "cli/support/environment.h"
 
-#include "base/parse/hostlist.h"
 #include "base/layout.h"
 #include "base/log.h"
 #include "base/options.h"
+#include "base/parse/hostlist.h"
 #include "cli/support/nesting.h"
 #include "link/servers.h"
 
