@@ -64,7 +64,8 @@ def cycle(server, count):
 
 def soak(folder, key, clients, cycles):
     flags = ["--device", "cpu", "--warm", "0", "--ledger", folder / "ledger.db", "--state-dir", folder / "state"]
-    with Server(key, *flags) as server:
+    # The crowd has no watchdog, so the workers of clients that are killed over TCP last for the grace period.
+    with Server(key, *flags, "--grace", "5") as server:
         empty = resources(server, folder)
 
         def settle():
