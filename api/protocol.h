@@ -61,6 +61,10 @@ CUresult ydForwardLogs(void);
 
 CUresult ydWaitStream(CUstream stream);
 CUresult ydWaitEvent(CUevent event);
+/* As ydWaitStream. If the process then has no work at all, `sequence` is pushed as done for the whole of `context`. */
+CUresult ydWaitAndSurvey(CUstream stream, uint64_t context, uint64_t sequence);
+/* A wait that the client has answered itself. Later calls must find the stream's uploads done. */
+CUresult ydSettle(CUstream stream);
 /* Waits for the current context as a free does. Unlike cuCtxSynchronize, that leaves captures in progress alone. */
 CUresult ydWaitContext(void);
 /* A stream that is not ready is watched, and `sequence` is pushed once its present work is done. */

@@ -41,6 +41,15 @@ static bool on_stream_done(struct remote *remote, const struct frame *frame)
     return true;
 }
 
+static bool on_context_done(struct remote *remote, const struct frame *frame)
+{
+    (void)remote;
+    struct context *context = context_find((CUcontext)frame->subject);
+    if (context)
+        progress_context_done(context, frame->detail);
+    return true;
+}
+
 static bool on_data(struct remote *remote, const struct frame *frame)
 {
     (void)remote;
@@ -99,6 +108,7 @@ void messages_init(void)
         [MESSAGE_FORGET] = on_forget,
         [MESSAGE_EVENT_DONE] = on_event_done,
         [MESSAGE_STREAM_DONE] = on_stream_done,
+        [MESSAGE_CONTEXT_DONE] = on_context_done,
         [MESSAGE_DATA] = on_data,
         [MESSAGE_CANCELLED] = on_cancelled,
         [MESSAGE_MIRROR] = on_mirror,

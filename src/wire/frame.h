@@ -46,6 +46,7 @@ enum message_type {
     MESSAGE_MIRROR_FAILED, /* the address of a word that both sides changed at once; or 0, and the driver's error */
     MESSAGE_BLOCKS_BEGIN,  /* address, size: the lines that follow for these blocks are changes from zeros */
     MESSAGE_BLOCKS_END,    /* address, size: they are complete */
+    MESSAGE_CONTEXT_DONE,  /* context, sequence: all its work up to that is done */
 };
 
 /* On the side lane, to the worker. It carries what must not queue behind calls. */

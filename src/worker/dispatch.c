@@ -10,6 +10,7 @@
 #include "worker/queue/backlog.h"
 #include "worker/queue/claims.h"
 #include "worker/queue/depth.h"
+#include "worker/queue/settle.h"
 #include "worker/sync/callback.h"
 
 #include <sys/param.h>
@@ -80,8 +81,21 @@ static bool run_backlog(void)
     return false;
 }
 
+/* Some of the uploads may be in the backlog, which holds no other work. */
+static void settle(struct frame *owed)
+{
+    while (run_backlog())
+        pace_sleep(BACKLOG_NAP_US);
+    run_frame(owed);
+}
+
 static void serve(struct frame *frame)
 {
+    struct frame *owed = settle_before(frame);
+    if (owed)
+        settle(owed);
+    if (settle_take(frame))
+        return;
     if (frame->type >= OP_LIMIT || !wire_calls[frame->type].name)
         refuse(frame);
     else if (!backlog_is_active() || !backlog_take(frame))

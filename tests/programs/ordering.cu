@@ -547,3 +547,60 @@ CASE_THAT(ALONE, an_interprocess_event_orders_two_copies)
 {
     pass_between_processes(write_with_a_copy, read_with_a_copy);
 }
+
+// ---- Waits for uploads
+
+// More copies than a stream's queue holds, so some are in the worker's backlog when the wait comes.
+CASE(another_stream_sees_uploads_that_were_waited_for)
+{
+    constexpr int COUNT = 3000;
+    int *d = on_device<int>(COUNT), *out = pinned<int>(COUNT);
+    cudaStream_t first, second;
+    OK(cudaStreamCreateWithFlags(&first, cudaStreamNonBlocking));
+    OK(cudaStreamCreateWithFlags(&second, cudaStreamNonBlocking));
+    for (int round = 0, wrong = 0; round < 3; round++) {
+        OK(cudaDeviceSynchronize());
+        for (int i = 0, value = round; i < COUNT; i++, value++)
+            OK(cudaMemcpyAsync(d + i, &value, 4, cudaMemcpyHostToDevice, first));
+        OK(round == 1 ? cudaDeviceSynchronize() : cudaStreamSynchronize(first));
+        OK(cudaStreamQuery(first));
+        OK(cudaMemcpyAsync(out, d, 4 * COUNT, cudaMemcpyDeviceToHost, second));
+        OK(cudaStreamSynchronize(second));
+        for (int i = 0; i < COUNT; i++)
+            wrong += out[i] != round + i;
+        EQUAL(wrong, 0);
+    }
+}
+
+CASE(the_host_sees_an_upload_to_managed_memory_once_it_has_waited)
+{
+    int *managed;
+    cudaStream_t s = new_stream();
+    OK(cudaMallocManaged(&managed, 4));
+    OK(cudaDeviceSynchronize());
+    for (int value = 1; value <= 20; value++) {
+        OK(cudaMemcpyAsync(managed, &value, 4, cudaMemcpyHostToDevice, s));
+        OK(cudaStreamSynchronize(s));
+        EQUAL(*managed, value);
+    }
+    OK(cudaFree(managed));
+}
+
+CASE(waits_for_uploads_follow_work_that_ended_unnoticed)
+{
+    int *d = on_device<int>(2), seen;
+    cudaStream_t brief = new_stream(), s;
+    cudaEvent_t done;
+    OK(cudaStreamCreateWithFlags(&s, cudaStreamNonBlocking));
+    OK(cudaEventCreate(&done));
+    OK(cudaMemsetAsync(d + 1, 0, 4, brief));
+    OK(cudaEventRecord(done, brief));
+    OK(cudaEventSynchronize(done));
+    OK(cudaStreamDestroy(brief));
+    for (int value = 1; value <= 20; value++) {
+        OK(cudaMemcpyAsync(d, &value, 4, cudaMemcpyHostToDevice, s));
+        OK(cudaStreamSynchronize(s));
+    }
+    OK(cudaMemcpy(&seen, d, 4, cudaMemcpyDeviceToHost));
+    EQUAL(seen, 20);
+}

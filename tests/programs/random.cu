@@ -1,8 +1,9 @@
 // Generates and runs random programs of copies, kernels, events, host functions, graphs and invalid calls, and holds
 // every result against a model on the host. Usage: random FIRST_SEED SEEDS STEPS
 //
-// Teams run at once. Within a team each step runs on any of its threads and streams, ordered by events wherever it
-// shares a buffer with an earlier step, so the results depend on the seed alone. RANDOM_TRACE=1 prints each step.
+// Teams run at once, but for every third seed, whose teams run in turn so that the process is often idle. Within a team
+// each step runs on any of its threads and streams, ordered by events wherever it shares a buffer with an earlier step,
+// so the results depend on the seed alone. RANDOM_TRACE=1 prints each step.
 #include "heap.h"
 #include "measure.h"
 
@@ -284,6 +285,32 @@ class Team
         OK(cudaGraphExecDestroy(exec));
     }
 
+    // Uploads that are each waited for, in any streams. No event orders later work after them: only the waits do.
+    void upload_and_wait()
+    {
+        if (below(2)) {
+            std::lock_guard<std::mutex> lock(whole_device);
+            OK(cudaDeviceSynchronize());
+        }
+        Buffer &to = any([](Buffer &b) { return b.on_device(); });
+        settle(to);
+        for (int count = 1 + below(4); count > 0; count--) {
+            Buffer &from = any([](Buffer &b) { return b.kind == STAGED || b.kind == PAGEABLE; });
+            size_t most = std::min(to.model.size(), from.model.size()), n = below(2) ? most : length(most);
+            size_t at = below(to.model.size() - n + 1);
+            trace("waited upload", to, at, n);
+            settle(from);
+            cudaStream_t s = streams[below(STREAMS)];
+            OK(cudaMemcpyAsync(to.p + at, from.p, 4 * n, cudaMemcpyHostToDevice, s));
+            OK(cudaStreamSynchronize(s));
+            std::copy_n(from.model.begin(), n, &to.model[at]);
+            for (size_t i = 0; i < n; i++)
+                from.p[i] = from.model[i] = mixed(from.model[i], i + step);
+        }
+        if (below(2))
+            verify(to);
+    }
+
     void make_an_invalid_call()
     {
         cudaStream_t s = streams[below(STREAMS)];
@@ -304,7 +331,9 @@ class Team
     void take_a_step()
     {
         int choice = below(40);
-        if (choice < 28)
+        if (choice < 4)
+            upload_and_wait();
+        else if (choice < 28)
             submit(any_work(false));
         else if (choice < 36)
             write_from_host(buffers[below(BUFFERS)]);
@@ -382,8 +411,14 @@ int main(int argc, char **argv)
     for (uint64_t seed = atol(argv[1]), end = seed + atol(argv[2]); seed < end; seed++) {
         Team teams[TEAMS];
         std::thread threads[TEAMS];
+        std::mutex turn;
         for (int i = 0; i < TEAMS; i++)
-            threads[i] = std::thread([&, i] { teams[i].run(10 * seed + i, atoi(argv[3])); });
+            threads[i] = std::thread([&, i] {
+                std::unique_lock<std::mutex> held(turn, std::defer_lock);
+                if (seed % 3 == 2)
+                    held.lock();
+                teams[i].run(10 * seed + i, atoi(argv[3]));
+            });
         for (int i = 0; i < TEAMS; i++) {
             threads[i].join();
             printf("ok team %lu:%s\n", 10 * seed + i, teams[i].log.c_str());

@@ -104,6 +104,23 @@ static void uploads()
     read_back();
 }
 
+// As llama.cpp: small inputs in the thread's own stream, each waited for, then kernels in another, and the logits.
+static void waited_inputs()
+{
+    constexpr size_t LOGITS = 600000;
+    total += 7;
+    for (int i = 19; i >= 0; i--) {
+        TRY(cudaMemcpyAsync(device + 64 * i, &total, 4, cudaMemcpyHostToDevice, cudaStreamPerThread));
+        TRY(cudaStreamSynchronize(cudaStreamPerThread));
+    }
+    int input = total;
+    for (int i = 0; i < 10; i++)
+        launch();
+    TRY(cudaMemcpyAsync(upload, device, LOGITS, cudaMemcpyDeviceToHost, stream));
+    TRY(cudaStreamSynchronize(stream));
+    REQUIRE(upload[0] == total && upload[64 * 19] == input);
+}
+
 // As JAX: each step captures anew, and updates a node of the graph that it launches.
 static void graphs()
 {
@@ -165,10 +182,16 @@ static void endless()
 
 int main(int argc, char **argv)
 {
-    const std::map<std::string, void (*)()> kinds = {
-        {"launches", launches},        {"questions", questions}, {"events", events},
-        {"uploads", uploads},          {"graphs", graphs},       {"host_functions", host_functions},
-        {"managed", one_managed_page}, {"endless", endless},     {"rewritten", rewritten_managed}};
+    const std::map<std::string, void (*)()> kinds = {{"launches", launches},
+                                                     {"questions", questions},
+                                                     {"events", events},
+                                                     {"uploads", uploads},
+                                                     {"graphs", graphs},
+                                                     {"host_functions", host_functions},
+                                                     {"managed", one_managed_page},
+                                                     {"endless", endless},
+                                                     {"rewritten", rewritten_managed},
+                                                     {"waited_inputs", waited_inputs}};
     REQUIRE(argc > 1 && kinds.count(argv[1]));
     setvbuf(stdout, nullptr, _IOLBF, 0);
     held_bytes = size_t(argc > 2 ? atoi(argv[2]) : 1) << 20;

@@ -31,7 +31,15 @@ SUITES = [
 SURVEYS = ["survey_states", "survey_memory", "survey_objects", "survey_model"]
 # The waits in each kind of step of steps.cu.
 # Queries of an event cost no round trip, since the worker pushes completions.
-WAITS_IN_A_STEP = {"launches": 1, "questions": 1, "events": 1, "uploads": 1, "graphs": 1, "host_functions": 1}
+WAITS_IN_A_STEP = {
+    "launches": 1,
+    "questions": 1,
+    "events": 1,
+    "uploads": 1,
+    "graphs": 1,
+    "host_functions": 1,
+    "waited_inputs": 1,
+}
 NO_DEVICE = 100
 POLLING_CASE = "another_thread_polls_while_this_one_waits"
 

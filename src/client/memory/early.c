@@ -120,3 +120,8 @@ CUresult early_before_sharing(void)
     pthread_mutex_unlock(&lock);
     return result;
 }
+
+bool early_memory_is_shared(void)
+{
+    return shares_memory;
+}

@@ -36,3 +36,6 @@ void early_before_update(void);
 
 /* Call it before device memory is shared with another process, in either direction. */
 CUresult early_before_sharing(void);
+
+/* Whether that has ever happened. */
+bool early_memory_is_shared(void);

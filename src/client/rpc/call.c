@@ -116,12 +116,13 @@ static bool runs_kernels(const struct outgoing *out)
 
 static void note_work(const struct outgoing *out)
 {
-    if (!(out->call->flags & CALL_WORK) || !out->stream)
+    if (!(out->call->flags & CALL_WORK))
         return;
-    if (out->stream->capture)
+    if (out->stream && out->stream->capture)
         capture_note(out->stream, hash_mix(out->call->opcode, out->subject ? out->subject->entry.handle : 0));
-    else
-        kernels_note_work(out->stream, progress_submit(out->stream), runs_kernels(out));
+    else if (out->stream)
+        kernels_note_work(out->stream, this_thread.last_work = progress_submit(out->stream), runs_kernels(out));
+    out->remote->work_counted++;
 }
 
 static bool may_post(const struct outgoing *out)
@@ -297,6 +298,19 @@ CUresult call_remote(const struct wire_call *call, struct call_options options, 
     if (passing & PASS_DROP && !result && !options.keep_handle && call->parameters[special].kind != KIND_ALLOCATION)
         object_destroy((void *)arguments[special]);
     return result;
+}
+
+bool call_post_settle(const struct stream *stream, uint64_t work)
+{
+    uint64_t handle = (uint64_t)stream->handle;
+    struct outgoing out = {.call = &wire_calls[OP_ydSettle],
+                           .arguments = &handle,
+                           .frame = &this_thread.frame,
+                           .remote = context_remote(stream->context),
+                           .context = stream->context};
+    thread_register();
+    return !call_check() && !encode(&out) && may_post(&out) &&
+           sender_append_after(out.remote, out.frame->bytes, out.frame->size, work);
 }
 
 enum call_mode call_mode_for(uint64_t key)

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "client/state/object.h"
+#include "client/state/stream.h"
 
 enum call_mode {
     MODE_BY_CLASS,
@@ -27,6 +28,10 @@ struct call_options {
 CUresult call_check(void);
 
 CUresult call_remote(const struct wire_call *call, struct call_options options, uint64_t *arguments);
+
+/* Posts a ydSettle, unless the stream's worker has been sent more than `work` calls that are work, or the call would
+ * have to wait. */
+bool call_post_settle(const struct stream *stream, uint64_t work);
 
 /* For calls whose acceptance depends on part of their arguments only: the first with a given key waits, and if the
  * driver accepts it, later ones are posted. call_learn returns `result`. */

@@ -78,6 +78,7 @@ void sender_append(struct remote *remote, const void *frame, size_t size, enum s
     struct send_queue *queue = &remote->calls;
     pthread_mutex_lock(&queue->appending);
     buffer_append(&queue->filling, frame, size);
+    queue->work += (wire_calls[((const struct frame *)frame)->type].flags & CALL_WORK) != 0;
     bool full = queue->filling.size >= QUEUE_LIMIT;
     pthread_mutex_unlock(&queue->appending);
 
@@ -89,6 +90,19 @@ void sender_append(struct remote *remote, const void *frame, size_t size, enum s
     } else if (urgency != SEND_LATER) {
         wake_sender(queue);
     }
+}
+
+bool sender_append_after(struct remote *remote, const void *frame, size_t size, uint64_t work)
+{
+    struct send_queue *queue = &remote->calls;
+    pthread_mutex_lock(&queue->appending);
+    bool follows = queue->work == work && session_ready;
+    if (follows)
+        buffer_append(&queue->filling, frame, size);
+    pthread_mutex_unlock(&queue->appending);
+    if (follows)
+        wake_sender(queue);
+    return follows;
 }
 
 void sender_send_aside(struct remote *remote, unsigned type, uint64_t subject, const void *bytes, size_t size)

@@ -13,5 +13,8 @@ enum send_urgency {
 int sender_start(struct remote *remote);
 void sender_append(struct remote *remote, const void *frame, size_t size, enum send_urgency urgency);
 
+/* Appends the frame, to be sent soon, only if exactly `work` calls that are work have been appended so far. */
+bool sender_append_after(struct remote *remote, const void *frame, size_t size, uint64_t work);
+
 /* Sends a frame on the side lane, where it does not queue behind calls. */
 void sender_send_aside(struct remote *remote, unsigned type, uint64_t subject, const void *bytes, size_t size);

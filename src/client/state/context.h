@@ -13,6 +13,7 @@ struct context {
     _Atomic CUresult fault;               /* an error that ends the context for good */
     _Atomic CUresult latched;             /* the error of a posted call, which the next wait reports */
     uint64_t submitted, completed;        /* sequence numbers; see progress.h */
+    uint64_t uploaded;                    /* all unfinished work up to this is uploads of bytes in hand */
     uint64_t others;                      /* the sequence number of the last work in any stream other than `last` */
     CUstream last;                        /* the last stream that was given work */
     bool gated;                           /* has work that waits for something that the host may do */

@@ -5,7 +5,7 @@
 #include "client/state/remote.h"
 #include "wire/call.h"
 
-enum { OBJECT_STATE_SIZE = 320 };
+enum { OBJECT_STATE_SIZE = 352 };
 
 struct object {
     struct handle_entry entry;

@@ -39,6 +39,21 @@ void progress_gate(struct stream *stream)
     pthread_mutex_unlock(&lock);
 }
 
+void progress_note_upload(struct stream *stream, uint64_t sequence)
+{
+    struct context *context = stream->context;
+    pthread_mutex_lock(&lock);
+    stream->last_upload = sequence;
+    if (sequence == MAX(context->completed, context->uploaded) + 1)
+        context->uploaded = sequence;
+    pthread_mutex_unlock(&lock);
+}
+
+static bool has_only_uploads_locked(const struct context *context)
+{
+    return context->uploaded == context->submitted && context->completed < context->submitted && busy_contexts == 1;
+}
+
 static bool is_done_locked(const struct stream *stream)
 {
     return stream->submitted <= MAX(stream->completed, stream->context->completed);
@@ -57,6 +72,8 @@ struct progress_goal progress_of_stream(const struct stream *stream)
         .sequence = stream->submitted,
         .reached = is_done_locked(stream) && (!stream->blocking || is_done_locked(&context->legacy)),
         .alone = is_alone_locked(context, stream->handle),
+        .only_uploads = has_only_uploads_locked(context),
+        .ends_in_upload = stream->last_upload == stream->submitted,
         .watched = stream->watched == stream->submitted && !is_done_locked(stream),
     };
 
@@ -71,6 +88,7 @@ struct progress_goal progress_of_context(const struct context *context)
         .sequence = context->submitted,
         .reached = context->submitted == context->completed,
         .alone = is_alone_locked(context, context->last),
+        .only_uploads = has_only_uploads_locked(context),
         .stream = context->last,
     };
 

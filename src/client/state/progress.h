@@ -11,8 +11,10 @@ struct progress_goal {
     bool reached;
     bool alone; /* no other stream of the context has work */
 
-    bool watched;    /* the worker will push its completion */
-    CUstream stream; /* for a context: the last that was given work */
+    bool watched;        /* the worker will push its completion */
+    bool only_uploads;   /* the process has no unfinished work but uploads of bytes in hand, in this context */
+    bool ends_in_upload; /* the stream's last work is such an upload */
+    CUstream stream;     /* for a context: the last that was given work */
 };
 
 /* Counts a piece of work that has just been queued for the stream, and returns its sequence number. */
@@ -20,6 +22,9 @@ uint64_t progress_submit(struct stream *stream);
 
 /* Notes that the stream's last work may wait for the host. */
 void progress_gate(struct stream *stream);
+
+/* Notes that this work of the stream is an upload to device memory, and that the client has its bytes in hand. */
+void progress_note_upload(struct stream *stream, uint64_t sequence);
 
 struct progress_goal progress_of_stream(const struct stream *stream);
 struct progress_goal progress_of_context(const struct context *context);

@@ -16,6 +16,7 @@ struct send_queue {
     struct buffer in_flight;
     _Alignas(64) pthread_mutex_t appending;
     struct buffer filling;
+    uint64_t work; /* how many of the calls appended so far are work */
     _Alignas(64) atomic_bool pending;
     atomic_bool asleep;
     sem_t alarm;
@@ -45,7 +46,8 @@ struct remote {
 
     struct send_queue calls;
     struct reply_queue replies;
-    pthread_mutex_t side_lock; /* held while a frame is sent on the side lane */
+    _Atomic uint64_t work_counted; /* how many of `calls.work` state/progress.h has been told of */
+    pthread_mutex_t side_lock;     /* held while a frame is sent on the side lane */
     atomic_flag bulk_started;
     atomic_uint bulk_lanes;    /* how many bulk threads have taken a lane's index */
     struct exchange *exchange; /* of mirrored memory; see memory/exchange.h */

@@ -28,6 +28,7 @@ struct stream {
     bool implicit;       /* a thread's own default stream, which the program cannot destroy */
     atomic_bool crowded; /* the worker has a long backlog for it, so a thread that adds to that must wait */
     uint64_t submitted, completed;
+    uint64_t last_upload;            /* the last of its work that was an upload of bytes in hand */
     uint64_t watched;                /* the sequence number whose completion the worker will push */
     uint64_t epoch;                  /* progress_epoch() when the worker was last asked about it */
     struct capture *_Atomic capture; /* the one that it is part of */

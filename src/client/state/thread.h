@@ -10,6 +10,7 @@ struct thread {
     CUstreamCaptureMode capture_mode;
     bool in_callback;
     bool registered;
+    uint64_t last_work;   /* the sequence number of the last work that it gave a stream; see progress.h */
     struct buffer frame;  /* the request, and then the reply, of the call in progress */
     struct buffer packed; /* kernel arguments, or the rows of a copy */
 };

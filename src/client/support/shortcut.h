@@ -14,6 +14,7 @@ enum shortcut {
     SHORTCUT_AHEAD,    /* a host function is called as soon as the work before it is seen to be done */
     SHORTCUT_TRACKING, /* only the pages that Linux reports as written are compared with their twins */
     SHORTCUT_PAGING,   /* managed memory is mirrored only where the program touches it */
+    SHORTCUT_UPLOADS,  /* a wait for uploads whose bytes the client has taken is answered there */
     SHORTCUT_COUNT,
 };
 

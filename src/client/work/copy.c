@@ -11,6 +11,7 @@
 #include "client/support/shortcut.h"
 #include "client/work/callback.h"
 #include "client/work/copy_plan.h"
+#include "client/work/settle.h"
 #include "client/work/wait.h"
 #include "generated/submit.h"
 #include "wire/frame.h"
@@ -111,9 +112,12 @@ static CUresult send_upload(struct plan *plan, bool early, const yd_guess *guess
         if (!bytes)
             return CUDA_ERROR_OUT_OF_MEMORY;
         pointer_scan(bytes, size, MATCH_DATA);
-        if (early)
-            return call_learn(key, options.mode,
-                              remote_ydUploadInline_with(options, &plan->to.box, bytes, guess, plan->stream));
+        if (early) {
+            CUresult result = remote_ydUploadInline_with(options, &plan->to.box, bytes, guess, plan->stream);
+            if (!result && !guess)
+                settle_note_upload(plan);
+            return call_learn(key, options.mode, result);
+        }
     }
     bulk_start(plan_remote(plan));
     uint64_t transfer = transfer_begin(&from->rows);

@@ -7,6 +7,7 @@
 #include "client/state/stats.h"
 #include "client/state/thread.h"
 #include "client/support/shortcut.h"
+#include "client/work/settle.h"
 #include "generated/remote.h"
 
 /* During a capture a wait may be an error, and which one is the driver's to say. */
@@ -26,7 +27,12 @@ static bool is_known_done(const struct progress_goal *goal)
 static CUresult wait_in_worker(struct stream *stream, CUstream handle, struct progress_goal goal)
 {
     struct context *context = stream->context;
-    CUresult result = remote_ydWaitStream(handle);
+    /* Work that has ended unnoticed, such as that of a destroyed stream, would keep every later wait for uploads from
+     * being answered here. So such a wait also asks whether any work is left. */
+    bool surveys = goal.ends_in_upload && !goal.alone && !capture_count && !context_any_green && !progress_is_gated();
+    CUresult result =
+        surveys ? remote_ydWaitAndSurvey(handle, (uint64_t)context->handle, progress_of_context(context).sequence)
+                : remote_ydWaitStream(handle);
     if (!result && stream_find(handle) == stream)
         progress_reach(stream, goal.sequence);
     return context_report(context, result);
@@ -39,7 +45,7 @@ CUresult wait_for_stream(CUstream handle)
         return context_report(stream ? stream->context : NULL,
                               remote_cuStreamSynchronize_with(OPTIONS(.internal = true), handle));
     struct progress_goal goal = progress_of_stream(stream);
-    if (is_known_done(&goal))
+    if (is_known_done(&goal) || (goal.only_uploads && settle_stream(stream)))
         return context_report(stream->context, CUDA_SUCCESS);
     return wait_in_worker(stream, handle, goal);
 }
@@ -93,6 +99,8 @@ static CUresult wait_current(bool internal)
     CUresult result = CUDA_SUCCESS;
     if (goal.reached && shortcut_enabled(SHORTCUT_IDLE))
         stats_shortcut(SHORTCUT_IDLE);
+    else if (goal.only_uploads && goal.alone && stream_find(goal.stream) && settle_stream(stream_find(goal.stream)))
+        result = CUDA_SUCCESS;
     else if (capture_count && internal)
         result = remote_ydWaitContext();
     else if (goal.alone && stream_find(goal.stream))

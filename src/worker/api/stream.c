@@ -3,8 +3,10 @@
 #include "generated/worker.h"
 #include "worker/api/wait.h"
 #include "worker/core/activity.h"
+#include "worker/core/commands.h"
 #include "worker/core/context.h"
 #include "worker/core/job.h"
+#include "worker/core/outbox.h"
 #include "worker/queue/depth.h"
 #include "worker/sync/completion.h"
 #include "worker/sync/gate.h"
@@ -43,6 +45,24 @@ CUresult worker_ydWaitStream(struct job *job, CUstream stream)
     /* Only a real wait makes the driver flush printf and report assertions. */
     CUresult waited = driver.cuStreamSynchronize(stream);
     return wait_conclude(result ? result : waited);
+}
+
+/* The second wait comes after all work has been seen done, so it flushes the printf and reports the faults of all. */
+CUresult worker_ydWaitAndSurvey(struct job *job, CUstream stream, uint64_t context, uint64_t sequence)
+{
+    CUresult result = worker_ydWaitStream(job, stream);
+    if (result || commands_have_backlog() || activity_poll(true))
+        return result;
+    result = wait_conclude(driver.cuStreamSynchronize(stream));
+    if (!result)
+        outbox_put(MESSAGE_CONTEXT_DONE, context, sequence, NULL, 0);
+    return result;
+}
+
+/* This holds the dispatcher, which is its purpose; see queue/settle.h. */
+CUresult worker_ydSettle(struct job *job, CUstream stream)
+{
+    return driver.cuStreamSynchronize(stream);
 }
 
 CUresult worker_ydQueryStream(struct job *job, CUstream stream, uint64_t sequence)

@@ -6,7 +6,10 @@ import pytest
 from support import suites
 from support.routes import local_route, remote_route
 
-SHORTCUTS = {**dict.fromkeys(["posted", "cache", "idle", "early", "staging", "ahead"], "tcp"), "sharing": "shm"}
+SHORTCUTS = {
+    **dict.fromkeys(["posted", "cache", "idle", "early", "staging", "ahead", "uploads"], "tcp"),
+    "sharing": "shm",
+}
 
 
 @pytest.mark.parametrize("suite", suites.SUITES)
@@ -39,6 +42,8 @@ def test_each_shortcut_is_counted_and_can_be_turned_off(own_server, shortcut):
     command, route = [suites.program("copies"), "--share", *cases], remote_route(own_server, SHORTCUTS[shortcut])
     if shortcut == "ahead":
         command = [suites.program("streams"), "a_host_function_runs_once_and_only_after_what_other_streams_owe_it"]
+    if shortcut == "uploads":
+        command = [suites.program("ordering"), "another_stream_sees_uploads_that_were_waited_for"]
     on, off = (route.run(command, {"YONDER_DISABLE": setting}) for setting in ("", shortcut))
     assert on.returncode == off.returncode == 0 and on.stdout == off.stdout, (on, off)
     assert on.stats["shortcuts"][shortcut] > 0 and off.stats["shortcuts"][shortcut] == 0
@@ -47,6 +52,13 @@ def test_each_shortcut_is_counted_and_can_be_turned_off(own_server, shortcut):
 @pytest.mark.parametrize("kind", suites.WAITS_IN_A_STEP)
 def test_round_trips_grow_only_by_the_programs_waits(server, kind):
     assert suites.extra_round_trips(remote_route(server), kind) == {}
+
+
+def test_one_wait_learns_that_other_work_has_ended_and_later_ones_are_answered_here(server):
+    result = remote_route(server).run(
+        [suites.program("ordering"), "waits_for_uploads_follow_work_that_ended_unnoticed"]
+    )
+    assert result.returncode == 0 and result.stats["shortcuts"]["uploads"] >= 18, result
 
 
 def test_uploads_behind_running_kernels_cross_early_and_once(server):
