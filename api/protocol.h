@@ -192,7 +192,12 @@ CUresult ydRevokeGuesses(uint64_t epoch);
 CUresult ydUploadInline(const yd_box *box, const void *bytes, const yd_guess *guess, CUstream stream);
 /* The worker fetches the bytes of `transfer` over the bulk lanes: at once if `early`, or when the stream gets there. */
 CUresult ydUpload(const yd_box *box, uint64_t transfer, int early, const yd_guess *guess, CUstream stream);
+/* The same for at most UPLOAD_PIECE_LIMIT bytes that the client holds in a buffer of its own. They are fetched at once.
+ */
+CUresult ydUploadPiece(const yd_box *box, uint64_t transfer, CUstream stream);
 CUresult ydDownload(const yd_box *box, uint64_t transfer, CUstream stream);
+/* A large download whose stream goes on once the bytes are sent, and not once they have arrived; see MESSAGE_SENT. */
+CUresult ydStreamDownload(const yd_box *box, uint64_t transfer, CUstream stream);
 
 /* Stands for a file descriptor of the exporting worker, which other workers of the tenant can redeem. */
 typedef struct yd_export_ref {

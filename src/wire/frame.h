@@ -12,6 +12,7 @@ enum {
     INLINE_UPLOAD_LIMIT = 1 << 20,
     INLINE_DOWNLOAD_LIMIT = 256 << 10,
     BLOCK_LIMIT = 2 << 20,
+    UPLOAD_PIECE_LIMIT = 1 << 20,
 };
 
 /* `size` bytes follow, and then zeros up to the alignment. */
@@ -47,6 +48,7 @@ enum message_type {
     MESSAGE_BLOCKS_BEGIN,  /* address, size: the lines that follow for these blocks are changes from zeros */
     MESSAGE_BLOCKS_END,    /* address, size: they are complete */
     MESSAGE_CONTEXT_DONE,  /* context, sequence: all its work up to that is done */
+    MESSAGE_SENT, /* transfer: its blocks are all on their way, and later messages must wait until they have come */
 };
 
 /* On the side lane, to the worker. It carries what must not queue behind calls. */
@@ -76,13 +78,13 @@ enum update_flags {
 };
 
 /* On a bulk lane the worker asks, and the client answers with one byte: 1 if the transfer was known. The block's bytes
- * follow the request to store it, and the answer to a fetch. */
+ * follow the request to store it, and the answer to a fetch. BLOCK_STREAM is a store that gets no answer. */
 struct block_request {
     uint64_t transfer;
     uint64_t offset;
     uint64_t after; /* how many frames of the command lane the client must have handled first */
     uint32_t size;
-    enum { BLOCK_FETCH, BLOCK_STORE } action;
+    enum { BLOCK_FETCH, BLOCK_STORE, BLOCK_STREAM } action;
 };
 
 static inline size_t frame_extent(const struct frame *frame)

@@ -1,6 +1,7 @@
 // Threads that share a context, and order that no call of the process shows: flags, and other processes' events.
 #include "case.h"
 
+#include <algorithm>
 #include <functional>
 
 static void in_another_thread(std::function<void()> body)
@@ -603,4 +604,69 @@ CASE(waits_for_uploads_follow_work_that_ended_unnoticed)
     }
     OK(cudaMemcpy(&seen, d, 4, cudaMemcpyDeviceToHost));
     EQUAL(seen, 20);
+}
+
+// ---- Large copies
+
+static size_t count_other_than(const std::vector<int> &values, int salt)
+{
+    size_t wrong = 0;
+    for (size_t i = 0; i < values.size(); i++)
+        wrong += values[i] != int(i) + salt;
+    return wrong;
+}
+
+// The sizes lie on both sides of the client's limit for buffering, and together they exceed its buffers.
+CASE(a_pageable_source_is_free_on_return)
+{
+    const std::vector<size_t> sizes = {262145, 4000001, 4194304, 4194305, 3000000, 700001};
+    cudaStream_t first, second;
+    OK(cudaStreamCreateWithFlags(&first, cudaStreamNonBlocking));
+    OK(cudaStreamCreateWithFlags(&second, cudaStreamNonBlocking));
+    std::vector<int *> targets;
+    for (size_t n : sizes)
+        targets.push_back(on_device<int>(n));
+    OK(cudaDeviceSynchronize());
+    std::vector<int> host(4194305);
+    for (size_t k = 0; k < sizes.size(); k++) {
+        for (size_t i = 0; i < sizes[k]; i++)
+            host[i] = i + k;
+        OK(cudaMemcpyAsync(targets[k], host.data(), 4 * sizes[k], cudaMemcpyHostToDevice, first));
+        if (k % 2)
+            OK(cudaStreamSynchronize(first));
+    }
+    for (size_t k = sizes.size(); k-- > 0;) {
+        host.assign(sizes[k], -1);
+        OK(cudaMemcpyAsync(host.data(), targets[k], 4 * sizes[k], cudaMemcpyDeviceToHost, second));
+        OK(cudaStreamSynchronize(second));
+        EQUAL(count_other_than(host, k), 0);
+        OK(cudaFree(targets[k]));
+    }
+}
+
+CASE(large_copies_keep_their_order_through_one_host_buffer)
+{
+    constexpr size_t N = 1500000;
+    int *a = on_device<int>(N), *b = on_device<int>(N), *c = on_device<int>(N);
+    static int *buffer, seen;
+    buffer = pinned<int>(N);
+    cudaStream_t s = new_stream();
+    cudaEvent_t done;
+    OK(cudaEventCreate(&done));
+    OK(cudaMemsetAsync(a, 1, 4 * N, s));
+    OK(cudaMemsetAsync(b, 2, 4 * N, s));
+    OK(cudaMemcpyAsync(buffer, a, 4 * N, cudaMemcpyDeviceToHost, s));
+    OK(cudaMemcpyAsync(c, buffer, 4 * N, cudaMemcpyHostToDevice, s));
+    OK(cudaMemcpyAsync(buffer, b, 4 * N, cudaMemcpyDeviceToHost, s));
+    OK(cudaLaunchHostFunc(
+        s, [](void *) { seen = std::count(buffer, buffer + N, 0x02020202); }, nullptr));
+    OK(cudaMemcpyAsync(buffer, b, 4 * N, cudaMemcpyDeviceToHost, s));
+    OK(cudaMemcpyAsync(buffer, c, 4 * N, cudaMemcpyDeviceToHost, s));
+    OK(cudaMemcpyAsync(buffer + N - 1, b, 4, cudaMemcpyDeviceToHost, s));
+    OK(cudaEventRecord(done, s));
+    while (cudaEventQuery(done) == cudaErrorNotReady)
+        usleep(100);
+    EQUAL(buffer[N - 1], 0x02020202);
+    EQUAL(std::count(buffer, buffer + N, 0x01010101), N - 1);
+    EQUAL(seen, N);
 }

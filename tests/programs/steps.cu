@@ -7,6 +7,7 @@
 #include <map>
 #include <string>
 #include <unistd.h>
+#include <vector>
 
 constexpr size_t WORDS = 1 << 18;
 
@@ -121,6 +122,32 @@ static void waited_inputs()
     REQUIRE(upload[0] == total && upload[64 * 19] == input);
 }
 
+// Synchronous copies from one pageable buffer, which is changed at once, and then one read in another stream.
+static void load_weights()
+{
+    constexpr size_t TENSORS = 8, TENSOR = 625000;
+    static int *weights;
+    static std::vector<int> source(TENSOR), seen(TENSORS);
+    if (!weights)
+        TRY(cudaMalloc(&weights, 4 * TENSOR * TENSORS));
+    for (size_t i = 0; i < TENSORS; i++) {
+        source.front() = source.back() = ++total;
+        TRY(cudaMemcpy(weights + i * TENSOR, source.data(), 4 * TENSOR, cudaMemcpyHostToDevice));
+    }
+    TRY(cudaMemcpy2DAsync(seen.data(), 4, weights + TENSOR - 1, 4 * TENSOR, 4, TENSORS, cudaMemcpyDeviceToHost, side));
+    TRY(cudaStreamSynchronize(side));
+    for (size_t i = 0; i < TENSORS; i++)
+        REQUIRE(seen[i] == int(total - TENSORS + 1 + i));
+}
+
+static void large_download()
+{
+    static std::vector<int> seen(held_bytes / 4);
+    launch();
+    TRY(cudaMemcpy(seen.data(), device, held_bytes, cudaMemcpyDeviceToHost));
+    REQUIRE(seen[0] == total);
+}
+
 // As JAX: each step captures anew, and updates a node of the graph that it launches.
 static void graphs()
 {
@@ -191,7 +218,9 @@ int main(int argc, char **argv)
                                                      {"managed", one_managed_page},
                                                      {"endless", endless},
                                                      {"rewritten", rewritten_managed},
-                                                     {"waited_inputs", waited_inputs}};
+                                                     {"waited_inputs", waited_inputs},
+                                                     {"load_weights", load_weights},
+                                                     {"large_download", large_download}};
     REQUIRE(argc > 1 && kinds.count(argv[1]));
     setvbuf(stdout, nullptr, _IOLBF, 0);
     held_bytes = size_t(argc > 2 ? atoi(argv[2]) : 1) << 20;

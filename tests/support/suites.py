@@ -39,6 +39,8 @@ WAITS_IN_A_STEP = {
     "graphs": 1,
     "host_functions": 1,
     "waited_inputs": 1,
+    "load_weights": 1,
+    "large_download": 1,
 }
 NO_DEVICE = 100
 POLLING_CASE = "another_thread_polls_while_this_one_waits"

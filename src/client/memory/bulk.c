@@ -22,7 +22,8 @@ void bulk_init(void (*mirror_wanted)(void))
 }
 
 /* Each piece is sent while its scan still has it in the core's cache. The worker uses only whole blocks, so memory
- * that the pieces point to must be mirrored before the last. A pointer may run on into the `readable` bytes. */
+ * that the pieces point to must be mirrored before the last. A pointer may run on into the `readable` bytes, which are
+ * none if the block has been scanned already. */
 static int answer(struct lane *lane, bool known, uint8_t *bytes, size_t size, size_t readable)
 {
     stats_add(STAT_BYTES_SENT, 1 + size);
@@ -30,7 +31,8 @@ static int answer(struct lane *lane, bool known, uint8_t *bytes, size_t size, si
     int error = size ? 0 : lane_send(lane, &(struct iovec){&known, 1}, 1);
     for (size_t done = 0, piece; !error && done < size; done += piece) {
         piece = MIN(size - done, PIECE_SIZE);
-        points |= pointer_scan(bytes + done, MIN(piece + sizeof(uint64_t) - 1, readable - done), MATCH_DATA);
+        points |=
+            readable && pointer_scan(bytes + done, MIN(piece + sizeof(uint64_t) - 1, readable - done), MATCH_DATA);
         if (points && done + piece == size)
             mirror_pointed_to();
         struct iovec parts[] = {{&known, 1}, {bytes + done, piece}};
@@ -42,7 +44,7 @@ static int answer(struct lane *lane, bool known, uint8_t *bytes, size_t size, si
 /* `spare` holds a block that cannot go straight to or from the program's memory. */
 static int serve_block(struct remote *remote, struct lane *lane, const struct block_request *request, uint8_t *spare)
 {
-    bool inward = request->action == BLOCK_STORE;
+    bool inward = request->action != BLOCK_FETCH;
     if (request->size > BLOCK_LIMIT || !receiver_wait_for_count(remote, request->after))
         return -EPROTO;
     struct transfer *transfer = transfer_acquire(request->transfer, request->offset, request->size, inward);
@@ -53,11 +55,14 @@ static int serve_block(struct remote *remote, struct lane *lane, const struct bl
         transfer_move(transfer, request->offset, spare, request->size);
     size_t readable = direct ? transfer_size(transfer) - request->offset : request->size;
     if (!inward)
-        error = answer(lane, transfer != NULL, bytes, transfer ? request->size : 0, readable);
+        error = answer(lane, transfer != NULL, bytes, transfer ? request->size : 0,
+                       transfer && transfer->scanned ? 0 : readable);
     if (transfer)
         transfer_release(transfer, request->size);
     stats_add(STAT_BYTES_RECEIVED, sizeof *request + (inward ? request->size : 0));
-    return inward && !error ? answer(lane, transfer != NULL, NULL, 0, 0) : error;
+    if (request->action == BLOCK_STREAM)
+        receiver_resume(remote);
+    return request->action == BLOCK_STORE && !error ? answer(lane, transfer != NULL, NULL, 0, 0) : error;
 }
 
 static void *bulk_main(void *argument)

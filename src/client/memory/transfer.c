@@ -1,6 +1,7 @@
 #include "client/memory/transfer.h"
 
 #include "base/pace.h"
+#include "client/rpc/parking.h"
 #include "client/rpc/receiver.h"
 #include "client/state/object.h"
 #include "client/state/session.h"
@@ -70,6 +71,8 @@ void transfer_release(struct transfer *transfer, size_t moved)
 static void cancel_locked(struct transfer *transfer)
 {
     uint64_t handle = transfer->handle;
+    if (transfer->cancelled && transfer->remaining)
+        *transfer->cancelled = true;
     transfer->remaining = 0;
     end_if_done_locked(transfer);
     while (find_locked(handle))
@@ -83,6 +86,27 @@ void transfer_cancel(uint64_t handle)
     if (transfer)
         cancel_locked(transfer);
     pthread_mutex_unlock(&lock);
+}
+
+static int find_ended_locked(const uint64_t *handles, int count)
+{
+    for (int i = 0; i < count; i++)
+        if (!find_locked(handles[i]))
+            return i;
+    return -1;
+}
+
+int transfer_await_any(const uint64_t *handles, int count, int64_t timeout_us)
+{
+    int64_t deadline = pace_now_us() + timeout_us;
+    int index;
+    parking_enter();
+    pthread_mutex_lock(&lock);
+    while ((index = find_ended_locked(handles, count)) < 0 && (timeout_us = deadline - pace_now_us()) > 0)
+        pace_wait(&changed, &lock, timeout_us);
+    pthread_mutex_unlock(&lock);
+    parking_leave();
+    return index;
 }
 
 static struct transfer *find_within_locked(struct span span, bool inward_only)

@@ -10,9 +10,11 @@ struct transfer {
     size_t width, height, depth, pitch, slice;
     uint64_t handle;
     struct transfer *next, **link;
-    size_t remaining; /* bytes that have yet to move */
-    unsigned users;   /* threads that are moving some now */
-    bool inward;      /* a download */
+    size_t remaining;       /* bytes that have yet to move */
+    unsigned users;         /* threads that are moving some now */
+    atomic_bool *cancelled; /* if not null, it is set should the transfer end with bytes unmoved */
+    bool scanned;           /* its bytes have been searched for addresses already */
+    bool inward;            /* a download */
 };
 
 OBJECT_STATE(transfer_state, struct transfer)
@@ -47,6 +49,9 @@ void transfer_release(struct transfer *transfer, size_t moved);
 /* Once this returns, nothing touches its memory. Does nothing for one that has ended. */
 void transfer_cancel(uint64_t handle);
 void transfer_cancel_within(struct span span);
+
+/* Returns the index of a transfer among these that has ended, or is 0. Returns -1 if none has within the time. */
+int transfer_await_any(const uint64_t *handles, int count, int64_t timeout_us);
 
 /* Whether a copy has yet to write within the span. */
 bool transfer_is_inward(struct span span);

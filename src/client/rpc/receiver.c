@@ -2,6 +2,7 @@
 
 #include "base/pace.h"
 #include "client/rpc/parking.h"
+#include "client/state/object.h"
 #include "client/state/session.h"
 #include "client/state/stats.h"
 #include "link/inbox.h"
@@ -57,6 +58,10 @@ static bool take(struct remote *remote, const struct frame *frame)
 {
     if (frame->type == MESSAGE_REPLY)
         return take_reply(&remote->replies, frame);
+    if (frame->type == MESSAGE_SENT) {
+        remote->replies.held_for = frame->subject;
+        return frame->subject != 0;
+    }
     return frame->type < handler_count && handlers[frame->type] && handlers[frame->type](remote, frame);
 }
 
@@ -70,16 +75,37 @@ static void wake_sleepers(struct reply_queue *queue)
     pthread_mutex_unlock(&queue->lock);
 }
 
+/* A MESSAGE_SENT counts as taken only once its transfer has ended, and nothing behind it is read until then. So
+ * whatever tells the program that a stream has passed a download finds the bytes in place. The reader does not block
+ * for that, since it may be the very thread that has to store them. */
+static bool may_pass_hold(const struct reply_queue *queue)
+{
+    uint64_t transfer = queue->held_for;
+    return transfer && !object_find((void *)transfer, KIND_TRANSFER);
+}
+
+static bool pass_hold(struct reply_queue *queue)
+{
+    if (!may_pass_hold(queue))
+        return false;
+    queue->held_for = 0;
+    queue->taken++;
+    wake_sleepers(queue);
+    return true;
+}
+
 /* Takes one frame if there is one. */
 static bool read_one(struct remote *remote)
 {
     struct reply_queue *queue = &remote->replies;
+    if (queue->held_for)
+        return pass_hold(queue);
     int state = session.lost ? 0 : inbox_poll(&queue->inbox);
     if (state > 0) {
         const struct frame *frame = inbox_take(&queue->inbox);
         stats_add(STAT_BYTES_RECEIVED, frame_extent(frame));
         state = take(remote, frame) ? 1 : -EPROTO;
-        queue->taken++;
+        queue->taken += !queue->held_for;
     }
     if (state < 0)
         session_lose(remote, state);
@@ -98,9 +124,12 @@ static bool begin_reading(struct reply_queue *queue)
 static void end_reading(struct remote *remote)
 {
     struct reply_queue *queue = &remote->replies;
-    while (inbox_has_frame(&queue->inbox) && read_one(remote))
-        continue;
-    queue->reading = false;
+    /* Pairs with receiver_resume: either it can begin reading, or this sees that the transfer has ended. */
+    do {
+        while ((queue->held_for || inbox_has_frame(&queue->inbox)) && read_one(remote))
+            continue;
+        queue->reading = false;
+    } while (may_pass_hold(queue) && begin_reading(queue));
     wake_sleepers(queue);
 }
 
@@ -110,6 +139,14 @@ static void poll_one(struct remote *remote)
         read_one(remote);
         end_reading(remote);
     }
+}
+
+void receiver_resume(struct remote *remote)
+{
+    if (!may_pass_hold(&remote->replies))
+        return;
+    poll_one(remote);
+    wake_sleepers(&remote->replies);
 }
 
 void receiver_poll(void)
@@ -128,6 +165,17 @@ static void sleep_as_follower(struct reply_queue *queue, bool (*done)(void *), v
     pthread_mutex_unlock(&queue->lock);
 }
 
+/* The limit is for a transfer that ends some other way than by its last block, and for the loss of the session. */
+static void sleep_while_held(struct reply_queue *queue)
+{
+    pthread_mutex_lock(&queue->lock);
+    queue->sleepers++;
+    if (!may_pass_hold(queue))
+        pace_wait(&queue->changed, &queue->lock, STAND_BACK_LONG_US);
+    queue->sleepers--;
+    pthread_mutex_unlock(&queue->lock);
+}
+
 bool receiver_wait(struct remote *remote, bool (*done)(void *argument), void *argument)
 {
     struct reply_queue *queue = &remote->replies;
@@ -141,9 +189,15 @@ bool receiver_wait(struct remote *remote, bool (*done)(void *argument), void *ar
     while (!done(argument) && !session.lost) {
         if (!leads && (leads = begin_reading(queue)))
             continue;
-        if ((leads && read_one(remote)) || pace_spin(since, WAITER_SPIN_US))
+        if (leads && read_one(remote)) {
+            since = queue->held_for ? pace_now_us() : since; /* the last blocks are near */
             continue;
-        if (leads)
+        }
+        if (pace_spin(since, WAITER_SPIN_US))
+            continue;
+        if (leads && queue->held_for)
+            sleep_while_held(queue);
+        else if (leads)
             lane_wait(remote->command, -1);
         else
             sleep_as_follower(queue, done, argument);
@@ -195,8 +249,8 @@ static void *reader_main(void *argument)
     struct reply_queue *queue = &remote->replies;
     for (uint64_t seen = 0; !session.lost;) {
         uint64_t begun = queue->waits_begun;
-        if (queue->waiters || begun != seen) {
-            pace_sleep(begun != seen ? STAND_BACK_US : STAND_BACK_LONG_US);
+        if (queue->waiters || begun != seen || queue->held_for) {
+            pace_sleep(begun != seen || !queue->waiters ? STAND_BACK_US : STAND_BACK_LONG_US);
             seen = begun;
         } else {
             lane_wait(remote->command, -1);

@@ -38,3 +38,6 @@ bool receiver_wait_for_count(struct remote *remote, uint64_t count);
 
 /* Takes in what has arrived from any worker. */
 void receiver_poll(void);
+
+/* Call it after storing a streamed block. Messages may have been waiting for its transfer to end. */
+void receiver_resume(struct remote *remote);

@@ -27,6 +27,8 @@ struct reply_queue {
     struct inbox inbox;  /* belongs to the thread that has set `reading` */
     atomic_bool reading; /* nobody blocks on it: a thread that finds it set lets the reading thread take its reply */
     _Atomic uint64_t taken, waits_begun;
+    _Atomic uint64_t
+        held_for; /* the transfer of a MESSAGE_SENT that has yet to be passed; only the reader changes it */
     atomic_int waiters, sleepers;
 
     pthread_mutex_t lock; /* guards what follows */

@@ -6,8 +6,8 @@
 #include <string.h>
 #include <strings.h>
 
-const char *const shortcut_names[SHORTCUT_COUNT] = {"posted",  "cache", "idle",     "early",  "staging",
-                                                    "sharing", "ahead", "tracking", "paging", "uploads"};
+const char *const shortcut_names[SHORTCUT_COUNT] = {"posted", "cache",    "idle",   "early",   "staging",  "sharing",
+                                                    "ahead",  "tracking", "paging", "uploads", "streaming"};
 
 unsigned shortcuts_disabled;
 
@@ -23,7 +23,7 @@ bool shortcuts_read(void)
         if (!named) {
             log_error(
                 "YONDER_DISABLE names \"%.*s\". Use posted, cache, idle, early, staging, sharing, ahead, tracking, "
-                "paging, uploads or all.",
+                "paging, uploads, streaming or all.",
                 (int)length, list);
             return false;
         }

@@ -3,6 +3,7 @@
 #include "client/memory/bulk.h"
 #include "client/memory/coherence.h"
 #include "client/memory/early.h"
+#include "client/memory/piece.h"
 #include "client/memory/pointer_scan.h"
 #include "client/memory/transfer.h"
 #include "client/state/progress.h"
@@ -14,11 +15,19 @@
 #include "client/work/settle.h"
 #include "client/work/wait.h"
 #include "generated/submit.h"
+#include "link/shared_pinned.h"
 #include "wire/frame.h"
+
+#include <sys/param.h>
 
 enum {
     KEEP_SIZE = 2 * INLINE_UPLOAD_LIMIT,
     SCAN_LIMIT = 64 << 10, /* of shared memory, which is not otherwise read here, for addresses of registered memory */
+    /* A larger upload is sent from where it is. That costs a round trip, but one core could not copy it as fast. */
+    BUFFERED_LIMIT = 16 << 20,
+    /* Bytes may never be fetched if their context has failed, and only a wait in the worker finds that out. */
+    FETCH_TIMEOUT_US = 250000,
+    PAGE = 4096,
 };
 
 /* It goes as the call that the program made, because a graph's node remembers that. */
@@ -127,6 +136,64 @@ static CUresult send_upload(struct plan *plan, bool early, const yd_guess *guess
     return finish_transfer(plan, from, transfer, call_learn(key, options.mode, result));
 }
 
+/* Sends as much of a line as it finds buffers for, and leaves the rest in the plan. */
+static CUresult send_pieces(struct plan *plan)
+{
+    struct transfer *from = &plan->from.rows;
+    yd_box *to = &plan->to.box;
+    size_t even = round_up(howmany(from->width, howmany(from->width, UPLOAD_PIECE_LIMIT)), PAGE);
+    while (from->width) {
+        yd_box part = *to;
+        part.width = MIN(from->width, even);
+        uint64_t transfer = piece_take(from->first, part.width, from->width, FETCH_TIMEOUT_US);
+        if (!transfer)
+            break;
+        CUresult result = remote_ydUploadPiece_with(OPTIONS(.mode = MODE_POST), &part, transfer, plan->stream);
+        if (result) {
+            transfer_cancel(transfer);
+            return result;
+        }
+        settle_note_upload(plan);
+        from->first += part.width;
+        to->address += part.width;
+        to->width = from->width -= part.width;
+    }
+    return CUDA_SUCCESS;
+}
+
+/* Returns once the bulk lanes have read the whole source. */
+static CUresult send_in_place(struct plan *plan)
+{
+    uint64_t key;
+    struct call_options options = plan_options(plan, &key);
+    options.wait_follows = false;
+    atomic_bool cancelled = false;
+    struct transfer rows = plan->from.rows;
+    rows.cancelled = &cancelled;
+    uint64_t transfer = transfer_begin(&rows);
+    if (!transfer)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    CUresult result =
+        call_learn(key, options.mode, remote_ydUpload_with(options, &plan->to.box, transfer, true, NULL, plan->stream));
+    if (!result && transfer_await_any(&transfer, 1, FETCH_TIMEOUT_US) == 0 && !cancelled)
+        settle_note_upload(plan);
+    else if (!result)
+        result = wait_for_stream(plan->stream);
+    transfer_cancel(transfer);
+    return result;
+}
+
+/* For a large upload whose source must be free on return, and that nothing can hold in its stream. CUDA promises no
+ * more of a pageable source than that it has been read; the caller follows with any wait that it owes. */
+static CUresult take_upload(struct plan plan)
+{
+    bulk_start(plan_remote(&plan));
+    bool buffered =
+        plan.to.known && end_is_line(&plan.to) && end_is_line(&plan.from) && plan.from.rows.width <= BUFFERED_LIMIT;
+    CUresult result = buffered ? send_pieces(&plan) : CUDA_SUCCESS;
+    return result || !plan.from.rows.width ? result : send_in_place(&plan);
+}
+
 static CUresult upload(struct plan *plan)
 {
     const struct end *from = &plan->from;
@@ -136,6 +203,9 @@ static CUresult upload(struct plan *plan)
         return send_upload(plan, true, NULL);
     yd_guess guess;
     enum early_read read = choose_read(plan, &guess.epoch);
+    if (read == EARLY_SURE && (pageable || plan->wait_follows) && transfer_size(&from->rows) > INLINE_UPLOAD_LIMIT &&
+        plan->to.residence == IN_DEVICE && shortcut_enabled(SHORTCUT_UPLOADS))
+        return take_upload(*plan);
     if (read != EARLY_GUESS)
         return send_upload(plan, read == EARLY_SURE, NULL);
     if (!(guess.transfer = transfer_begin(&from->rows)))
@@ -146,6 +216,16 @@ static CUresult upload(struct plan *plan)
     return result;
 }
 
+/* The shortcut `streaming`: the stream passes a download once its bytes are sent, and the client holds back the
+ * worker's later messages until they have arrived. That is exact if those messages are the only way to learn of the
+ * stream's progress. They are not if the device's writes reach the program through shared memory, or reach another
+ * process. */
+static bool may_stream(const struct remote *remote)
+{
+    return shortcut_enabled(SHORTCUT_STREAMING) && !shared_pinned_available(remote->command) &&
+           !early_memory_is_shared();
+}
+
 static CUresult download(struct plan *plan)
 {
     struct end *to = &plan->to;
@@ -153,12 +233,16 @@ static CUresult download(struct plan *plan)
     struct call_options options = plan_options(plan, &key);
     options.wait_follows |= to->residence == IN_PAGEABLE;
     to->rows.inward = true;
-    if (transfer_size(&to->rows) > INLINE_DOWNLOAD_LIMIT)
+    bool large = transfer_size(&to->rows) > INLINE_DOWNLOAD_LIMIT, streamed = large && may_stream(plan_remote(plan));
+    if (large)
         bulk_start(plan_remote(plan));
+    if (streamed)
+        stats_shortcut(SHORTCUT_STREAMING);
     uint64_t transfer = transfer_begin(&to->rows);
     if (!transfer)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    CUresult result = remote_ydDownload_with(options, &plan->from.box, transfer, plan->stream);
+    CUresult result = streamed ? remote_ydStreamDownload_with(options, &plan->from.box, transfer, plan->stream)
+                               : remote_ydDownload_with(options, &plan->from.box, transfer, plan->stream);
     return finish_transfer(plan, to, transfer, call_learn(key, options.mode, result));
 }
 

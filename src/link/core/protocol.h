@@ -67,8 +67,9 @@ enum { PROTOCOL_ACK_CHANNEL = PROTOCOL_MAX_LANES };
 enum { PROTOCOL_GOODBYE = PROTOCOL_ACK_CHANNEL + 1 };
 
 /* A sender is never more than the window ahead of the last acknowledgement. The window has room for the two blocks that
- * a bulk lane has under way, and for what has been read but is not yet due to be acknowledged. */
-enum { PROTOCOL_WINDOW = 3 << 20, PROTOCOL_ACKNOWLEDGE_EVERY = 896 << 10 };
+ * a bulk lane has under way, and for what has been read but is not yet due to be acknowledged. On a long link the
+ * sender doubles it, up to the largest. */
+enum { PROTOCOL_WINDOW = 3 << 20, PROTOCOL_LARGEST_WINDOW = 12 << 20, PROTOCOL_ACKNOWLEDGE_EVERY = 896 << 10 };
 
 struct acknowledgement {
     uint64_t index, received;

@@ -14,22 +14,23 @@
 #include <unistd.h>
 
 enum {
-    RING_SIZE = PROTOCOL_WINDOW,
     SEND_STEP =
         272 << 10, /* holds a TLS lane's whole buffer, and is still in the core's own cache when the kernel reads it */
     LARGE_SEND = 32 << 10,
     RECEIVE_STEP = 1 << 20,
     LEAVING_NAP_US = 50,
+    STALL_US = 2000, /* longer than a reader nearby takes to earn an acknowledgement */
 };
 
-static_assert(PROTOCOL_ACKNOWLEDGE_EVERY + RECEIVE_STEP + SEND_STEP < RING_SIZE,
+static_assert(PROTOCOL_ACKNOWLEDGE_EVERY + RECEIVE_STEP + SEND_STEP < PROTOCOL_WINDOW,
               "a reader must never wait for bytes that wait for its acknowledgement");
 
 struct tcp_lane {
     struct lane lane;
     struct tcp_lane_owner owner;
     unsigned index;
-    char *ring; /* holds the stream from `delivered` to `written` */
+    char *ring;    /* holds the stream from `delivered` to `written` */
+    size_t window; /* the part of the ring that is in use; the sender changes it, under `pushing` */
 
     /* These change under `lock`, but that `connected` is cleared and `error` set before it is taken. `fd` changes only
      * while no thread sends or reads. `generation` counts the connections. `pushing` is taken before `lock`. */
@@ -92,12 +93,12 @@ static int end(struct tcp_lane *self, int error)
 static int push_locked(struct tcp_lane *self, int flags)
 {
     while (self->connected && !self->error) {
-        size_t size = self->written - self->pushed, start = self->pushed % RING_SIZE;
+        size_t size = self->written - self->pushed, start = self->pushed % self->window;
         if (size == 0) {
             atomic_store_explicit(&self->behind, false, memory_order_relaxed);
             return 1;
         }
-        size_t first = MIN(size, RING_SIZE - start);
+        size_t first = MIN(size, self->window - start);
         struct msghdr wrapped = {.msg_iov = (struct iovec[]){{self->ring + start, first}, {self->ring, size - first}},
                                  .msg_iovlen = 2};
         ssize_t sent = first == size ? send(self->fd, self->ring + start, size, flags | MSG_NOSIGNAL)
@@ -134,17 +135,31 @@ static int commit(struct tcp_lane *self, size_t size, const char *original)
 
 static size_t room(const struct tcp_lane *self)
 {
-    return RING_SIZE - (self->written - self->delivered);
+    return self->window - (self->written - self->delivered);
 }
 
+/* With the ring's bytes in both halves, each position of the stream finds its own in the doubled ring. */
+static void double_window(struct tcp_lane *self)
+{
+    memcpy(self->ring + self->window, self->ring, self->window);
+    pthread_mutex_lock(&self->pushing);
+    self->window *= 2;
+    pthread_mutex_unlock(&self->pushing);
+}
+
+/* A sender stalls for the part of a round trip that its window does not cover. So the window grows until it is about
+ * the link's rate times its delay. */
 static int await_room(struct tcp_lane *self, size_t size)
 {
     if (room(self) >= size)
         return self->error;
+    int64_t since = pace_now_us();
     pthread_mutex_lock(&self->lock);
     while (room(self) < size && !end_status(self))
         pthread_cond_wait(&self->changed, &self->lock);
     pthread_mutex_unlock(&self->lock);
+    if (pace_now_us() - since > STALL_US && self->window < PROTOCOL_LARGEST_WINDOW && !end_status(self))
+        double_window(self);
     return end_status(self);
 }
 
@@ -164,7 +179,7 @@ static void *copy_past_cache(void *to, const void *from, size_t size)
 static void copy_to_ring(struct tcp_lane *self, size_t offset, const char *bytes, size_t size)
 {
     void *(*copy)(void *, const void *, size_t) = size >= LARGE_SEND ? copy_past_cache : memcpy;
-    size_t start = (self->written + offset) % RING_SIZE, first = MIN(size, RING_SIZE - start);
+    size_t start = (self->written + offset) % self->window, first = MIN(size, self->window - start);
     copy(self->ring + start, bytes, first);
     if (first < size)
         copy(self->ring, bytes + first, size - first);
@@ -285,18 +300,20 @@ struct tcp_lane *tcp_lane_create(struct tcp_lane_owner owner, unsigned index)
     static const struct lane_methods methods = {tcp_send,     tcp_receive,    tcp_wait,
                                                 tcp_shutdown, leave_to_owner, leave_to_owner};
     struct tcp_lane *self = aligned_alloc(_Alignof(struct tcp_lane), sizeof *self);
-    char *ring = self ? mmap(NULL, RING_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) : NULL;
+    char *ring =
+        self ? mmap(NULL, PROTOCOL_LARGEST_WINDOW, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) : NULL;
     if (!self || ring == MAP_FAILED) {
         free(self);
         return NULL;
     }
     /* Otherwise a fork would make the pages copy-on-write, and each would cost this process a fault. */
-    madvise(ring, RING_SIZE, MADV_WIPEONFORK);
+    madvise(ring, PROTOCOL_LARGEST_WINDOW, MADV_WIPEONFORK);
     *self = (struct tcp_lane){
         .lane.methods = &methods,
         .owner = owner,
         .index = index,
         .ring = ring,
+        .window = PROTOCOL_WINDOW,
         .fd = -1,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .changed = PTHREAD_COND_INITIALIZER,
@@ -316,7 +333,7 @@ void tcp_lane_abandon(struct tcp_lane *self)
 void tcp_lane_free(struct tcp_lane *self)
 {
     tcp_lane_abandon(self);
-    munmap(self->ring, RING_SIZE);
+    munmap(self->ring, PROTOCOL_LARGEST_WINDOW);
     free(self);
 }
 

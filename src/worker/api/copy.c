@@ -56,6 +56,18 @@ CUresult worker_ydUpload(struct job *job, const yd_box *box, uint64_t transfer, 
     return guess ? end_upload(guess, result) : result;
 }
 
+CUresult worker_ydUploadPiece(struct job *job, const yd_box *box, uint64_t transfer, CUstream stream)
+{
+    return is_valid(box, UPLOAD_PIECE_LIMIT) ? bulk_copy_upload_piece(job, box, transfer, stream)
+                                             : cancel_if_failed(transfer, CUDA_ERROR_INVALID_VALUE);
+}
+
+CUresult worker_ydStreamDownload(struct job *job, const yd_box *box, uint64_t transfer, CUstream stream)
+{
+    return is_valid(box, SIZE_MAX) ? bulk_copy_download(job, box, transfer, true, stream)
+                                   : cancel_if_failed(transfer, CUDA_ERROR_INVALID_VALUE);
+}
+
 CUresult worker_ydRevokeGuesses(struct job *job, uint64_t epoch)
 {
     ring_revoke(epoch);
@@ -67,7 +79,7 @@ CUresult worker_ydDownload(struct job *job, const yd_box *box, uint64_t transfer
     if (!is_valid(box, SIZE_MAX))
         return cancel_if_failed(transfer, CUDA_ERROR_INVALID_VALUE);
     if (box_size(box) > INLINE_DOWNLOAD_LIMIT)
-        return bulk_copy_download(job, box, transfer, stream);
+        return bulk_copy_download(job, box, transfer, false, stream);
     job->queue_entries = 2 + box_size(box) / BYTES_IN_AN_ENTRY;
     CUresult result = inline_copy_download(job, box, transfer, stream);
     completion_wake();

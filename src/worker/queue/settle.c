@@ -18,13 +18,17 @@ static bool is_for_owed_stream(const struct frame *frame)
     return stream == owed.stream;
 }
 
-/* Whether the call may run before the wait: the stream orders it after the uploads, and it cannot hold that stream. */
+/* Whether the call may run before the wait: the stream orders it after the uploads, and it cannot hold that stream; or
+ * it touches no memory that exists. */
 static bool passes_uploads(const struct frame *frame)
 {
     switch (frame->type) {
     case OP_ydSettle:
     case OP_ydUploadInline:
+    case OP_ydUploadPiece:
         return is_for_owed_stream(frame);
+    case OP_cuMemAlloc_v2:
+        return true;
     default:
         return false;
     }

@@ -14,6 +14,7 @@ enum { SMALLEST_BLOCK = 256 << 10, BLOCKS_WANTED = 32, BLOCKS_AT_ONCE = 8, STEPS
 struct bulk_copy {
     yd_box box;
     CUstream stream;
+    bool is_piece;      /* its neighbours keep the other lanes busy, so it is not cut */
     struct block block; /* the next one */
     const struct ring *ring;
     uint32_t last; /* the ring's last block when the copy paused */
@@ -72,19 +73,21 @@ static bool is_finished(const struct bulk_copy *copy)
 static CUresult queue_blocks(struct job *job, struct bulk_copy *copy, struct ring *ring)
 {
     struct block_request *request = &copy->block.request;
-    size_t limit = MIN(MAX(round_up(box_size(&copy->box) / BLOCKS_WANTED, PAGE), SMALLEST_BLOCK), RING_SLOT_SIZE);
-    bool stores = request->action == BLOCK_STORE;
+    size_t wanted = copy->is_piece ? UPLOAD_PIECE_LIMIT : round_up(box_size(&copy->box) / BLOCKS_WANTED, PAGE);
+    size_t limit = MIN(MAX(wanted, SMALLEST_BLOCK), RING_SLOT_SIZE);
+    bool stores = request->action != BLOCK_FETCH;
     CUresult result = CUDA_SUCCESS;
     job->queue_entries = STEPS_IN_A_BLOCK;
     for (int i = 0; !result && i < BLOCKS_AT_ONCE && !is_finished(copy); i++, request->offset += request->size) {
         yd_box part = box_part(&copy->box, request->offset, limit);
         request->size = box_size(&part);
+        copy->block.ends_copy = request->offset + request->size == box_size(&copy->box);
         result = (stores ? queue_store : queue_fetch)(ring, copy->block, &part, copy->stream);
         job->queue_entries += STEPS_IN_A_BLOCK;
     }
     copy->ring = ring;
     copy->last = ring->last;
-    /* The stream must not pass a download until the client has all its bytes. */
+    /* The stream must not pass a download until the client has all its bytes, or has been told to wait for them. */
     CUresult gated =
         stores && (result || is_finished(copy)) ? await_host(ring, ring->last, copy->stream) : CUDA_SUCCESS;
     return result ? result : gated;
@@ -141,8 +144,14 @@ CUresult bulk_copy_upload(struct job *job, const yd_box *box, uint64_t transfer,
     return begin(job, (struct bulk_copy){.box = *box, .stream = stream, .block = block}, guess);
 }
 
-CUresult bulk_copy_download(struct job *job, const yd_box *box, uint64_t transfer, CUstream stream)
+CUresult bulk_copy_upload_piece(struct job *job, const yd_box *box, uint64_t transfer, CUstream stream)
 {
-    struct block block = {.request = {.transfer = transfer, .action = BLOCK_STORE}};
+    struct block block = {.request = {.transfer = transfer, .action = BLOCK_FETCH}, .early = true};
+    return begin(job, (struct bulk_copy){.box = *box, .stream = stream, .is_piece = true, .block = block}, NULL);
+}
+
+CUresult bulk_copy_download(struct job *job, const yd_box *box, uint64_t transfer, bool streamed, CUstream stream)
+{
+    struct block block = {.request = {.transfer = transfer, .action = streamed ? BLOCK_STREAM : BLOCK_STORE}};
     return begin(job, (struct bulk_copy){.box = *box, .stream = stream, .block = block}, NULL);
 }

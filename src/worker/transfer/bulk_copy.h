@@ -11,4 +11,9 @@
  * `guess` if that is not null. */
 CUresult bulk_copy_upload(struct job *job, const yd_box *box, uint64_t transfer, bool early, const yd_guess *guess,
                           CUstream stream);
-CUresult bulk_copy_download(struct job *job, const yd_box *box, uint64_t transfer, CUstream stream);
+
+/* An early upload of one block. */
+CUresult bulk_copy_upload_piece(struct job *job, const yd_box *box, uint64_t transfer, CUstream stream);
+
+/* If it is `streamed`, the stream does not wait for the client to confirm the blocks. */
+CUresult bulk_copy_download(struct job *job, const yd_box *box, uint64_t transfer, bool streamed, CUstream stream);

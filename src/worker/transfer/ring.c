@@ -8,7 +8,6 @@
 #include <stdlib.h>
 
 enum {
-    MOST_SLOTS = 32,
     FEWEST_SLOTS = 4,
     LARGE_RINGS = 4, /* in each context; further ones have the fewest slots */
     POLLER_SPIN_US = 500,
@@ -59,7 +58,7 @@ static bool can_move_locked(const struct ring *ring)
 {
     const struct block *block = STAILQ_FIRST(&ring->blocks);
     const struct counters *counters = ring->counters;
-    if (!block || block->request.action == BLOCK_STORE)
+    if (!block || block->request.action != BLOCK_FETCH)
         return block && ring_has_passed(counters->device, block->number);
     uint32_t before = block->number - ring->slot_count;
     if (ring->follows && !ring_has_passed(ring->follows->counters->host, ring->follows_block))
@@ -86,6 +85,8 @@ static void take_locked(struct ring *ring, struct bulk_block *taken)
     struct block *block = STAILQ_FIRST(&ring->blocks);
     STAILQ_REMOVE_HEAD(&ring->blocks, link);
     ring->taken++;
+    bool ends = block->ends_copy && block->request.action == BLOCK_STREAM;
+    ring->ends[block->number % ring->slot_count] = ends ? block->request.transfer : 0;
     bool guessed = block->guard && !ring_has_passed(ring->counters->reached, block->first);
     bool ordered = !block->early || (block->guard && !guessed);
     *taken = (struct bulk_block){block->request, ordered, block->bytes, ring, block->number};
@@ -152,6 +153,10 @@ void ring_return(const struct bulk_block *taken)
     ring->moved |= 1U << taken->number % ring->slot_count;
     for (uint32_t bit; ring->moved & (bit = 1U << (ring->counters->host + 1) % ring->slot_count);) {
         ring->moved &= ~bit;
+        /* This comes before the stream can go on, and so before any message that shows that it has. */
+        uint64_t ended = ring->ends[(ring->counters->host + 1) % ring->slot_count];
+        if (ended)
+            outbox_put(MESSAGE_SENT, ended, 0, NULL, 0);
         ring->counters->host++;
     }
     if (--ring->taken == 0)
@@ -207,7 +212,7 @@ CUresult ring_choose(const struct job *job, CUstream stream, struct ring **out)
     }
     pthread_mutex_unlock(&lock);
     *out = ring ? ring : best;
-    CUresult result = *out ? CUDA_SUCCESS : create(context, count < LARGE_RINGS ? MOST_SLOTS : FEWEST_SLOTS, out);
+    CUresult result = *out ? CUDA_SUCCESS : create(context, count < LARGE_RINGS ? RING_MOST_SLOTS : FEWEST_SLOTS, out);
     if (!result)
         (*out)->stream = handle;
     return result;
@@ -298,7 +303,7 @@ struct guard *ring_begin_guard(CUcontext context, struct counters *counters, yd_
     struct guard *guard = malloc(sizeof *guard);
     if (!guard)
         outbox_exit(-ENOMEM);
-    *guard = (struct guard){{.context = context, .counters = counters, .slot_count = MOST_SLOTS}, .guess = guess};
+    *guard = (struct guard){{.context = context, .counters = counters, .slot_count = RING_MOST_SLOTS}, .guess = guess};
     STAILQ_INIT(&guard->ring.blocks);
     pthread_mutex_lock(&lock);
     TAILQ_INSERT_TAIL(&guessing, &guard->ring, link);

@@ -6,7 +6,7 @@
 #include "wire/frame.h"
 #include "worker/core/job.h"
 
-enum { RING_SLOT_SIZE = 1 << 20 };
+enum { RING_SLOT_SIZE = 1 << 20, RING_MOST_SLOTS = 32 };
 
 /* Blocks are numbered consecutively, and the numbers wrap as cuStreamWaitValue32 expects. `device` and `host` each hold
  * the last block up to which that side has finished all. Each has its own cache line, since different sides write
@@ -21,7 +21,8 @@ struct block {
     struct block_request request;
     uint32_t number, first; /* its own, and that of its copy's first block */
     bool early;             /* it may be fetched before the stream has reached its copy */
-    struct guard *guard;    /* if set, only on these terms; it may be gone once the stream has reached the copy */
+    bool ends_copy;
+    struct guard *guard; /* if set, only on these terms; it may be gone once the stream has reached the copy */
     uint8_t *bytes;
     STAILQ_ENTRY(block) link;
 };
@@ -36,7 +37,8 @@ struct ring {
     uint32_t last;  /* the number of the last block */
     uint32_t moved; /* a bit for each slot whose block has moved, but not yet all before it */
     unsigned taken;
-    const struct ring *follows; /* for a guard: its blocks wait until that ring's host has passed `follows_block` */
+    uint64_t ends[RING_MOST_SLOTS]; /* for each slot: the streamed transfer whose last block it holds, or 0 */
+    const struct ring *follows;     /* for a guard: its blocks wait until that ring's host has passed `follows_block` */
     uint32_t follows_block;
     STAILQ_HEAD(, block) blocks;
     TAILQ_ENTRY(ring) link;

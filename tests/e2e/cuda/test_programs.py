@@ -1,13 +1,14 @@
 """The CUDA programs of tests/programs, through client, link and worker to the CPU device."""
 
+import contextlib
 import shutil
 
 import pytest
 from support import suites
-from support.routes import local_route, remote_route
+from support.routes import Relay, local_route, remote_route
 
 SHORTCUTS = {
-    **dict.fromkeys(["posted", "cache", "idle", "early", "staging", "ahead", "uploads"], "tcp"),
+    **dict.fromkeys(["posted", "cache", "idle", "early", "staging", "ahead", "uploads", "streaming"], "tcp"),
     "sharing": "shm",
 }
 
@@ -44,6 +45,8 @@ def test_each_shortcut_is_counted_and_can_be_turned_off(own_server, shortcut):
         command = [suites.program("streams"), "a_host_function_runs_once_and_only_after_what_other_streams_owe_it"]
     if shortcut == "uploads":
         command = [suites.program("ordering"), "another_stream_sees_uploads_that_were_waited_for"]
+    if shortcut == "streaming":
+        command = [suites.program("ordering"), "large_copies_keep_their_order_through_one_host_buffer"]
     on, off = (route.run(command, {"YONDER_DISABLE": setting}) for setting in ("", shortcut))
     assert on.returncode == off.returncode == 0 and on.stdout == off.stdout, (on, off)
     assert on.stats["shortcuts"][shortcut] > 0 and off.stats["shortcuts"][shortcut] == 0
@@ -52,6 +55,16 @@ def test_each_shortcut_is_counted_and_can_be_turned_off(own_server, shortcut):
 @pytest.mark.parametrize("kind", suites.WAITS_IN_A_STEP)
 def test_round_trips_grow_only_by_the_programs_waits(server, kind):
     assert suites.extra_round_trips(remote_route(server), kind) == {}
+
+
+def test_large_copies_are_exact_over_a_long_link(server):
+    """The delay opens the lanes' windows, and keeps bytes on their way while later calls are made."""
+    cases = ["large_copies_keep_their_order_through_one_host_buffer", "a_pageable_source_is_free_on_return"]
+    with contextlib.ExitStack() as stack:
+        relay = Relay(server, stack)
+        relay.set_delay(10000)
+        result = relay.route.run([suites.program("ordering"), "--share", *cases])
+    assert result.returncode == 0 and result.stdout.count("ok ") == len(cases), result
 
 
 def test_one_wait_learns_that_other_work_has_ended_and_later_ones_are_answered_here(server):
