@@ -122,6 +122,23 @@ typedef struct yd_parameter {
 
 CUresult ydDescribeFunction(CUfunction function, const char **name, const yd_parameter **layout, unsigned *count);
 
+/* cuLibraryGetKernel and then ydDescribeFunction. If only the second fails, `known_as` is null. */
+CUresult ydGetKernel(CUkernel *kernel, CUlibrary library, const char *name, const char **known_as,
+                     const yd_parameter **layout, unsigned *count);
+/* Stands for ydDescribeFunction where the client has the answer already. */
+CUresult ydMeetFunction(CUfunction function);
+
+/* The attributes that every driver which a worker accepts has. */
+enum { YD_FUNCTION_ATTRIBUTES = CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE + 1 };
+
+typedef struct yd_function_attributes {
+    int values[YD_FUNCTION_ATTRIBUTES];
+    uint32_t answered; /* a bit for each that the driver gave */
+} yd_function_attributes;
+
+CUresult ydFunctionAttributes(yd_function_attributes *attributes, CUfunction function);
+CUresult ydKernelAttributes(yd_function_attributes *attributes, CUkernel kernel, CUdevice device);
+
 enum yd_launch_flags {
     YD_LAUNCH_BUFFER = 1, /* the program packed the arguments itself */
     YD_LAUNCH_COOPERATIVE = 2,

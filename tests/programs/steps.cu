@@ -7,6 +7,7 @@
 #include <map>
 #include <string>
 #include <unistd.h>
+#include <utility>
 #include <vector>
 
 constexpr size_t WORDS = 1 << 18;
@@ -148,6 +149,31 @@ static void large_download()
     REQUIRE(seen[0] == total);
 }
 
+template <int N> __global__ void add_constant(int *p)
+{
+    *p += N;
+}
+
+template <int... N> static std::vector<const void *> kernels(std::integer_sequence<int, N...>)
+{
+    return {(const void *)add_constant<N>...};
+}
+
+// Each step is the first use of a kernel, of which there are 16.
+static void first_use(bool asks)
+{
+    static const auto all = kernels(std::make_integer_sequence<int, 16>());
+    static int next;
+    const void *kernel = all.at(next);
+    cudaFuncAttributes attributes;
+    void *arguments[] = {&device};
+    if (asks)
+        TRY(cudaFuncGetAttributes(&attributes, kernel));
+    TRY(cudaLaunchKernel(kernel, 1, 1, arguments, 0, stream));
+    total += next++;
+    read_back();
+}
+
 // As JAX: each step captures anew, and updates a node of the graph that it launches.
 static void graphs()
 {
@@ -219,6 +245,8 @@ int main(int argc, char **argv)
                                                      {"endless", endless},
                                                      {"rewritten", rewritten_managed},
                                                      {"waited_inputs", waited_inputs},
+                                                     {"first_launch", [] { first_use(false); }},
+                                                     {"first_questions", [] { first_use(true); }},
                                                      {"load_weights", load_weights},
                                                      {"large_download", large_download}};
     REQUIRE(argc > 1 && kinds.count(argv[1]));

@@ -3,6 +3,7 @@
 #include "client/api/launch.h"
 #include "client/memory/pointer_scan.h"
 #include "client/state/context.h"
+#include "client/support/shortcut.h"
 #include "generated/client.h"
 
 #include <sys/param.h>
@@ -107,4 +108,48 @@ CUresult client_cuKernelGetName(const char **name, CUkernel hfunc)
 CUresult client_cuKernelGetParamInfo(CUkernel kernel, size_t paramIndex, size_t *paramOffset, size_t *paramSize)
 {
     return client_cuFuncGetParamInfo((CUfunction)kernel, paramIndex, paramOffset, paramSize);
+}
+
+/* A kernel's function in a context has the kernel's name and arguments, and ends with it at the latest. */
+CUresult client_cuKernelGetFunction(CUfunction *pFunc, CUkernel kernel)
+{
+    CUresult result = remote_cuKernelGetFunction(pFunc, kernel);
+    const struct function *known = function_state(object_find(kernel, KIND_KERNEL));
+    struct object *object = result || !pFunc ? NULL : object_find(*pFunc, KIND_FUNCTION);
+    if (object && !function_state(object)->described && known && known->described && shortcut_enabled(SHORTCUT_CACHE) &&
+        !remote_ydMeetFunction_with(OPTIONS(.mode = MODE_POST), *pFunc))
+        function_note(object, known->name, known->layout, known->count);
+    return result;
+}
+
+/* ---- Attributes. The runtime asks for sixteen in a row, so they are fetched and remembered together, under the same
+ * settings as each would be alone. What the driver refuses is asked for alone, which gives its own error. */
+
+static bool is_in_family(const int *value, CUfunction_attribute attribute)
+{
+    return value && (unsigned)attribute < YD_FUNCTION_ATTRIBUTES && shortcut_enabled(SHORTCUT_CACHE);
+}
+
+static bool pick(int *value, CUfunction_attribute attribute, const yd_function_attributes *all)
+{
+    bool answered = all->answered >> attribute & 1;
+    if (answered)
+        *value = all->values[attribute];
+    return answered;
+}
+
+CUresult client_cuFuncGetAttribute(int *pi, CUfunction_attribute attrib, CUfunction hfunc)
+{
+    yd_function_attributes all;
+    if (is_in_family(pi, attrib) && !remote_ydFunctionAttributes(&all, hfunc) && pick(pi, attrib, &all))
+        return CUDA_SUCCESS;
+    return remote_cuFuncGetAttribute(pi, attrib, hfunc);
+}
+
+CUresult client_cuKernelGetAttribute(int *pi, CUfunction_attribute attrib, CUkernel kernel, CUdevice dev)
+{
+    yd_function_attributes all;
+    if (is_in_family(pi, attrib) && !remote_ydKernelAttributes(&all, kernel, dev) && pick(pi, attrib, &all))
+        return CUDA_SUCCESS;
+    return remote_cuKernelGetAttribute(pi, attrib, kernel, dev);
 }

@@ -7,6 +7,7 @@
 #include "client/support/file.h"
 #include "client/support/image.h"
 #include "client/support/jit.h"
+#include "client/support/shortcut.h"
 #include "client/work/allocation.h"
 #include "generated/client.h"
 #include "wire/frame.h"
@@ -187,10 +188,26 @@ static CUresult spread_kernel(CUkernel kernel, CUlibrary library, const char *na
     return result;
 }
 
+/* Any use of a kernel needs its description, so that comes with the handle. */
+static CUresult get_described_kernel(CUkernel *kernel, CUlibrary library, const char *name)
+{
+    const char *known_as = NULL;
+    const yd_parameter *layout;
+    unsigned count;
+    CUresult result =
+        remote_ydGetKernel_with(OPTIONS(.server = session.remotes), kernel, library, name, &known_as, &layout, &count);
+    struct object *object = result || !known_as ? NULL : object_find(*kernel, KIND_KERNEL);
+    if (object)
+        function_note(object, known_as, layout, count);
+    return result;
+}
+
 CUresult client_cuLibraryGetKernel(CUkernel *pKernel, CUlibrary library, const char *name)
 {
-    CUresult result = remote_cuLibraryGetKernel_with(OPTIONS(.server = session.remotes), pKernel, library, name);
-    return result ? result : spread_kernel(*pKernel, library, name);
+    CUresult result = pKernel && shortcut_enabled(SHORTCUT_CACHE)
+                          ? get_described_kernel(pKernel, library, name)
+                          : remote_cuLibraryGetKernel_with(OPTIONS(.server = session.remotes), pKernel, library, name);
+    return result || !pKernel ? result : spread_kernel(*pKernel, library, name);
 }
 
 CUresult client_cuLibraryEnumerateKernels(CUkernel *kernels, unsigned int numKernels, CUlibrary lib)

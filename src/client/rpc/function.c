@@ -6,16 +6,10 @@
 
 #include <sys/param.h>
 
-struct function *function_describe(struct object *object)
+void function_note(struct object *object, const char *name, const yd_parameter *layout, unsigned count)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     struct function *function = function_state(object);
-    const char *name = NULL;
-    const yd_parameter *layout;
-    unsigned count;
-    struct call_options options = {.server = function->everywhere ? NULL : object->remote};
-    if (remote_ydDescribeFunction_with(options, object_handle(object), &name, &layout, &count) || !name)
-        return NULL;
     /* Another thread may have asked at the same time. */
     pthread_mutex_lock(&lock);
     if (!function->described) {
@@ -28,5 +22,17 @@ struct function *function_describe(struct object *object)
         function->described = true;
     }
     pthread_mutex_unlock(&lock);
+}
+
+struct function *function_describe(struct object *object)
+{
+    struct function *function = function_state(object);
+    const char *name = NULL;
+    const yd_parameter *layout;
+    unsigned count;
+    struct call_options options = {.server = function->everywhere ? NULL : object->remote};
+    if (remote_ydDescribeFunction_with(options, object_handle(object), &name, &layout, &count) || !name)
+        return NULL;
+    function_note(object, name, layout, count);
     return function;
 }

@@ -15,6 +15,9 @@ struct function {
 
 OBJECT_STATE(function_state, struct function)
 
+/* Records a description that came with another answer. Its memory must last as long as the function. */
+void function_note(struct object *object, const char *name, const yd_parameter *layout, unsigned count);
+
 struct function *function_describe(struct object *object);
 
 /* Null if the handle, or the context, is not valid. */

@@ -67,6 +67,13 @@ def test_large_copies_are_exact_over_a_long_link(server):
     assert result.returncode == 0 and result.stdout.count("ok ") == len(cases), result
 
 
+@pytest.mark.parametrize(("kind", "most"), [("first_launch", 3), ("first_questions", 5)])
+def test_the_first_use_of_a_kernel_takes_few_round_trips(server, kind, most):
+    """One each for the handle, the checked launch and the step's wait; and for the function and all its attributes."""
+    few, many = (suites.stats_of_steps(remote_route(server), kind, count) for count in (1, 11))
+    assert many["round_trips"] - few["round_trips"] <= 10 * most, many["waited"]
+
+
 def test_one_wait_learns_that_other_work_has_ended_and_later_ones_are_answered_here(server):
     result = remote_route(server).run(
         [suites.program("ordering"), "waits_for_uploads_follow_work_that_ended_unnoticed"]
