@@ -222,6 +222,7 @@ int doctor_main(char **operands)
     bool sound = check_installation();
     if (sound) {
         check_driver();
+        doctor_check_host_memory();
         sound = servers_are_set() || servers_are_leased() ? check_pool() : check_client(NULL);
     }
     if (*operands && !sound)

@@ -16,3 +16,6 @@ bool doctor_trace_program(char **argv);
 
 /* Starts each CUDA runtime of the user's environment. For a process that already uses the client. */
 bool doctor_check_runtimes(void);
+
+/* Says what host memory that kernels see will cost here. It never fails. */
+void doctor_check_host_memory(void);

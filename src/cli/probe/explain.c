@@ -32,6 +32,8 @@ struct costs {
     const char *transport;
     bool is_remote; /* some server has an address that is not this machine's */
     double delay;   /* by other leases */
+    double scanning,
+        untracked; /* seconds spent on the host's writes to mirrored memory, and its bytes compared in full */
     char rivals[400];
     struct call calls[MOST_CALLS + 1]; /* most round trips first; the last gathers all the others */
 };
@@ -66,9 +68,11 @@ static void rank(struct call calls[MOST_CALLS + 1], struct call call)
 static bool time_link(struct costs *costs)
 {
     struct link_probe *probe = link_probe_create(LINK_ROLE_PROBE);
-    if (probe && !costs->transport)
+    if (!probe)
+        return false;
+    if (!costs->transport)
         costs->transport = link_transport_name(link_probe_link(probe));
-    double taken = costs->latency = probe ? link_probe_round_trip(probe) : -1;
+    double taken = costs->latency = link_probe_round_trip(probe);
     /* Larger samples, until one lasts long enough for the latency not to count. */
     for (size_t size = FIRST_SAMPLE; taken >= 0 && size <= LAST_SAMPLE; size *= 4) {
         taken = link_probe_transfer(probe, size, DIRECTION_UP);
@@ -122,6 +126,17 @@ static void advise_on_bandwidth(const struct costs *costs)
               stderr);
 }
 
+static void advise_on_mirror(const struct costs *costs)
+{
+    if (costs->untracked > 0)
+        fprintf(
+            stderr,
+            "  - Each launch compared %.0f MiB in full. Only writes to allocated memory can be tracked, not those to\n"
+            "    registered memory, and only with one server and userfaultfd: see \"yonder doctor\".\n",
+            costs->untracked / (1 << 20));
+    fputs("  - Copy such data to the device, in place of giving kernels its address on the host.\n", stderr);
+}
+
 static void print_verdict(const struct costs *costs)
 {
     double waiting = costs->round_trips * costs->latency;
@@ -134,13 +149,19 @@ static void print_verdict(const struct costs *costs)
     if (by_rivals)
         fprintf(stderr, "  It waited %.1f ms (%.0f%%) while other leases had the device%s.\n", costs->delay * 1e3,
                 100 * costs->delay / costs->seconds, costs->rivals);
+    bool by_mirror = costs->scanning >= notable * costs->seconds;
+    if (by_mirror)
+        fprintf(stderr, "  It spent %.1f ms (%.0f%%) finding and sending its writes to host memory that kernels see.\n",
+                costs->scanning * 1e3, 100 * costs->scanning / costs->seconds);
     bool by_latency = waiting >= notable * costs->seconds, by_bandwidth = moving >= notable * costs->seconds;
-    fputs(by_rivals || by_latency || by_bandwidth ? "  What to change:\n"
-                                                  : "  Nothing to change: the link is not the limit.\n",
+    fputs(by_rivals || by_mirror || by_latency || by_bandwidth ? "  What to change:\n"
+                                                               : "  Nothing to change: the link is not the limit.\n",
           stderr);
     if (by_rivals)
         fputs("  - Reserve time with --share or --exclusive, or use a device that \"yonder status\" shows less busy.\n",
               stderr);
+    if (by_mirror)
+        advise_on_mirror(costs);
     if (by_latency)
         advise_on_latency(costs);
     if (by_bandwidth)
@@ -272,6 +293,8 @@ void explain_run(json_t *stats, const json_t *before, double seconds)
     struct costs costs = {
         .seconds = whole_lease ? field_number(json_array_get(after, 0), "lease_seconds") : seconds,
         .transport = whole_lease ? NULL : json_string_value(json_object_get(stats, "transport")),
+        .scanning = field_number(stats, "scan_us") / 1e6,
+        .untracked = field_number(stats, "untracked_bytes"),
         .calls[MOST_CALLS].name = "(others)",
     };
     read_leases(before, after, &costs);

@@ -24,12 +24,15 @@ void exchange_push(enum mirror_scope scope)
 {
     if (!started)
         return;
+    int64_t since = stats_observing ? pace_now_us() : 0;
     pthread_mutex_lock(&lock);
     if (progress_is_idle())
         paging_evict();
     FOR_EACH_REMOTE (remote)
         update_send(remote->exchange, scope);
     pthread_mutex_unlock(&lock);
+    if (stats_observing)
+        stats_add(STAT_SCAN_US, pace_now_us() - since);
 }
 
 /* Updates travel on the side lane, so calls that follow must be told to wait for them. */

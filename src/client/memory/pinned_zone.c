@@ -64,7 +64,7 @@ uint64_t pinned_zone_take(size_t size, enum pinned_layout *layout)
         start = 0;
     }
     pthread_mutex_unlock(&lock);
-    return start;
+    return start && *layout == PINNED_SLOT ? start + ADDRESS_SLOT_LEAD : start;
 }
 
 bool pinned_zone_map(struct span span, enum pinned_layout layout)
@@ -86,7 +86,7 @@ void pinned_zone_release(uint64_t address)
     struct span *extent = spans_find(&extents, address, 1);
     if (extent) {
         /* Pages that were once shared with the worker belong to a file, which would keep them. */
-        madvise((void *)extent->start, extent->size, MADV_REMOVE);
+        madvise((void *)address, span_end(extent) - address, MADV_REMOVE);
         address_close(*extent);
         taken_bytes -= extent->size;
         spans_remove(&extents, extent);

@@ -3,12 +3,12 @@
 #include "base/log.h"
 #include "base/map.h"
 #include "client/memory/early.h"
-#include "client/memory/pause.h"
 #include "client/memory/pointer_scan.h"
 #include "client/rpc/parking.h"
 #include "client/rpc/sender.h"
 #include "client/state/session.h"
 #include "client/state/stats.h"
+#include "mirror/pause.h"
 
 #include <errno.h>
 #include <sys/param.h>
@@ -196,8 +196,12 @@ static uint64_t apply_incoming(struct exchange *exchange, bool unobserved)
 {
     struct lines *lines = &exchange->incoming;
     bool plain = unobserved || lines_are_one_word(lines);
+    /* Another process may map registered memory too, and cannot be stopped. */
+    bool sorted = !plain && exchange->mirror.foreign_count;
+    if (sorted)
+        lines_put_flags_last(lines);
     bool alone = !plain && parking_hold_if_alone(), paused = !plain && !alone && try_pause();
-    if (!plain && !alone && !paused)
+    if (!plain && !sorted && !alone && !paused)
         lines_put_flags_last(lines);
     uint64_t conflict = mirror_apply(&exchange->mirror, lines->items, lines->count);
     if (alone)

@@ -103,7 +103,7 @@ static void write_report(void)
     if (!folder || !session.remotes)
         return;
     static const char *const names[STAT_SHORTCUTS] = {"calls",     "round_trips",     "bytes_sent", "bytes_received",
-                                                      "callbacks", "untracked_bytes", "pauses"};
+                                                      "callbacks", "untracked_bytes", "scan_us",    "pauses"};
     json_t *shortcuts = json_object();
     pthread_mutex_lock(&lock);
     json_t *report =

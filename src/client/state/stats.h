@@ -12,6 +12,7 @@ enum stat_counter {
     STAT_BYTES_RECEIVED,
     STAT_CALLBACKS,
     STAT_UNTRACKED_BYTES, /* of large mirrored regions that every scan compares in full */
+    STAT_SCAN_US,         /* spent finding and sending the host's writes before work is submitted */
     STAT_PAUSES,          /* of the program's threads */
     STAT_SHORTCUTS,
     STAT_COUNT = STAT_SHORTCUTS + SHORTCUT_COUNT,

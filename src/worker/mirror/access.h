@@ -4,6 +4,9 @@
 
 #include "worker/mirror/engine.h"
 
+/* Pausing a GPU takes milliseconds, so it is worth waiting this long for it to fall idle. */
+enum { ACCESS_PATIENCE_US = 200 };
+
 /* A step that runs while kernels are paused. On a GPU it is given a separate engine, and that device is paused only
  * while a kernel of that engine runs. On the CPU device `engine` is null, and the pause lasts for the whole step. */
 typedef CUresult access_step(struct engine *engine, void *argument);

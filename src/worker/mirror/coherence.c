@@ -7,6 +7,7 @@
 #include "worker/core/context.h"
 #include "worker/core/outbox.h"
 #include "worker/mirror/access.h"
+#include "worker/mirror/apply.h"
 #include "worker/mirror/device_region.h"
 #include "worker/transfer/inline_copy.h"
 
@@ -14,10 +15,9 @@
 
 enum {
     LARGE_MANAGED = 2 << 20, /* smaller regions are compared sooner by the processor than by a kernel */
-    /* Pausing a GPU takes milliseconds, so it is worth waiting a little for it to fall idle. */
-    PATIENCE_US = 200,
+
     SETTLING_SCANS = 3,
-    MOST_PAUSED_LINES = 16 << 10, /* what can be stored within a pause */
+
     PART_LINES = 16 << 10,
     UNACKNOWLEDGED_LINES = 16 << 10,
     PUMP_DOZE_US = 50000,
@@ -149,7 +149,7 @@ static CUresult scan_quiet(struct span span, bool idle)
 static bool collect_locked(struct span fresh)
 {
     CUresult result = CUDA_SUCCESS;
-    if (access_lock_if_idle(device_regions_exist() ? PATIENCE_US : 0)) {
+    if (access_lock_if_idle(device_regions_exist() ? ACCESS_PATIENCE_US : 0)) {
         uint64_t count = activity_count();
         if (count != scanned_at || fresh.size)
             result = scan_quiet(count != scanned_at ? EVERYWHERE : fresh, true);
@@ -173,105 +173,6 @@ void coherence_collect(void)
 
 /* ---- The client's updates */
 
-struct application {
-    const struct line *lines;
-    size_t count;
-    uint64_t conflict;
-};
-
-/* Adds the line's bytes in host memory to the patches, and returns whether any of that memory is managed. Kernels
- * cannot see pageable memory, so that is stored at once. */
-static bool patch_host_line(struct patches *patches, const struct line *line)
-{
-    bool managed = false;
-    uint64_t address = line_address(line), end = address + LINE_SIZE;
-    struct region *region;
-    for (uint64_t at = address; at < end && (region = spans_find(&mirror.regions, at, end - at));
-         at = span_end(&region->span)) {
-        const struct block *block = region_block(region, address);
-        if (region->flags & REGION_BORROWED) {
-            struct line part = *line;
-            part.changed &= region_mask(region->span, address);
-            uint64_t conflict = mirror_apply(&mirror, &part, 1);
-            patches->conflict = conflict ? conflict : patches->conflict;
-        } else if (!block || block->state == BLOCK_PRESENT) {
-            patches_add(patches, line, region_mask(region->span, address), 0, region_twin(region, address));
-            mirror_apply_to_twin(region, line);
-            managed |= region->flags & REGION_MIGRATES;
-        }
-    }
-    return managed;
-}
-
-/* On a GPU one kernel stores every line, in host memory too: the processor might not get its turn before the pause is
- * over. So that no page fault draws that kernel out either, another first fetches managed pages that a scan has moved
- * to the host. */
-static CUresult apply_paused(struct engine *engine, void *argument)
-{
-    struct application *application = argument;
-    if (!engine) {
-        application->conflict = mirror_apply(&mirror, application->lines, application->count);
-        return CUDA_SUCCESS;
-    }
-    struct patches patches = {.engine = engine};
-    bool managed = false;
-    for (size_t i = 0; i < application->count; i++) {
-        device_regions_patch(&patches, &application->lines[i]);
-        managed |= patch_host_line(&patches, &application->lines[i]);
-    }
-    if (managed)
-        patches_touch(&patches);
-    patches_store(&patches);
-    application->conflict = patches.conflict;
-    return patches.result;
-}
-
-/* For when no kernel could see them half stored. `idle` says that the caller has the lock of an idle device. */
-static void apply_plainly(const struct line *lines, size_t count, bool idle)
-{
-    struct patches patches = {.conflict = mirror_apply(&mirror, lines, count)};
-    if (device_regions_touched(lines, count) && !(patches.result = access_engine(idle, &patches.engine))) {
-        for (size_t i = 0; i < count; i++)
-            device_regions_patch(&patches, &lines[i]);
-        patches_store(&patches);
-    }
-    report(patches.result, patches.conflict);
-}
-
-/* A pause stops kernels, but not a stream that waits for a word and then copies. So the words that streams wait for,
- * which come last, are stored only when all others have been. */
-static void apply_while_busy(void)
-{
-    size_t end = incoming.count;
-    while (end && incoming.items[end - 1].address & LINE_RELEASES)
-        end--;
-    struct lines data = {incoming.items, end, end, false};
-    size_t first = end > MOST_PAUSED_LINES ? lines_put_flags_last(&data) : 0;
-    if (data.failed)
-        outbox_exit(-ENOMEM);
-    apply_plainly(data.items, first, false);
-    struct application application = {data.items + first, end - first, 0};
-    CUresult result = access_paused(apply_paused, &application);
-    report(result, application.conflict);
-    apply_plainly(data.items + end, incoming.count - end, false);
-}
-
-static void apply_incoming(bool unobserved)
-{
-    bool on_device = device_regions_touched(incoming.items, incoming.count);
-    bool plain = unobserved || lines_are_one_word(&incoming);
-    if (plain && !on_device) {
-        apply_plainly(incoming.items, incoming.count, false);
-    } else if (access_lock_if_idle(PATIENCE_US)) {
-        apply_plainly(incoming.items, incoming.count, true);
-        activity_unlock();
-    } else if (plain) {
-        apply_plainly(incoming.items, incoming.count, false);
-    } else {
-        apply_while_busy();
-    }
-}
-
 static void take_lines(const struct frame *frame)
 {
     lines_append(&incoming, (const struct line *)(frame + 1), frame->size / sizeof(struct line));
@@ -280,7 +181,8 @@ static void take_lines(const struct frame *frame)
         outbox_exit(-ENOMEM);
     if (!(frame->subject & UPDATE_LAST))
         return;
-    apply_incoming(frame->subject & UPDATE_UNOBSERVED);
+    struct outcome outcome = apply_update(&mirror, &incoming, frame->subject & UPDATE_UNOBSERVED);
+    report(outcome.result, outcome.conflict);
     applied = frames;
     /* The client remembers its lines until it knows that they were stored. */
     unacknowledged += incoming.count;
@@ -298,7 +200,7 @@ static void set_present(struct span blocks, bool present)
         region_reset_blocks(region, blocks, present ? BLOCK_PRESENT : BLOCK_ABSENT);
     if (region || !device_regions_exist())
         return;
-    bool idle = present && access_lock_if_idle(PATIENCE_US);
+    bool idle = present && access_lock_if_idle(ACCESS_PATIENCE_US);
     struct engine *engine = NULL;
     CUresult result = present ? access_engine(idle, &engine) : CUDA_SUCCESS;
     report(result ? result : device_region_set_present(engine, blocks, present), 0);
@@ -413,7 +315,7 @@ static void note_added_locked(struct span span, enum mirror_kind kind, bool idle
 static bool insert_on_device(struct device_region *region, struct span span, enum mirror_kind kind)
 {
     pthread_mutex_lock(&lock);
-    bool idle = access_lock_if_idle(PATIENCE_US);
+    bool idle = access_lock_if_idle(ACCESS_PATIENCE_US);
     struct engine *engine;
     bool added = access_engine(idle, &engine) == CUDA_SUCCESS && device_region_insert(engine, region);
     if (added)

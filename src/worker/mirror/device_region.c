@@ -59,9 +59,9 @@ static CUresult map_slot(struct device_region *region)
     const CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED, .location = device};
     CUmemGenericAllocationHandle memory;
     munmap((void *)slot.start, slot.size);
-    CUresult result = driver.cuMemAddressReserve(&region->slot, size, 0, slot.start, 0);
-    if (!result && region->slot != slot.start) {
-        log_info("the driver reserved %#llx when asked for %#lx.", region->slot, slot.start);
+    CUresult result = driver.cuMemAddressReserve(&region->slot, size, 0, region->span.start, 0);
+    if (!result && region->slot != region->span.start) {
+        log_info("the driver reserved %#llx when asked for %#lx.", region->slot, region->span.start);
         result = CUDA_ERROR_OUT_OF_MEMORY;
     }
     if (result || (result = driver.cuMemCreate(&memory, size, &properties, 0)))

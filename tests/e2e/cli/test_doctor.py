@@ -25,7 +25,7 @@ def findings(result):
     failures = [f"{check}: {text}" for word, check, text in rows if word == "FAILED"]
     assert result.returncode == bool(failures), result
     return failures, [
-        check for word, check, _ in rows if word == "ok" and check not in ("latency", "driver", "runtime")
+        check for word, check, _ in rows if word == "ok" and check not in ("latency", "driver", "memory", "runtime")
     ]
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 from support import suites
+from support.harness import YONDER, run
 from support.routes import local_route, remote_route
 
 RESTRICTIONS = ["kernel-faults", "userfaultfd"]
@@ -48,3 +49,19 @@ def test_a_line_says_when_threads_cannot_be_stopped(server):
 
 def test_managed_memory_that_the_host_never_reads_stays_on_the_device(server):
     suites.check_paging_traffic(remote_route(server), mebibytes=16)
+
+
+@pytest.mark.parametrize(
+    ("denied", "words"), [("userfaultfd", "each launch compares all"), ("ptrace", "ptrace is denied")]
+)
+def test_doctor_says_what_less_privilege_costs(denied, words):
+    result = run([*suites.restricted(denied), YONDER, "doctor", "--device", "cpu"])
+    assert result.returncode == 0 and words in result.stdout, result
+
+
+def test_explain_names_memory_that_is_compared_in_full(server):
+    route = remote_route(server, flags=["--explain"])
+    with route.start([*suites.restricted("userfaultfd"), suites.program("steps"), "managed", "64"]) as process:
+        process.tell(20)
+        result = process.finish()
+    assert "Each launch compared 64 MiB in full" in result.stderr, result

@@ -1,4 +1,4 @@
-#include "client/memory/pause.h"
+#include "mirror/pause.h"
 
 #include <dirent.h>
 #include <errno.h>
