@@ -13,6 +13,7 @@ from support.toolchain import compile_program
 
 HOST_MEMORY = ["token_table", "managed_table", "idle_managed", "rewritten_managed", "large_managed"]
 REGIONS = ["regions_300", "regions_3000"]
+UPLOADS = ["plain_upload", "scanned_upload"]
 ROUND_TRIPS = ["waited_inputs", "malloc_free", "malloc_async", "load_weights"]
 
 
@@ -34,7 +35,7 @@ def main() -> int:
     parser.add_argument(
         "--deny", action="append", default=[], choices=["kernel-faults", "userfaultfd"], help="also with less privilege"
     )
-    parser.add_argument("names", nargs="*", metavar="PATTERN", default=HOST_MEMORY + REGIONS + ROUND_TRIPS)
+    parser.add_argument("names", nargs="*", metavar="PATTERN", default=HOST_MEMORY + REGIONS + UPLOADS + ROUND_TRIPS)
     options = parser.parse_args()
     failed = False
     with contextlib.ExitStack() as stack:

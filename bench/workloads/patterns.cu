@@ -154,6 +154,30 @@ static void regions_3000()
     regions("regions_3000", 3000);
 }
 
+// 256 MiB of pageable floats. While any pinned memory is staged, uploads are scanned for its address.
+static void upload(const char *name, bool beside_pinned)
+{
+    std::vector<float> values(64 * MiB);
+    for (size_t i = 0; i < values.size(); i++)
+        values[i] = (i * 2654435761u % 20001) / 1e4f - 1;
+    float *device, *pinned, last;
+    OK(cudaMalloc(&device, 256 * MiB));
+    OK(beside_pinned && cudaMallocHost(&pinned, MiB));
+    measure(name, [&](size_t) {
+        OK(cudaMemcpy(device, values.data(), 256 * MiB, cudaMemcpyHostToDevice));
+        OK(cudaMemcpy(&last, device + values.size() - 1, 4, cudaMemcpyDeviceToHost));
+        OK(last != values.back());
+    });
+}
+static void plain_upload()
+{
+    upload("plain_upload", false);
+}
+static void scanned_upload()
+{
+    upload("scanned_upload", true);
+}
+
 // One token: 20 small inputs, each waited for, then 450 kernels and the logits.
 static void waited_inputs()
 {
@@ -231,6 +255,8 @@ int main(int argc, char **argv)
     RUN(idle_managed);
     RUN(rewritten_managed);
     RUN(large_managed);
+    RUN(plain_upload);
+    RUN(scanned_upload);
     RUN(regions_300);
     RUN(regions_3000);
 }

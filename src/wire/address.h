@@ -39,14 +39,13 @@ static inline struct span address_pinned_pages(struct span span)
     return (struct span){span.start, round_up(span.size, ADDRESS_PAGE) + ADDRESS_PAGE};
 }
 
-/* NVIDIA's driver reserves addresses in units of this size, and needs free ones around them to do so. */
-enum { ADDRESS_SLOT_UNIT = 32 << 20, ADDRESS_SLOT_LEAD = 2 * ADDRESS_SLOT_UNIT };
+/* NVIDIA's driver reserves addresses in units of this size, and needs free ones behind them to do so. */
+enum { ADDRESS_SLOT_UNIT = 32 << 20 };
 
 /* The addresses that a large pinned allocation needs to itself, for the worker to put GPU memory there. */
 static inline struct span address_slot(struct span span)
 {
-    return (struct span){span.start - ADDRESS_SLOT_LEAD,
-                         round_up(span.size, ADDRESS_SLOT_UNIT) + 2UL * ADDRESS_SLOT_LEAD};
+    return (struct span){span.start, round_up(span.size, ADDRESS_SLOT_UNIT) + 2UL * ADDRESS_SLOT_UNIT};
 }
 
 static inline bool address_is_pinned(struct span span)

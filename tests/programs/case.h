@@ -23,7 +23,7 @@
 enum Need {
     ALONE = 1,  // it breaks or ends its process, or needs one that has not used CUDA
     GPU = 2,    // the CPU device lacks the feature
-    REMOTE = 4, // NVIDIA's driver may crash on it
+    REMOTE = 4, // NVIDIA's driver may crash or hang on it, or allows what Yonder refuses
     HELPER = 8, // another case starts it as a second process
 };
 

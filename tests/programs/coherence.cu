@@ -276,6 +276,24 @@ CASE(an_unaligned_pointer_in_an_upload)
     }
 }
 
+CASE_THAT(REMOTE, one_buffer_is_not_registered_at_two_addresses)
+{
+    int file = memfd_create("twice", 0), *d = on_device<int>(1);
+    OK(ftruncate(file, 8192));
+    auto map = [&] { return (int *)mmap(nullptr, 8192, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0); };
+    int *first = map(), *second = map();
+    OK(cudaHostRegister(first, 4096, 0));
+    EQUAL(cudaHostRegister(second + 1023, 8, 0), cudaErrorNotSupported);
+    cudaGetLastError();
+    OK(cudaHostRegister(second + 1024, 4096, 0));
+    OK(cudaHostUnregister(first));
+    OK(cudaHostRegister(second, 4096, 0));
+    *first = 7;
+    move<<<1, 1>>>(d, second);
+    EQUAL(fetch(d), 7);
+    OK(cudaHostUnregister(second) || cudaHostUnregister(second + 1024));
+}
+
 CASE_THAT(ALONE, registered_memory_is_freed_before_it_is_unregistered)
 {
     int *p = (int *)mmap(nullptr, MiB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

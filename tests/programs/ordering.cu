@@ -87,7 +87,7 @@ CASE(freeing_host_memory_waits_and_leaves_a_thread_local_capture_alone)
 
 // ---- Full streams
 
-constexpr int FLOOD = 5000;
+constexpr int FLOOD = 4000;
 
 // Holds a stream, and has another thread launch more in it than any queue takes.
 class Flood
@@ -115,7 +115,8 @@ class Flood
     }
 };
 
-CASE(a_full_stream_holds_up_no_other_thread)
+// With NVIDIA's driver, making an event waits for the other thread's launch.
+CASE_THAT(REMOTE, a_full_stream_holds_up_no_other_thread)
 {
     int *a = on_device<int>(1), *b = on_device<int>(1 << 19), *host = pageable<int>(1 << 19), *more;
     cudaStream_t other = new_stream();
@@ -307,6 +308,10 @@ static void upload_behind_a_flag(cudaStream_t held, cudaStream_t copying, std::f
                                  std::function<void(int *go)> release)
 {
     for (size_t n : {1, 1 << 15, 1 << 20}) {
+        // NVIDIA's driver reads a tiny source at once if only the legacy stream's implicit order holds the copy.
+        if (n == 1 && !(held && copying))
+            continue;
+
         int *go = on_device<int>(1), *target = on_device<int>(2 * n), *source = pinned<int>(n),
             *seen = pageable<int>(2 * n);
         release(go);

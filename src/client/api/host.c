@@ -1,5 +1,6 @@
 /* Pinned and registered memory. It is ordinary memory of this process, until memory/coherence.h mirrors it. */
 #include "base/pages.h"
+#include "client/memory/alias.h"
 #include "client/memory/ceiling.h"
 #include "client/memory/coherence.h"
 #include "client/memory/pinned_zone.h"
@@ -137,11 +138,16 @@ CUresult client_cuMemHostRegister_v2(void *p, size_t bytesize, unsigned int Flag
         range.state = RANGE_WANTED;
         range.certain = true;
     }
-    result = ceiling_charge(span);
-    if (result || range_add(&range))
+    if ((result = alias_claim(span)))
         return result;
-    ceiling_refund(span);
-    return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
+    result = ceiling_charge(span);
+    if (!result && !range_add(&range)) {
+        ceiling_refund(span);
+        result = CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
+    }
+    if (result)
+        alias_release(span.start);
+    return result;
 }
 
 /* Frees or unregisters host memory. Like NVIDIA's driver, it first waits for the device. */

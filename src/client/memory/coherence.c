@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/pace.h"
+#include "client/memory/alias.h"
 #include "client/memory/ceiling.h"
 #include "client/memory/exchange.h"
 #include "client/memory/pinned_zone.h"
@@ -259,6 +260,8 @@ void coherence_end(const struct range *range)
         address_close(range->span);
     else if (range->kind == RANGE_PINNED)
         pinned_zone_release(range->span.start);
+    else if (range->kind == RANGE_REGISTERED)
+        alias_release(range->span.start);
 }
 
 CUresult coherence_borrow(struct span span)

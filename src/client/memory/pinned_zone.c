@@ -64,7 +64,7 @@ uint64_t pinned_zone_take(size_t size, enum pinned_layout *layout)
         start = 0;
     }
     pthread_mutex_unlock(&lock);
-    return start && *layout == PINNED_SLOT ? start + ADDRESS_SLOT_LEAD : start;
+    return start;
 }
 
 bool pinned_zone_map(struct span span, enum pinned_layout layout)

@@ -92,8 +92,7 @@ static bool has_its_slot(const struct region *region)
 {
     struct span slot = address_slot(region->span);
     uint64_t end = span_end(&region->span);
-    return address_is_pinned(slot) && !spans_find(&regions, slot.start, ADDRESS_SLOT_LEAD) &&
-           !spans_find(&regions, end, span_end(&slot) - end);
+    return address_is_pinned(slot) && !spans_find(&regions, end, span_end(&slot) - end);
 }
 
 static CUresult open_region(struct region *region)

@@ -28,7 +28,8 @@ CUresult device_start(int *count)
         if (!start_result)
             start_result = driver.cuDeviceGetCount(&present);
         present = MIN(present, DEVICE_LIMIT);
-        space_steer_pools();
+        if (!start_result && !space_reserve_zones())
+            start_result = CUDA_ERROR_OUT_OF_MEMORY;
     }
     *count = present;
     return start_result;

@@ -44,8 +44,7 @@ bool space_confine(void)
     const char *given = getenv("YONDER_WORKER_PLACE");
     server_index = given ? strtoul(given, NULL, 10) % LINK_MAX_SERVERS : 0;
     const struct span window = space_window();
-    if (!address_reserve(ADDRESS_PINNED_ZONE) || !note_reserved(ADDRESS_PINNED_ZONE))
-        return false;
+
     for (size_t size = 1ULL << 46; size >= ADDRESS_PAGE;) {
         void *filler = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
         if (filler != MAP_FAILED && (uint64_t)filler >= span_end(&window)) {
@@ -72,19 +71,26 @@ static void fill(struct span span)
     fill((struct span){span.start + half, span.size - half});
 }
 
-/* NVIDIA's driver places stream-ordered pools in the lowest free addresses, wherever the window is. */
-void space_steer_pools(void)
+static bool reserve_gaps(struct span span)
 {
+    for (struct span gap; (gap = spans_gap(&reserved, span)).size;)
+        if (!address_reserve(gap) || !note_reserved(gap))
+            return false;
+    return true;
+}
+
+bool space_reserve_zones(void)
+{
+    /* NVIDIA's driver places stream-ordered pools in the lowest free addresses, wherever the window is. */
+
     if (server_index)
         fill((struct span){LOWEST_POOL, space_pool_zone().start - LOWEST_POOL});
+    return reserve_gaps(ADDRESS_PINNED_ZONE);
 }
 
 bool space_claim(struct span span)
 {
     if (!span.size || span_end(&span) < span.start)
         return false;
-    for (struct span gap; (gap = spans_gap(&reserved, address_pages(span))).size;)
-        if (!address_reserve(gap) || !note_reserved(gap))
-            return false;
-    return address_open(span);
+    return reserve_gaps(address_pages(span)) && address_open(span);
 }

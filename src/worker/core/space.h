@@ -15,8 +15,9 @@ struct span space_pool_zone(void);
 /* Makes all later mappings land in the window. Call it before the driver is loaded and before any thread starts. */
 bool space_confine(void);
 
-/* Reserves the addresses below this worker's pool zone, so that pools land in the zone. Call it after cuInit. */
-void space_steer_pools(void);
+/* Reserves the zone of pinned memory, and the addresses below this worker's pool zone so that pools land there. Call it
+ * after cuInit: the driver never gives out addresses that were mapped at that time, even once they are free. */
+bool space_reserve_zones(void);
 
 /* Maps zeros at a range of the client's addresses. Fails if the worker has something of its own there. Callers must not
  * run at the same time. */
