@@ -53,6 +53,9 @@ class PinnedReader
         entry->len = size;
         __atomic_store_n((unsigned *)(queue + parameters.sq_off.tail), ++submitted, __ATOMIC_RELEASE);
         EQUAL(syscall(SYS_io_uring_enter, ring, 1, 1, IORING_ENTER_GETEVENTS, 0, 0), 1);
+        // As after a signal, the wait may end early.
+        while (__atomic_load_n((unsigned *)(queue + parameters.cq_off.tail), __ATOMIC_ACQUIRE) != submitted)
+            syscall(SYS_io_uring_enter, ring, 0, 1, IORING_ENTER_GETEVENTS, 0, 0);
         __atomic_store_n((unsigned *)(queue + parameters.cq_off.head), submitted, __ATOMIC_RELEASE);
         EQUAL(place[n - 1], value);
     }

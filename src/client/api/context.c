@@ -269,8 +269,12 @@ CUresult client_cuCtxWaitEvent(CUcontext hCtx, CUevent hEvent)
     if (!result && context) {
         progress_submit(&context->legacy);
         progress_gate(&context->legacy);
-        if (event && event_find(hEvent)->shared)
-            result = shared_event_acquire_context(context, hEvent);
+        CUevent exchanged;
+        if (event && event_find(hEvent)->shared &&
+            !(result = shared_event_acquire_context(context, hEvent, &exchanged))) {
+            result = remote_cuCtxWaitEvent(hCtx, exchanged);
+            (void)remote_cuEventDestroy_v2(exchanged);
+        }
     }
     return result;
 }
@@ -333,8 +337,13 @@ CUresult client_cuGreenCtxWaitEvent(CUgreenCtx hCtx, CUevent hEvent)
     const struct event *event = event_find(hEvent);
     if (result || !event || !event->shared)
         return result;
-    result = client_cuCtxFromGreenCtx(&context, hCtx);
-    return result ? result : shared_event_acquire_context(context_find(context), hEvent);
+    CUevent exchanged;
+    if ((result = client_cuCtxFromGreenCtx(&context, hCtx)) ||
+        (result = shared_event_acquire_context(context_find(context), hEvent, &exchanged)))
+        return result;
+    result = remote_cuGreenCtxWaitEvent(hCtx, exchanged);
+    (void)remote_cuEventDestroy_v2(exchanged);
+    return result;
 }
 
 CUresult client_cuCtxCreate_v3(CUcontext *pctx, CUexecAffinityParam *paramsArray, int numParams, unsigned int flags,

@@ -67,17 +67,13 @@ CUresult shared_event_release_context(const struct context *context, CUevent eve
     return result;
 }
 
-CUresult shared_event_acquire_context(const struct context *context, CUevent event)
+CUresult shared_event_acquire_context(const struct context *context, CUevent event, CUevent *exchanged)
 {
     CUcontext before = this_thread.current;
     this_thread.current = context->handle;
-    CUevent exchanged;
-    CUresult result = remote_cuEventCreate(&exchanged, CU_EVENT_DISABLE_TIMING);
-    if (!result) {
-        result = exchange_between(event, exchanged);
-        result = result ? result : remote_cuCtxWaitEvent(context->handle, exchanged);
-        (void)remote_cuEventDestroy_v2(exchanged);
-    }
+    CUresult result = remote_cuEventCreate(exchanged, CU_EVENT_DISABLE_TIMING);
+    if (!result && (result = exchange_between(event, *exchanged)))
+        (void)remote_cuEventDestroy_v2(*exchanged);
     this_thread.current = before;
     return result;
 }

@@ -14,4 +14,6 @@ CUresult shared_event_acquire(const struct stream *stream);
 
 /* The same where a whole context records or waits. Call both after the call itself has succeeded. */
 CUresult shared_event_release_context(const struct context *context, CUevent event);
-CUresult shared_event_acquire_context(const struct context *context, CUevent event);
+
+/* Makes an event that follows `event` and an exchange. The caller has the context wait for it, and destroys it. */
+CUresult shared_event_acquire_context(const struct context *context, CUevent event, CUevent *exchanged);

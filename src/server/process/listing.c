@@ -4,7 +4,9 @@
 
 static bool may_see(const struct lease *asker, const struct lease *lease)
 {
-    return lease == asker || (asker->state == LEASE_OBSERVER && lease->request.implicit &&
+    bool asker_has_none = asker->state == LEASE_OBSERVER || asker->request.implicit;
+    return lease == asker || (asker_has_none && lease->request.implicit &&
+
                               strcmp(lease->key.tenant, asker->key.tenant) == 0);
 }
 
