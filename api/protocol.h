@@ -227,3 +227,43 @@ CUresult ydExportAllocation(yd_export_ref *ref, CUmemGenericAllocationHandle all
 CUresult ydImportAllocation(CUmemGenericAllocationHandle *allocation, const yd_export_ref *ref);
 CUresult ydExportPool(yd_export_ref *ref, CUmemoryPool pool, unsigned long long flags);
 CUresult ydImportPool(CUmemoryPool *pool, const yd_export_ref *ref, unsigned long long flags);
+
+/* ---- The arena, in which the client places device memory. See src/client/heap/arena.h. */
+
+enum {
+    YD_GRANULE = 2 << 20,        /* chunks are multiples of this, and so are their addresses */
+    YD_POSTED_CHUNK = 32 << 20,  /* the largest chunk that the reserve may cover */
+    YD_MOST_RESERVED = 64 << 20, /* the largest reserve */
+    /* The reserve, the chunks that wait for an owed wait, and those on their way back are each at most one part in this
+     * many of the memory that was free when the worker last looked. */
+    YD_SLACK_SHARE = 16,
+};
+
+typedef struct yd_arena {
+    uint64_t base, size; /* empty if the driver cannot back one */
+    /* False for a worker with several devices. Peer access belongs to contexts, which virtual memory knows nothing of,
+     * so there the arena holds only other processes' memory. */
+    uint64_t allocates;
+} yd_arena;
+
+typedef struct yd_room {
+    uint64_t available; /* free memory, within the lease */
+    uint64_t reserved;  /* what the call has added to the reserve */
+} yd_room;
+
+CUresult ydOpenArena(yd_arena *arena);
+/* `fill` asks for the reserve to be filled too. */
+CUresult ydMapChunk(CUdeviceptr address, size_t size, int fill, yd_room *room);
+/* For a chunk that the reserve covers. Unless the reserve has had to give the memory, MESSAGE_MAPPED follows. */
+CUresult ydMapCovered(CUdeviceptr address, size_t size);
+/* MESSAGE_UNMAPPED follows. */
+CUresult ydUnmapChunk(CUdeviceptr address);
+CUresult ydAwaitUnmapped(void);
+CUresult ydDropReserve(void);
+CUresult ydExportChunk(yd_export_ref *ref, CUdeviceptr address);
+CUresult ydImportChunk(CUdeviceptr address, size_t size, const yd_export_ref *ref);
+
+/* Gives the stream work that does nothing. */
+CUresult ydMarkStream(CUstream stream);
+/* Pushes `sequence` once the stream's present work is done, unless the stream is capturing. */
+CUresult ydWatchStream(CUstream stream, uint64_t sequence);

@@ -1,10 +1,12 @@
 #include "client/messages.h"
 
+#include "client/heap/heap.h"
 #include "client/logs.h"
 #include "client/memory/bulk.h"
 #include "client/memory/coherence.h"
 #include "client/memory/exchange.h"
 #include "client/memory/transfer.h"
+#include "client/rpc/owed_wait.h"
 #include "client/rpc/receiver.h"
 #include "client/state/context.h"
 #include "client/state/object.h"
@@ -38,6 +40,7 @@ static bool on_stream_done(struct remote *remote, const struct frame *frame)
 {
     (void)remote;
     progress_stream_done(frame->subject, frame->detail);
+    fence_note_done(frame->subject, frame->detail);
     return true;
 }
 
@@ -81,6 +84,7 @@ static bool on_callback(struct remote *remote, const struct frame *frame)
 static bool on_output(struct remote *remote, const struct frame *frame)
 {
     (void)remote;
+    owed_wait_note_output();
     fwrite(frame + 1, 1, frame->size, frame->subject == 1 ? stdout : stderr);
     return true;
 }
@@ -98,6 +102,19 @@ static bool on_crowded(struct remote *remote, const struct frame *frame)
     struct stream *stream = stream_of_message(frame->subject);
     if (stream)
         stream->crowded = frame->detail != 0;
+    return true;
+}
+
+static bool on_mapped(struct remote *remote, const struct frame *frame)
+{
+    arena_note_mapped(remote, frame->subject);
+    return true;
+}
+
+static bool on_unmapped(struct remote *remote, const struct frame *frame)
+{
+    (void)frame;
+    arena_note_unmapped(remote);
     return true;
 }
 
@@ -119,7 +136,10 @@ void messages_init(void)
         [MESSAGE_OUTPUT] = on_output,
         [MESSAGE_LOG] = on_log,
         [MESSAGE_CROWDED] = on_crowded,
+        [MESSAGE_MAPPED] = on_mapped,
+        [MESSAGE_UNMAPPED] = on_unmapped,
     };
+    call_set_reclaimer(heap_reclaim);
     bulk_init(coherence_catch_up);
     receiver_set_handlers(handlers, sizeof handlers / sizeof *handlers);
 }

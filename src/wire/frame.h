@@ -48,7 +48,9 @@ enum message_type {
     MESSAGE_BLOCKS_BEGIN,  /* address, size: the lines that follow for these blocks are changes from zeros */
     MESSAGE_BLOCKS_END,    /* address, size: they are complete */
     MESSAGE_CONTEXT_DONE,  /* context, sequence: all its work up to that is done */
-    MESSAGE_SENT, /* transfer: its blocks are all on their way, and later messages must wait until they have come */
+    MESSAGE_SENT,     /* transfer: its blocks are all on their way, and later messages must wait until they have come */
+    MESSAGE_MAPPED,   /* size: a chunk of ydMapCovered has left the reserve as it was */
+    MESSAGE_UNMAPPED, /* the oldest chunk of ydUnmapChunk is gone */
 };
 
 /* On the side lane, to the worker. It carries what must not queue behind calls. */

@@ -63,6 +63,63 @@ CASE(pitched)
     check_linear([&](void **p) { return cudaMallocPitch(p, &pitch, 1000, BLOCK / 1024); });
 }
 
+// The last blocks come from the reserve that is held ahead, and then that gives way to memory of another kind.
+CASE_THAT(ALONE, small_blocks_fill_the_lease_exactly)
+{
+    for (bool ordered : {false, true}) {
+        std::vector<int *> all;
+        for (int *p; (ordered ? cudaMallocAsync(&p, 8 * MIB, 0) : cudaMalloc(&p, 8 * MIB)) == cudaSuccess;) {
+            all.push_back(p);
+            store_after<<<1, 1>>>(p + 2 * MIB - 1, all.size(), 0);
+            cudaIpcMemHandle_t handle;
+            if (!ordered)
+                OK(cudaIpcGetMemHandle(&handle, p));
+        }
+        EQUAL(all.size(), LIMIT / (8 * MIB));
+        EQUAL(available(), 0);
+        for (size_t i = 0; i < all.size(); i++) {
+            EQUAL(fetch(all[i] + 2 * MIB - 1), i + 1);
+            OK(cudaFree(all[i]));
+        }
+        OK(cudaDeviceSynchronize());
+        for (int i = 0; i < 4; i++)
+            OK(cudaFree(on_device<char>(3 * MIB)));
+        EQUAL(available(), LIMIT);
+        void *whole;
+        OK(cudaMallocManaged(&whole, LIMIT));
+        OK(cudaFree(whole));
+    }
+}
+
+// Another process takes the rest of the lease, so the next block can only be pieced together from the reserve.
+CASE_THAT(ALONE, a_block_from_the_reserve_can_be_shared)
+{
+    int down[2], up[2], *p;
+    char byte;
+    cudaIpcMemHandle_t handle;
+    EXPECT(pipe(down) == 0 && pipe(up) == 0);
+    if (fork() == 0) {
+        EXPECT(read(down[0], &byte, 1) == 1);
+        OK(cudaMallocManaged(&p, available()));
+        EXPECT(write(up[1], "", 1) == 1 && read(down[0], &handle, sizeof handle) == sizeof handle);
+        OK(cudaIpcOpenMemHandle((void **)&p, handle, cudaIpcMemLazyEnablePeerAccess));
+        move<<<1, 1>>>(p + 2 * MIB - 1, p);
+        OK(cudaDeviceSynchronize());
+        OK(cudaDeviceReset());
+        _exit(write(up[1], "", 1) != 1);
+    }
+    close(up[1]);
+    for (int i = 0; i < 3; i++)
+        on_device<char>(2 * MIB);
+    EXPECT(write(down[1], "", 1) == 1 && read(up[0], &byte, 1) == 1);
+    OK(cudaMalloc(&p, 8 * MIB));
+    store_after<<<1, 1>>>(p, 7, 0);
+    OK(cudaDeviceSynchronize());
+    OK(cudaIpcGetMemHandle(&handle, p));
+    EXPECT(write(down[1], &handle, sizeof handle) == sizeof handle && read(up[0], &byte, 1) == 1);
+    EQUAL(fetch(p + 2 * MIB - 1), 7);
+}
+
 CASE(managed_memory)
 {
     check_linear([](void **p) { return cudaMallocManaged(p, BLOCK); });

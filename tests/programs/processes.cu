@@ -225,6 +225,44 @@ CASE_THAT(HELPER, ipc_peer)
     OK(cudaIpcCloseMemHandle(d));
 }
 
+constexpr size_t SHARED_WORDS[] = {1, 100, 1 << 20};
+
+CASE_THAT(HELPER, ipc_opener)
+{
+    for (size_t words : SHARED_WORDS) {
+        cudaIpcMemHandle_t handle;
+        int *d, *again;
+        CUdeviceptr base;
+        size_t size;
+        transfer(false, STDIN_FILENO, handle);
+        OK(cudaIpcOpenMemHandle((void **)&d, handle, cudaIpcMemLazyEnablePeerAccess));
+        OK(cudaIpcOpenMemHandle((void **)&again, handle, cudaIpcMemLazyEnablePeerAccess));
+        OK(cuMemGetAddressRange(&base, &size, (CUdeviceptr)(d + words - 1)));
+        EXPECT(again == d && base == (CUdeviceptr)d && size >= 4 * words);
+        OK(cudaIpcCloseMemHandle(again));
+        add<<<1, 1>>>(d + words - 1, 1);
+        OK(cudaDeviceSynchronize());
+        OK(cudaIpcCloseMemHandle(d));
+        EXPECT(cudaIpcCloseMemHandle(d) != cudaSuccess);
+    }
+}
+
+CASE(ipc_handles_of_small_and_large_allocations_count_their_opens)
+{
+    Peer peer = start_peer("ipc_opener");
+    std::vector<int *> ends;
+    for (size_t words : SHARED_WORDS) {
+        cudaIpcMemHandle_t handle;
+        int *d = on_device<int>(words);
+        ends.push_back(d + words - 1);
+        OK(cudaIpcGetMemHandle(&handle, d));
+        transfer(true, peer.socket, handle);
+    }
+    expect_success(peer.pid);
+    for (int *end : ends)
+        EQUAL(fetch(end), 1);
+}
+
 CASE(ipc_memory_and_events_order_two_processes)
 {
     Peer peer = start_peer("ipc_peer");

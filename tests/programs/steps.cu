@@ -123,22 +123,38 @@ static void waited_inputs()
     REQUIRE(upload[0] == total && upload[64 * 19] == input);
 }
 
-// Synchronous copies from one pageable buffer, which is changed at once, and then one read in another stream.
+// 20 temporaries, then one wait.
+static void temporaries(bool ordered)
+{
+    for (int i = 1; i <= 20; i++) {
+        int *p;
+        TRY(ordered ? cudaMallocAsync(&p, i * 40000, stream) : cudaMalloc(&p, i * 40000));
+        add<<<1, 1, 0, stream>>>(p, 1);
+        launch();
+        TRY(ordered ? cudaFreeAsync(p, stream) : cudaFree(p));
+    }
+    read_back();
+}
+
+// Tensors that are each allocated and copied synchronously from one pageable buffer, which is changed at once. Another
+// stream reads them, and then they are freed.
 static void load_weights()
 {
     constexpr size_t TENSORS = 8, TENSOR = 625000;
-    static int *weights;
-    static std::vector<int> source(TENSOR), seen(TENSORS);
-    if (!weights)
-        TRY(cudaMalloc(&weights, 4 * TENSOR * TENSORS));
-    for (size_t i = 0; i < TENSORS; i++) {
+    static std::vector<int> source(TENSOR);
+    int *tensors[TENSORS];
+    for (int *&tensor : tensors) {
         source.front() = source.back() = ++total;
-        TRY(cudaMemcpy(weights + i * TENSOR, source.data(), 4 * TENSOR, cudaMemcpyHostToDevice));
+        TRY(cudaMalloc(&tensor, 4 * TENSOR));
+        TRY(cudaMemcpy(tensor, source.data(), 4 * TENSOR, cudaMemcpyHostToDevice));
     }
-    TRY(cudaMemcpy2DAsync(seen.data(), 4, weights + TENSOR - 1, 4 * TENSOR, 4, TENSORS, cudaMemcpyDeviceToHost, side));
-    TRY(cudaStreamSynchronize(side));
     for (size_t i = 0; i < TENSORS; i++)
-        REQUIRE(seen[i] == int(total - TENSORS + 1 + i));
+        TRY(cudaMemcpyAsync(upload + i, tensors[i] + TENSOR - 1, 4, cudaMemcpyDeviceToHost, side));
+    TRY(cudaStreamSynchronize(side));
+    for (size_t i = 0; i < TENSORS; i++) {
+        REQUIRE(upload[i] == int(total - TENSORS + 1 + i));
+        TRY(cudaFree(tensors[i]));
+    }
 }
 
 static void large_download()
@@ -248,6 +264,8 @@ int main(int argc, char **argv)
                                                      {"first_launch", [] { first_use(false); }},
                                                      {"first_questions", [] { first_use(true); }},
                                                      {"load_weights", load_weights},
+                                                     {"malloc_free", [] { temporaries(false); }},
+                                                     {"malloc_async", [] { temporaries(true); }},
                                                      {"large_download", large_download}};
     REQUIRE(argc > 1 && kinds.count(argv[1]));
     setvbuf(stdout, nullptr, _IOLBF, 0);

@@ -196,6 +196,56 @@ CASE(allocations)
     }
 }
 
+// A small allocation shares its pages with others, but to the driver's calls it ends where it ends.
+CASE(neighbours)
+{
+    World w;
+    for (bool ordered : {false, true}) {
+        CUdeviceptr first, second, base;
+        size_t size;
+        uint64_t ids[2];
+        unsigned type;
+        int word = 0;
+        about("ordered", ordered);
+        for (CUdeviceptr *p : {&first, &second})
+            OK(ordered ? cuMemAllocAsync(p, 1000, w.stream) : cuMemAlloc(p, 1000));
+        OK(cuCtxSynchronize());
+        OK(cuPointerGetAttribute(&ids[0], CU_POINTER_ATTRIBUTE_BUFFER_ID, first));
+        ASK(cuPointerGetAttribute(&ids[1], CU_POINTER_ATTRIBUTE_BUFFER_ID, second), ids[0] != ids[1]);
+        ASK(cuMemGetAddressRange(&base, &size, second + 999), base - second, size);
+        ASK(cuMemsetD8(first, 0, 1000));
+        ASK(cuMemsetD8(first, 0, 1500));
+        ASK(cuMemsetD2D8(first, 512, 0, 4, 4));
+        ASK(cuMemcpyDtoD(first + 900, second, 1000));
+        ASK(cuMemSetAccess(first, GRANULE, &READ_WRITE, 1));
+        ASK(cuMemUnmap(first, GRANULE));
+        ASK(cuMemFree(first));
+        if (!ordered) {
+            ASK(cuMemFree(first));
+            ASK(cuMemGetAddressRange(&base, &size, first));
+            ASK(cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, first));
+            ASK(cuMemsetD8(first, 0, 4));
+            ASK(cuMemcpyHtoD(first, &word, 4));
+        }
+        ASK(cuMemcpyHtoD(second, &word, 4));
+        ASK(cuMemFreeAsync(second, w.stream));
+        OK(cuCtxSynchronize());
+    }
+}
+
+CASE(interprocess_handles_in_their_own_process)
+{
+    World w;
+    CUipcMemHandle first, again, other;
+    CUdeviceptr d;
+    OK(cuMemAlloc(&d, 100));
+    OK(cuIpcGetMemHandle(&first, w.device));
+    ASK(cuIpcGetMemHandle(&other, d), !memcmp(&first, &other, sizeof first));
+    ASK(cuIpcOpenMemHandle(&d, first, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
+    ASK(cuIpcGetMemHandle(&again, w.device + 8));
+    ASK(cuIpcCloseMemHandle(w.device));
+}
+
 CASE(registrations_that_meet)
 {
     World w;

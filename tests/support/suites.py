@@ -27,6 +27,7 @@ SUITES = [
     "semantics",
     "ordering",
     "coherence",
+    "allocations",
 ]
 SURVEYS = ["survey_states", "survey_memory", "survey_objects", "survey_model"]
 # The waits in each kind of step of steps.cu.
@@ -38,6 +39,8 @@ WAITS_IN_A_STEP = {
     "uploads": 1,
     "graphs": 1,
     "host_functions": 1,
+    "malloc_free": 1,
+    "malloc_async": 1,
     "waited_inputs": 1,
     "load_weights": 1,
     "large_download": 1,

@@ -1,5 +1,6 @@
 /* Contexts: which is current, and their creation and end. */
 #include "client/state/context.h"
+#include "client/heap/heap.h"
 #include "client/multi/order.h"
 #include "client/rpc/primary.h"
 #include "client/state/cache.h"
@@ -82,12 +83,12 @@ CUresult client_cuCtxSetCurrent(CUcontext ctx)
 
 CUresult client_cuCtxSynchronize_v2(CUcontext ctx)
 {
-    return wait_synchronize_context(ctx);
+    return heap_after_wait(wait_synchronize_context(ctx));
 }
 
 CUresult client_cuCtxSynchronize(void)
 {
-    return wait_synchronize_context(NULL);
+    return heap_after_wait(wait_synchronize_context(NULL));
 }
 
 /* ---- Creating and ending contexts */
@@ -105,6 +106,7 @@ static void begin_ending(struct context *context)
 
 static CUresult finish_ending(struct context *context, CUresult result)
 {
+    heap_end_context(context->handle);
     context->fault = context->latched = CUDA_SUCCESS;
     settings_clear(object_of(context));
     cache_flush();
@@ -222,6 +224,7 @@ CUresult client_cuCtxDestroy_v2(CUcontext ctx)
     if (this_thread.current == ctx)
         client_cuCtxPopCurrent_v2(NULL);
     CUresult result = remote_cuCtxDestroy_v2_with(OPTIONS(.internal = true), ctx);
+    heap_end_context(ctx);
     cache_flush();
     return result;
 }

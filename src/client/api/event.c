@@ -1,7 +1,9 @@
 /* Events. state/event.h says how their completions are followed. */
 #include "client/state/event.h"
+#include "client/heap/heap.h"
 #include "client/multi/order.h"
 #include "client/rpc/kernels.h"
+#include "client/rpc/owed_wait.h"
 #include "client/rpc/receiver.h"
 #include "client/state/capture.h"
 #include "client/state/context.h"
@@ -87,6 +89,7 @@ static bool is_followed(const struct event *event)
 
 CUresult client_cuEventQuery(CUevent hEvent)
 {
+    owed_wait_pay();
     struct event *event = event_find(hEvent);
     if (!event)
         return remote_cuEventQuery(hEvent);
@@ -105,7 +108,7 @@ CUresult client_cuEventQuery(CUevent hEvent)
     return context_report(event->context, result);
 }
 
-CUresult client_cuEventSynchronize(CUevent hEvent)
+static CUresult synchronize(CUevent hEvent)
 {
     struct event *event = event_find(hEvent);
     if (!is_ordinary(event))
@@ -120,6 +123,11 @@ CUresult client_cuEventSynchronize(CUevent hEvent)
     if (!result)
         progress_event_done(hEvent, sequence);
     return context_report(context, result);
+}
+
+CUresult client_cuEventSynchronize(CUevent hEvent)
+{
+    return heap_after_wait(synchronize(hEvent));
 }
 
 CUresult client_cuEventRecord(CUevent hEvent, CUstream hStream)

@@ -1,19 +1,27 @@
 #include "client/api/memory.h"
 
 #include "base/log.h"
+#include "client/heap/heap.h"
 #include "client/memory/coherence.h"
 #include "client/memory/early.h"
 #include "client/multi/detour.h"
 #include "client/multi/order.h"
+#include "client/rpc/owed_wait.h"
+#include "client/rpc/route.h"
 #include "client/state/capture.h"
 #include "client/state/context.h"
+#include "client/state/device.h"
+#include "client/state/event.h"
+#include "client/state/progress.h"
 #include "client/state/range.h"
 #include "client/state/session.h"
+#include "client/state/stats.h"
 #include "client/state/thread.h"
 #include "client/work/allocation.h"
 #include "client/work/stream.h"
 #include "client/work/wait.h"
 #include "generated/client.h"
+#include "wire/address.h"
 
 CUresult memory_note_variable(struct span span, const void *image, bool managed)
 {
@@ -42,16 +50,46 @@ CUresult memory_note_variable(struct span span, const void *image, bool managed)
 
 /* ---- Allocation */
 
+/* Returns false if the call is left to the driver, which also has the last word on every error. What a green context
+ * allocates belongs to a primary context, which the client does not follow. */
+static bool allocate_in_heap(CUdeviceptr *address, size_t size)
+{
+    if (!address || !size || size >= ADDRESS_UNIT || call_check() || context_check() || context_any_green ||
+        capture_is_strict() || !heap_serves(route_current()))
+        return false;
+    struct range range = allocation_range(RANGE_PLAIN, (struct span){0, size});
+    if (heap_allocate(&range, NULL))
+        return false;
+    *address = range.span.start;
+    return true;
+}
+
 CUresult client_cuMemAlloc_v2(CUdeviceptr *dptr, size_t bytesize)
 {
+    if (allocate_in_heap(dptr, bytesize))
+        return CUDA_SUCCESS;
     return allocation_note(RANGE_PLAIN, dptr, bytesize, remote_cuMemAlloc_v2(dptr, bytesize));
+}
+
+/* The driver pads rows to the alignment of textures. Returns 0 for arguments that are its to judge. */
+static size_t pitch_for(size_t width, size_t height, unsigned element)
+{
+    const struct context *context = context_current();
+    int alignment = context ? devices[context->device].values[CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT] : 0;
+    bool ordinary = (element == 4 || element == 8 || element == 16) && width <= INT32_MAX / 2 && height <= INT32_MAX;
+    return ordinary && alignment > 0 ? round_up(width, alignment) : 0;
 }
 
 CUresult client_cuMemAllocPitch_v2(CUdeviceptr *dptr, size_t *pPitch, size_t WidthInBytes, size_t Height,
                                    unsigned int ElementSizeBytes)
 {
+    size_t pitch = pitch_for(WidthInBytes, Height, ElementSizeBytes);
+    if (pPitch && allocate_in_heap(dptr, pitch * Height)) {
+        *pPitch = pitch;
+        return CUDA_SUCCESS;
+    }
     CUresult result = remote_cuMemAllocPitch_v2(dptr, pPitch, WidthInBytes, Height, ElementSizeBytes);
-    return allocation_note(RANGE_PLAIN, dptr, result ? 0 : *pPitch * Height, result);
+    return allocation_note(RANGE_PLAIN, dptr, result || !pPitch ? 0 : *pPitch * Height, result);
 }
 
 CUresult client_cuMemAllocManaged(CUdeviceptr *dptr, size_t bytesize, unsigned int flags)
@@ -74,14 +112,51 @@ static CUresult free_managed(CUdeviceptr address)
     return result ? result : remote_cuMemFree_v2(address);
 }
 
-/* The range leaves the table first, because the address may be another thread's as soon as the driver has it back. */
-static CUresult give_back(CUdeviceptr address, unsigned kinds, CUresult (*call)(CUdeviceptr address))
+/* Returns true if the free's wait is now owed, and gives its fence. rpc/owed_wait.h has the argument. */
+static bool owe_wait(const struct range *range, struct fence *fence)
 {
-    struct range range;
-    bool taken = range_take(address, kinds, &range);
-    CUresult result = call(address);
-    if (result && taken)
-        range_add(&range);
+    struct context *context = context_current();
+    struct stream *stream =
+        range->context == context->handle && !early_memory_is_shared() ? owed_wait_choose(context) : NULL;
+    if (!stream || !heap_can_keep(range))
+        return false;
+    CUevent event = context->free_event;
+    if (!event_find(event) && client_cuEventCreate(&event, CU_EVENT_DISABLE_TIMING))
+        return false;
+    context->free_event = event;
+    if (remote_ydRecordEvent(event, stream->handle, 0, 0))
+        return false;
+    *fence = (struct fence){context->handle, stream->handle, this_thread.last_work, .owed = true};
+    owed_wait_begin(stream, event);
+    stats_shortcut(SHORTCUT_FREES);
+    return true;
+}
+
+/* CUDA does not wait before it frees a pool's memory this way: the program promises that its work with it is done. A
+ * fence behind the last work costs nothing, and covers most programs that break the promise. */
+static bool fence_last_work(struct fence *fence)
+{
+    struct progress_goal goal = progress_of_context(context_current());
+    struct stream *stream = goal.reached ? NULL : stream_find(goal.stream);
+    if (!stream || capture_concerns(stream))
+        return false;
+    *fence = fence_now(stream);
+    return true;
+}
+
+static CUresult free_in_heap(struct range range)
+{
+    struct fence fence;
+    CUresult result = allocation_check_capture();
+    bool fenced = !result && (range.pool ? fence_last_work(&fence) : owe_wait(&range, &fence));
+    if (!result && !fenced && !range.pool)
+        result = allocation_await_users(&range);
+    if (!fenced)
+        owed_wait_pay(); /* of another context */
+    if (!result && !range_take(range.span.start, 1 << range.kind, &range))
+        result = CUDA_ERROR_INVALID_VALUE;
+    if (!result)
+        heap_free(&range, fenced ? &fence : NULL);
     return result;
 }
 
@@ -92,13 +167,21 @@ CUresult client_cuMemFree_v2(CUdeviceptr dptr)
         return context_check_if_any();
     if (range_find(dptr, 1, &range) && range.kind == RANGE_MANAGED && range.span.start == dptr && !range.image)
         return free_managed(dptr);
-    return give_back(dptr, 1 << RANGE_PLAIN | 1 << RANGE_POOLED, remote_cuMemFree_v2);
+    if (range_find(dptr, 1, &range) && range.chunk && range.span.start == dptr && !range.opened && !call_check() &&
+        !context_check())
+        return free_in_heap(range);
+    if (range_is_in_arena(dptr))
+        return remote_cuMemFree_v2(dptr); /* which gives the error */
+    return allocation_give_back(dptr, 1 << RANGE_PLAIN | 1 << RANGE_POOLED, remote_cuMemFree_v2);
 }
 
 CUresult client_cuMemGetAddressRange_v2(CUdeviceptr *pbase, size_t *psize, CUdeviceptr dptr)
 {
     struct range range;
-    if (context_check() || !range_find(dptr, 1, &range) || (range.kind != RANGE_PLAIN && !range_is_host(&range)))
+    bool known = range_find(dptr, 1, &range);
+    if (!known && range_is_in_arena(dptr))
+        return remote_cuMemGetAddressRange_v2(pbase, psize, range_hide(dptr));
+    if (context_check() || !known || (range.kind != RANGE_PLAIN && !range.chunk && !range_is_host(&range)))
         return remote_cuMemGetAddressRange_v2(pbase, psize, dptr);
     if (pbase)
         *pbase = range.span.start;
@@ -107,27 +190,11 @@ CUresult client_cuMemGetAddressRange_v2(CUdeviceptr *pbase, size_t *psize, CUdev
     return CUDA_SUCCESS;
 }
 
-CUresult client_cuIpcGetMemHandle(CUipcMemHandle *pHandle, CUdeviceptr dptr)
+CUresult client_cuMemGetInfo_v2(size_t *free, size_t *total)
 {
-    CUresult result = early_before_sharing();
-    return result ? result : remote_cuIpcGetMemHandle(pHandle, dptr);
-}
-
-CUresult client_cuIpcOpenMemHandle_v2(CUdeviceptr *pdptr, CUipcMemHandle handle, unsigned int Flags)
-{
-    struct span span;
-    CUresult result = early_before_sharing();
-    if (!result)
-        result = remote_cuIpcOpenMemHandle_v2(pdptr, handle, Flags);
-    if (result ||
-        remote_cuMemGetAddressRange_v2_with(OPTIONS(.internal = true), (CUdeviceptr *)&span.start, &span.size, *pdptr))
-        return result;
-    return allocation_note(RANGE_FOREIGN, (CUdeviceptr *)&span.start, span.size, result);
-}
-
-CUresult client_cuIpcCloseMemHandle(CUdeviceptr dptr)
-{
-    return give_back(dptr, 1 << RANGE_FOREIGN, remote_cuIpcCloseMemHandle);
+    if (!call_check())
+        heap_catch_up();
+    return remote_cuMemGetInfo_v2(free, total);
 }
 
 CUresult client_cuMemRangeGetAttributes(void **data, size_t *dataSizes, CUmem_range_attribute *attributes,

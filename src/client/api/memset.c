@@ -13,8 +13,12 @@ static CUresult fill(CUdeviceptr target, size_t pitch, unsigned value, unsigned 
     bool small = width <= SIZE_MAX / 8 && height <= INT32_MAX && pitch <= INT32_MAX;
     bool regular = width && height && small && (target | pitch) % element == 0 &&
                    (height == 1 || pitch >= width * element) && (!pitch || pitch >= width * element);
-    bool sure =
-        regular && range_fit((struct span){target, (height - 1) * pitch + width * element}, &range) == FIT_INSIDE;
+    enum range_fit fit = width && height && small
+                             ? range_fit((struct span){target, (height - 1) * pitch + width * element}, &range)
+                             : FIT_UNKNOWN;
+    bool sure = regular && fit == FIT_INSIDE;
+    if (fit == FIT_OVERRUN)
+        target = range_hide(target);
     /* A memset that takes no stream is synchronous if the host can see the memory. */
     bool waits = now && range.state != RANGE_DEVICE_ONLY;
     if (!sure && known && known->capture)

@@ -53,12 +53,15 @@ static CUresult prepare_kernel(CUDA_KERNEL_NODE_PARAMS_v3 *kernel, unsigned flag
     return CUDA_SUCCESS;
 }
 
-static uint64_t prepare_memset(const CUDA_MEMSET_NODE_PARAMS_v2 *fill)
+static uint64_t prepare_memset(CUDA_MEMSET_NODE_PARAMS_v2 *fill)
 {
     struct range range;
     struct span span = {fill->dst, (fill->height - 1) * fill->pitch + fill->width * fill->elementSize};
     pointer_scan(&fill->dst, sizeof fill->dst, MATCH_STRONG);
-    if (range_fit(span, &range) != FIT_INSIDE)
+    enum range_fit fit = range_fit(span, &range);
+    if (fit == FIT_OVERRUN)
+        fill->dst = range_hide(fill->dst);
+    if (fit != FIT_INSIDE)
         return 0;
     const uint64_t parts[] = {fill->dst % 4, fill->pitch, fill->elementSize,   fill->width,
                               fill->height,  range.kind,  (uint64_t)fill->ctx, range.device};

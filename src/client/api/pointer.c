@@ -29,9 +29,75 @@ static size_t size_of(CUpointer_attribute attribute)
     }
 }
 
+/* NVIDIA's driver says yes for memory from cuMemAlloc even on a GPU with no engine for it, and then no for virtual
+ * memory. So it is asked once about a byte of its own, which ends with the context: a free would wait for the device.
+ */
+static bool ask_about_decompression(const struct range *range, uint64_t *value)
+{
+    struct device *device = &devices[range->device];
+    if (!device->decompression_is_known) {
+        CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_IS_HW_DECOMPRESS_CAPABLE;
+        CUcontext before = this_thread.current;
+        CUdeviceptr byte;
+        CUresult refusal;
+        uint64_t answer[2] = {0};
+        this_thread.current = range->context;
+        bool answered = !remote_cuMemAlloc_v2_with(OPTIONS(.internal = true), &byte, 1) &&
+                        !remote_ydPointerAttributes(byte, 1, &attribute, false, answer, &refusal) && !refusal;
+        this_thread.current = before;
+        if (!answered)
+            return false;
+        device->can_decompress = answer[0] != 0;
+        device->decompression_is_known = true;
+    }
+    *value = device->can_decompress;
+    return true;
+}
+
+/* The driver knows only the chunk that such an allocation lies in, and takes that for the program's virtual memory. */
+static bool answer_for_arena(const struct range *range, CUpointer_attribute attribute, uint64_t *value)
+{
+    switch (attribute) {
+    case CU_POINTER_ATTRIBUTE_CONTEXT:
+        *value = (uint64_t)range->context;
+        return true;
+    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+        *value = range->span.start;
+        return true;
+    case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+        *value = range->span.size;
+        return true;
+    case CU_POINTER_ATTRIBUTE_BUFFER_ID:
+        *value = range->buffer_id;
+        return true;
+    case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
+        *value = range->sync_memops;
+        return true;
+    case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
+        *value = range->kind == RANGE_PLAIN;
+        return true;
+    case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
+        *value = CU_MEM_HANDLE_TYPE_NONE;
+        return true;
+    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
+        *value = (uint64_t)range->pool;
+        return true;
+    case CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE:
+        *value = 0;
+        return range->pool != NULL;
+    case CU_POINTER_ATTRIBUTE_IS_HW_DECOMPRESS_CAPABLE:
+        *value = 0;
+        return range->pool || ask_about_decompression(range, value);
+    default:
+        return false;
+    }
+}
+
 /* Returns false if only the driver knows. */
 static bool answer(const struct range *range, CUdeviceptr pointer, CUpointer_attribute attribute, uint64_t *value)
 {
+    if (range->chunk && answer_for_arena(range, attribute, value))
+        return true;
     bool own = range->kind == RANGE_PLAIN || range_is_host(range);
     bool pooled = range->kind == RANGE_POOLED || range->kind == RANGE_MAPPED;
     switch (attribute) {
@@ -73,7 +139,7 @@ static CUresult get(void *data, CUpointer_attribute attribute, CUdeviceptr point
     if (known && answer(&range, pointer, attribute, value)) {
         bool absent = attribute == CU_POINTER_ATTRIBUTE_HOST_POINTER && !value[0];
         refusal = absent && !lenient ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
-    } else if (known || session_owner(pointer)) {
+    } else if (known || (session_owner(pointer) && !range_is_in_arena(pointer))) {
         result = known && range_is_host(&range) ? coherence_expose(pointer) : CUDA_SUCCESS;
         /* Translated values are read whole. Others keep what the driver leaves alone. */
         if (attribute != CU_POINTER_ATTRIBUTE_CONTEXT && attribute != CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE)
@@ -112,9 +178,24 @@ CUresult client_cuPointerGetAttributes(unsigned int numAttributes, CUpointer_att
     return result;
 }
 
+static void set_sync_memops(struct range *range)
+{
+    range->sync_memops = true;
+}
+
+static void clear_sync_memops(struct range *range)
+{
+    range->sync_memops = false;
+}
+
 CUresult client_cuPointerSetAttribute(const void *value, CUpointer_attribute attribute, CUdeviceptr ptr)
 {
     struct range range;
-    CUresult result = range_find(ptr, 1, &range) && range_is_host(&range) ? coherence_expose(ptr) : CUDA_SUCCESS;
-    return result ? result : remote_cuPointerSetAttribute(value, attribute, ptr);
+    bool known = range_find(ptr, 1, &range);
+    if (known && range.chunk && value && attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS) {
+        range_update(range.span, *(const unsigned char *)value ? set_sync_memops : clear_sync_memops);
+        return CUDA_SUCCESS;
+    }
+    CUresult result = known && range_is_host(&range) ? coherence_expose(ptr) : CUDA_SUCCESS;
+    return result ? result : remote_cuPointerSetAttribute(value, attribute, range_hide(ptr));
 }

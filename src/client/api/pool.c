@@ -1,12 +1,102 @@
-/* Stream-ordered pools. */
+/* Stream-ordered pools. The driver has every pool, and keeps its settings. But the allocations of an ordinary pool come
+ * from a heap of the client's, which then also keeps its figures. Graphs' allocations, and pools that have a largest
+ * size or can be exported, are left to the driver. */
 #include "client/api/memory.h"
+#include "client/heap/heap.h"
 #include "client/multi/detour.h"
 #include "client/multi/order.h"
+#include "client/state/capture.h"
 #include "client/state/context.h"
+#include "client/state/device.h"
 #include "client/state/graph.h"
 #include "client/state/range.h"
+#include "client/state/session.h"
 #include "client/work/allocation.h"
 #include "generated/client.h"
+#include "wire/address.h"
+
+struct pool {
+    enum { POOL_UNKNOWN, POOL_ORDINARY, POOL_SPECIAL } _Atomic kind; /* unknown for a default or an imported pool */
+    CUdevice device;
+    atomic_bool in_heap; /* has had an allocation there */
+};
+
+OBJECT_STATE(pool_state, struct pool)
+
+/* Guards the `pool` of each device. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+static struct pool *pool_find(CUmemoryPool handle)
+{
+    return pool_state(object_find(handle, KIND_POOL));
+}
+
+static CUmemoryPool current_pool(CUdevice device)
+{
+    pthread_mutex_lock(&lock);
+    CUmemoryPool *pool = &devices[device].pool;
+    if (!pool_find(*pool) && remote_cuDeviceGetMemPool_with(OPTIONS(.internal = true), pool, device))
+        *pool = NULL;
+    CUmemoryPool handle = *pool;
+    pthread_mutex_unlock(&lock);
+    return handle;
+}
+
+static CUresult forget_current_pools(CUresult result)
+{
+    pthread_mutex_lock(&lock);
+    for (int i = 0; i < device_count; i++)
+        devices[i].pool = NULL;
+    pthread_mutex_unlock(&lock);
+    return result;
+}
+
+static bool is_ordinary(CUmemoryPool handle, CUdevice device)
+{
+    struct pool *pool = pool_find(handle);
+    CUmemoryPool standard;
+    if (pool && pool->kind == POOL_UNKNOWN &&
+        !remote_cuDeviceGetDefaultMemPool_with(OPTIONS(.internal = true), &standard, device) && standard == handle) {
+        pool->device = device;
+        pool->kind = POOL_ORDINARY;
+    }
+    return pool && pool->kind == POOL_ORDINARY && pool->device == device;
+}
+
+/* Whether the call adds no node to a graph, and has a stream that the driver would take. */
+static bool is_direct(const struct stream *stream)
+{
+    return stream && !stream->capture && context_is_usable(stream->context) && !call_check() && !context_check_if_any();
+}
+
+/* Where a capture may forbid the call, the driver is asked with an allocation that is freed at once. */
+static CUresult check_capture(const struct stream *stream)
+{
+    CUdeviceptr address;
+    if (!capture_is_strict() && !capture_concerns(stream))
+        return CUDA_SUCCESS;
+    CUresult result = remote_cuMemAllocAsync(&address, 1, stream->handle);
+    return result ? result
+                  : remote_cuMemFreeAsync_with(OPTIONS(.mode = MODE_WAIT, .internal = true), address, stream->handle);
+}
+
+/* A null pool is the current one of the stream's device. Returns false if the call is left to the driver. */
+static bool allocate_in_heap(CUdeviceptr *address, size_t size, CUmemoryPool pool, CUstream handle, CUresult *result)
+{
+    const struct stream *stream = stream_find(handle);
+    if (!address || !size || size >= ADDRESS_UNIT || !is_direct(stream) ||
+        !heap_serves(context_remote(stream->context)))
+        return false;
+    CUdevice device = stream->context->device;
+    struct range range = {
+        .span.size = size, .kind = RANGE_POOLED, .pool = pool ? pool : current_pool(device), .device = device};
+    if (!is_ordinary(range.pool, device))
+        return false;
+    pool_find(range.pool)->in_heap = true;
+    if (!(*result = check_capture(stream)) && !(*result = heap_allocate(&range, stream)))
+        *address = range.span.start;
+    return true;
+}
 
 /* The driver chooses these addresses by a rule of its own, and a pointer must say which server it belongs to. */
 static CUresult note_pooled(CUdeviceptr *address, size_t size, CUstream handle, CUresult result)
@@ -28,12 +118,33 @@ static CUresult note_pooled(CUdeviceptr *address, size_t size, CUstream handle, 
 
 CUresult client_cuMemAllocAsync(CUdeviceptr *dptr, size_t bytesize, CUstream hStream)
 {
+    CUresult result;
+    if (allocate_in_heap(dptr, bytesize, NULL, hStream, &result))
+        return result;
     return note_pooled(dptr, bytesize, hStream, remote_cuMemAllocAsync(dptr, bytesize, hStream));
 }
 
 CUresult client_cuMemAllocFromPoolAsync(CUdeviceptr *dptr, size_t bytesize, CUmemoryPool pool, CUstream hStream)
 {
+    CUresult result;
+    if (pool && allocate_in_heap(dptr, bytesize, pool, hStream, &result))
+        return result;
     return note_pooled(dptr, bytesize, hStream, remote_cuMemAllocFromPoolAsync(dptr, bytesize, pool, hStream));
+}
+
+/* The driver gives the error for whatever the heap does not take. */
+static CUresult free_in_heap(CUdeviceptr address, CUstream handle)
+{
+    struct stream *stream = stream_find(handle);
+    struct range range;
+    CUresult result = is_direct(stream) ? check_capture(stream) : CUDA_SUCCESS;
+    if (result)
+        return result;
+    if (!is_direct(stream) || !range_take(address, 1 << RANGE_POOLED | 1 << RANGE_PLAIN, &range))
+        return remote_cuMemFreeAsync_with(OPTIONS(.mode = MODE_WAIT), address, handle);
+    struct fence fence = fence_now(stream);
+    heap_free(&range, &fence);
+    return CUDA_SUCCESS;
 }
 
 CUresult client_cuMemFreeAsync(CUdeviceptr dptr, CUstream hStream)
@@ -44,6 +155,8 @@ CUresult client_cuMemFreeAsync(CUdeviceptr dptr, CUstream hStream)
         return CUDA_ERROR_NOT_SUPPORTED; /* as NVIDIA's driver says */
     struct detour detour;
     CUresult result = detour_begin_for(&detour, &hStream, dptr, NULL);
+    if (range_is_in_arena(dptr))
+        return detour_end(&detour, result ? result : free_in_heap(dptr, hStream));
     bool taken = range_take(dptr, 1 << RANGE_POOLED | 1 << RANGE_PLAIN, &range);
     bool sure = taken && range.kind == RANGE_POOLED && stream && !stream->capture;
     if (!result)
@@ -59,7 +172,65 @@ CUresult client_cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *poolPr
     if (poolProps &&
         (memory_is_on_host(&poolProps->location) || poolProps->allocType == CU_MEM_ALLOCATION_TYPE_MANAGED))
         return CUDA_ERROR_NOT_SUPPORTED;
-    return remote_cuMemPoolCreate(pool, poolProps);
+    CUresult result = remote_cuMemPoolCreate(pool, poolProps);
+    if (result || !poolProps)
+        return result;
+    bool ordinary = poolProps->location.type == CU_MEM_LOCATION_TYPE_DEVICE && !poolProps->handleTypes &&
+                    !poolProps->maxSize && !poolProps->usage;
+    pool_find(*pool)->device = poolProps->location.id;
+    pool_find(*pool)->kind = ordinary ? POOL_ORDINARY : POOL_SPECIAL;
+    return CUDA_SUCCESS;
+}
+
+CUresult client_cuMemPoolDestroy(CUmemoryPool pool)
+{
+    CUresult result = remote_cuMemPoolDestroy(pool);
+    if (!result)
+        heap_end_pool(pool);
+    return result;
+}
+
+CUresult client_cuMemPoolTrimTo(CUmemoryPool pool, size_t minBytesToKeep)
+{
+    CUresult result = remote_cuMemPoolTrimTo(pool, minBytesToKeep);
+    if (!result)
+        heap_trim(pool, minBytesToKeep);
+    return result;
+}
+
+CUresult client_cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attr, void *value)
+{
+    CUresult result = remote_cuMemPoolSetAttribute(pool, attr, value);
+    if (!result && attr == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD)
+        heap_set_threshold(pool, *(const cuuint64_t *)value);
+    else if (!result && (attr == CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH || attr == CU_MEMPOOL_ATTR_USED_MEM_HIGH))
+        heap_reset_high(pool, attr);
+    return result;
+}
+
+CUresult client_cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attr, void *value)
+{
+    CUresult result = remote_cuMemPoolGetAttribute(pool, attr, value);
+    const struct pool *known = pool_find(pool);
+    if (result || !known || !known->in_heap || attr < CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT ||
+        attr > CU_MEMPOOL_ATTR_USED_MEM_HIGH)
+        return result;
+    struct heap_usage usage = heap_usage(pool);
+    *(cuuint64_t *)value = attr == CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT ? usage.reserved
+                           : attr == CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH  ? usage.reserved_high
+                           : attr == CU_MEMPOOL_ATTR_USED_MEM_CURRENT   ? usage.used
+                                                                        : usage.used_high;
+    return CUDA_SUCCESS;
+}
+
+CUresult client_cuDeviceSetMemPool(CUdevice dev, CUmemoryPool pool)
+{
+    return forget_current_pools(remote_cuDeviceSetMemPool(dev, pool));
+}
+
+CUresult client_cuMemSetMemPool(CUmemLocation *location, CUmemAllocationType type, CUmemoryPool pool)
+{
+    return forget_current_pools(remote_cuMemSetMemPool(location, type, pool));
 }
 
 CUresult client_cuMemGetDefaultMemPool(CUmemoryPool *pool_out, CUmemLocation *location, CUmemAllocationType type)

@@ -1,7 +1,9 @@
 /* Streams, and the operations on memory that they can wait for. */
 #include "client/work/stream.h"
 #include "base/map.h"
+#include "client/heap/heap.h"
 #include "client/memory/exchange.h"
+#include "client/rpc/owed_wait.h"
 #include "client/state/context.h"
 #include "client/state/object.h"
 #include "client/state/settings.h"
@@ -48,11 +50,12 @@ CUresult client_cuStreamCopyAttributes(CUstream dst, CUstream src)
 
 CUresult client_cuStreamSynchronize(CUstream hStream)
 {
-    return wait_synchronize_stream(hStream);
+    return heap_after_wait(wait_synchronize_stream(hStream));
 }
 
 CUresult client_cuStreamQuery(CUstream hStream)
 {
+    owed_wait_pay();
     return wait_query_stream(hStream);
 }
 

@@ -23,7 +23,7 @@ CUresult client_cuMemGetAccess(unsigned long long *flags, const CUmemLocation *l
 {
     struct range range;
     if (!flags || !location || !range_find(ptr, 1, &range) || range.kind != RANGE_PINNED)
-        return remote_cuMemGetAccess(flags, location, ptr);
+        return remote_cuMemGetAccess(flags, location, range_hide(ptr));
     *flags = CU_MEM_ACCESS_FLAGS_PROT_NONE; /* as NVIDIA's driver says */
     return CUDA_SUCCESS;
 }
@@ -46,7 +46,7 @@ CUresult client_cuMemSetAccess(CUdeviceptr ptr, size_t size, const CUmemAccessDe
             return CUDA_ERROR_NOT_SUPPORTED;
         open &= desc[i].flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
     }
-    CUresult result = remote_cuMemSetAccess(ptr, size, desc, count);
+    CUresult result = remote_cuMemSetAccess(range_hide(ptr), size, desc, count);
     if (!result)
         range_update((struct span){ptr, size}, open ? open_range : close_range);
     return result;

@@ -3,6 +3,7 @@
 #include "base/pace.h"
 #include "client/rpc/kernels.h"
 #include "client/rpc/limit.h"
+#include "client/rpc/owed_wait.h"
 #include "client/rpc/receiver.h"
 #include "client/rpc/route.h"
 #include "client/rpc/sender.h"
@@ -120,8 +121,10 @@ static void note_work(const struct outgoing *out)
         return;
     if (out->stream && out->stream->capture)
         capture_note(out->stream, hash_mix(out->call->opcode, out->subject ? out->subject->entry.handle : 0));
-    else if (out->stream)
+    else if (out->stream) {
         kernels_note_work(out->stream, this_thread.last_work = progress_submit(out->stream), runs_kernels(out));
+        owed_wait_note_work(out->call, out->arguments, out->stream, out->subject);
+    }
     out->remote->work_counted++;
 }
 
@@ -260,7 +263,7 @@ CUresult call_check(void)
     return session.lost ? SESSION_LOST : this_thread.in_callback ? CUDA_ERROR_NOT_PERMITTED : CUDA_SUCCESS;
 }
 
-CUresult call_remote(const struct wire_call *call, struct call_options options, uint64_t *arguments)
+static CUresult attempt(const struct wire_call *call, struct call_options options, uint64_t *arguments)
 {
     CUresult result = call_check();
     if (result)
@@ -280,6 +283,11 @@ CUresult call_remote(const struct wire_call *call, struct call_options options, 
     }
     if ((result = encode(&out)))
         return result;
+    if (owed_wait_concerns(call, arguments, out.stream)) {
+        owed_wait_pay(); /* which uses the thread's buffer */
+        if ((result = encode(&out)))
+            return result;
+    }
 
     bool by_class = options.mode == MODE_BY_CLASS;
 
@@ -311,6 +319,51 @@ bool call_post_settle(const struct stream *stream, uint64_t work)
     thread_register();
     return !call_check() && !encode(&out) && may_post(&out) &&
            sender_append_after(out.remote, out.frame->bytes, out.frame->size, work);
+}
+
+static bool (*reclaim_memory)(void);
+
+void call_set_reclaimer(bool (*reclaim)(void))
+{
+    reclaim_memory = reclaim;
+}
+
+/* The calls for which the driver takes device memory by itself, and that have done nothing if it had none. */
+static bool takes_memory(enum opcode opcode)
+{
+    switch (opcode) {
+    case OP_cuMemAlloc_v2:
+    case OP_cuMemAllocPitch_v2:
+    case OP_cuMemAllocManaged:
+    case OP_cuMemAllocAsync:
+    case OP_cuMemAllocFromPoolAsync:
+    case OP_cuMemCreate:
+    case OP_cuMemMap:
+    case OP_cuArrayCreate_v2:
+    case OP_cuArray3DCreate_v2:
+    case OP_cuMipmappedArrayCreate:
+    case OP_cuDevicePrimaryCtxRetain:
+    case OP_cuCtxCreate_v4:
+    case OP_cuCtxSetLimit:
+    case OP_cuGraphInstantiateWithFlags:
+    case OP_cuGraphInstantiateWithParams:
+    case OP_cuGraphUpload:
+    case OP_cuGraphLaunch:
+    case OP_cuFuncLoad:
+    case OP_ydLoadModule:
+    case OP_ydLoadLibrary:
+    case OP_ydLaunch:
+        return true;
+    default:
+        return false;
+    }
+}
+
+CUresult call_remote(const struct wire_call *call, struct call_options options, uint64_t *arguments)
+{
+    CUresult result = attempt(call, options, arguments);
+    bool again = result == CUDA_ERROR_OUT_OF_MEMORY && takes_memory(call->opcode) && reclaim_memory();
+    return again ? attempt(call, options, arguments) : result;
 }
 
 enum call_mode call_mode_for(uint64_t key)

@@ -27,6 +27,9 @@ struct call_options {
 /* The error that any call by this thread would get now, if there is one. */
 CUresult call_check(void);
 
+/* A call that has run out of device memory is made once more, if `reclaim` says that it has released some. */
+void call_set_reclaimer(bool (*reclaim)(void));
+
 CUresult call_remote(const struct wire_call *call, struct call_options options, uint64_t *arguments);
 
 /* Posts a ydSettle, unless the stream's worker has been sent more than `work` calls that are work, or the call would

@@ -15,6 +15,8 @@ struct context {
     uint64_t submitted, completed;        /* sequence numbers; see progress.h */
     uint64_t uploaded;                    /* all unfinished work up to this is uploads of bytes in hand */
     uint64_t others;                      /* the sequence number of the last work in any stream other than `last` */
+    _Atomic uint64_t last_visible;        /* that of the last work whose end could be seen from outside the device */
+    _Atomic(CUevent) free_event;          /* the client's own; see rpc/owed_wait.h */
     CUstream last;                        /* the last stream that was given work */
     bool gated;                           /* has work that waits for something that the host may do */
     struct kernel_clock blocking_kernels; /* of the legacy stream and all blocking ones together */

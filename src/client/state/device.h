@@ -5,7 +5,9 @@
 
 struct device {
     struct context *primary;
-    int values[CU_DEVICE_ATTRIBUTE_MAX]; /* of its attributes */
+    CUmemoryPool pool; /* its current one, or null if the driver must be asked; api/pool.c keeps it */
+    atomic_bool decompression_is_known, can_decompress; /* into plain memory; api/pointer.c keeps them */
+    int values[CU_DEVICE_ATTRIBUTE_MAX];                /* of its attributes */
     CUresult results[CU_DEVICE_ATTRIBUTE_MAX];
 };
 

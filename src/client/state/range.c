@@ -121,10 +121,21 @@ void range_update(struct span span, void (*change)(struct range *range))
     pthread_mutex_unlock(&lock);
 }
 
+bool range_is_in_arena(uint64_t address)
+{
+    const struct remote *owner = session_owner(address);
+    return owner && owner->arena && address - owner->arena_span.start < owner->arena_span.size;
+}
+
+uint64_t range_hide(uint64_t address)
+{
+    return range_is_in_arena(address) ? session_owner(address)->arena_span.start : address;
+}
+
 enum range_fit range_fit(struct span span, struct range *range)
 {
     if (!range_find(span.start, 1, range))
-        return FIT_UNKNOWN;
+        return range_is_in_arena(span.start) ? FIT_OVERRUN : FIT_UNKNOWN;
     struct range last = *range;
     while (!last.closed && span.size > span_end(&last.span) - span.start)
         if (last.kind != RANGE_MAPPED || !range_find(span_end(&last.span), 1, &last) || last.kind != RANGE_MAPPED)

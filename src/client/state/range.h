@@ -25,8 +25,13 @@ struct range {
     struct span span;
     enum range_kind kind;
     enum range_state state;
-    CUcontext context; /* that it ends with, if any */
-    const void *image; /* the module or library that it ends with, if any */
+    CUcontext context;   /* that it ends with, if any */
+    const void *image;   /* the module or library that it ends with, if any */
+    struct chunk *chunk; /* if it lies in an arena; see heap/heap.h. The next four are only for such ranges. */
+    CUmemoryPool pool;
+    uint64_t buffer_id;
+    unsigned opened;  /* how often its IPC handle has been opened, and not closed */
+    bool sync_memops; /* the pointer attribute */
     CUdevice device;
     unsigned flags;
     unsigned layout; /* of pinned memory; see memory/pinned_zone.h */
@@ -69,6 +74,13 @@ bool range_search(bool (*matches)(const struct range *range, const void *argumen
 /* Changes, but does not move, each range that overlaps. */
 void range_update(struct span span, void (*change)(struct range *range));
 
+bool range_is_in_arena(uint64_t address);
+
+/* An address of an arena as one that nothing is mapped at, and any other as it is. This is for a call that the driver
+ * must refuse, although the address lies in a chunk that the driver knows. */
+uint64_t range_hide(uint64_t address);
+
+/* FIT_OVERRUN is also for a span that starts in an arena, but in no range. */
 enum range_fit { FIT_UNKNOWN, FIT_INSIDE, FIT_OVERRUN };
 
 /* Where a span lies. `range` receives the range that it starts in. */

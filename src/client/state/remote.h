@@ -51,8 +51,10 @@ struct remote {
     _Atomic uint64_t work_counted; /* how many of `calls.work` state/progress.h has been told of */
     pthread_mutex_t side_lock;     /* held while a frame is sent on the side lane */
     atomic_flag bulk_started;
-    atomic_uint bulk_lanes;    /* how many bulk threads have taken a lane's index */
-    struct exchange *exchange; /* of mirrored memory; see memory/exchange.h */
+    atomic_uint bulk_lanes;      /* how many bulk threads have taken a lane's index */
+    struct arena *_Atomic arena; /* null until the first allocation; see heap/arena.h */
+    struct span arena_span;      /* written before `arena` */
+    struct exchange *exchange;   /* of mirrored memory; see memory/exchange.h */
 };
 
 void remote_init(struct remote *remote, unsigned index);

@@ -26,6 +26,7 @@ struct stream {
     CUstream handle; /* null for the legacy stream */
     bool blocking;
     bool implicit;       /* a thread's own default stream, which the program cannot destroy */
+    atomic_bool fenced;  /* memory has been freed in it; see work/fence.h */
     atomic_bool crowded; /* the worker has a long backlog for it, so a thread that adds to that must wait */
     uint64_t submitted, completed;
     uint64_t last_upload;            /* the last of its work that was an upload of bytes in hand */

@@ -6,8 +6,9 @@
 #include <string.h>
 #include <strings.h>
 
-const char *const shortcut_names[SHORTCUT_COUNT] = {"posted", "cache",    "idle",   "early",   "staging",  "sharing",
-                                                    "ahead",  "tracking", "paging", "uploads", "streaming"};
+const char *const shortcut_names[SHORTCUT_COUNT] = {"posted",    "cache",  "idle",     "early",  "staging",
+                                                    "sharing",   "ahead",  "tracking", "paging", "uploads",
+                                                    "streaming", "arenas", "frees"};
 
 unsigned shortcuts_disabled;
 
@@ -23,7 +24,7 @@ bool shortcuts_read(void)
         if (!named) {
             log_error(
                 "YONDER_DISABLE names \"%.*s\". Use posted, cache, idle, early, staging, sharing, ahead, tracking, "
-                "paging, uploads, streaming or all.",
+                "paging, uploads, streaming, arenas, frees or all.",
                 (int)length, list);
             return false;
         }

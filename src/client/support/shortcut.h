@@ -16,6 +16,8 @@ enum shortcut {
     SHORTCUT_PAGING,    /* managed memory is mirrored only where the program touches it */
     SHORTCUT_UPLOADS,   /* a wait for uploads whose bytes the client has taken is answered there */
     SHORTCUT_STREAMING, /* a stream passes a large download once its bytes are sent */
+    SHORTCUT_ARENAS,    /* the client picks the addresses of device memory */
+    SHORTCUT_FREES,     /* the wait inside cuMemFree is put off until something could tell */
     SHORTCUT_COUNT,
 };
 

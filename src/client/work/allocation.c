@@ -53,3 +53,31 @@ CUresult allocation_check_capture(void)
     CUresult result = remote_cuMemAlloc_v2(&address, 1);
     return result ? result : remote_cuMemFree_v2_with(OPTIONS(.internal = true), address);
 }
+
+/* The range leaves the table first, because the address may be another thread's as soon as the driver has it back. */
+CUresult allocation_give_back(CUdeviceptr address, unsigned kinds, CUresult (*call)(CUdeviceptr address))
+{
+    struct range range;
+    bool taken = range_take(address, kinds, &range);
+    CUresult result = call(address);
+    if (result && taken)
+        range_add(&range);
+    return result;
+}
+
+/* The failure of a posted call is left for the program's next wait, since a free that fails frees nothing. */
+static CUresult await_context(struct context *context)
+{
+    CUresult result = context ? wait_for_context(context->handle) : CUDA_SUCCESS;
+    if (!result || context->fault || call_check())
+        return result;
+    context->latched = result;
+    return CUDA_SUCCESS;
+}
+
+CUresult allocation_await_users(const struct range *range)
+{
+    struct context *owner = context_find(range->context), *current = context_current();
+    CUresult result = await_context(owner);
+    return result || !current || current == owner || current->device != range->device ? result : await_context(current);
+}

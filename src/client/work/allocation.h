@@ -16,3 +16,10 @@ void allocation_drop_owned(const void *owner);
 /* Call it before an allocation or a free that the client serves without the driver. If a capture forbids the call, this
  * makes a real allocation, so that the driver invalidates the captures, and returns the driver's error. */
 CUresult allocation_check_capture(void);
+
+/* Takes the range at the address out of the table, if its kind is in the set `kinds`, and has the driver free it. */
+CUresult allocation_give_back(CUdeviceptr address, unsigned kinds, CUresult (*call)(CUdeviceptr address));
+
+/* The wait that comes before memory of an arena is freed: for its context, and for the current one if that is on the
+ * same device. */
+CUresult allocation_await_users(const struct range *range);

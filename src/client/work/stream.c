@@ -7,6 +7,7 @@
 #include "client/state/progress.h"
 #include "client/state/session.h"
 #include "client/state/stream.h"
+#include "client/work/fence.h"
 #include "generated/remote.h"
 
 /* The calling thread's own default streams, one for each context in which it has used that stream. */
@@ -33,6 +34,8 @@ CUresult stream_destroy(CUstream handle)
 {
     struct stream *stream = handle ? stream_find(handle) : NULL;
     bool plain = stream && !stream->capture;
+    if (stream)
+        fence_end_stream(stream);
     if (stream && stream->capture)
         capture_drop_stream(stream);
     return remote_cuStreamDestroy_v2_with(OPTIONS(.mode = plain ? MODE_BY_CLASS : MODE_WAIT), handle);

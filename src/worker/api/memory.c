@@ -6,6 +6,7 @@
 #include "worker/core/seal.h"
 #include "worker/limits/pool_quota.h"
 #include "worker/limits/quota.h"
+#include "worker/memory/arena.h"
 
 #include <sys/param.h>
 
@@ -84,14 +85,14 @@ CUresult worker_cuMemFree_v2(struct job *job, CUdeviceptr dptr)
 {
     struct freeing freeing;
     begin_freeing((struct span){dptr, 1}, &freeing);
-    return finish_freeing(&freeing, driver.cuMemFree_v2(dptr));
+    return finish_freeing(&freeing, driver.cuMemFree_v2(arena_hide(dptr)));
 }
 
 CUresult worker_cuMemFreeAsync(struct job *job, CUdeviceptr dptr, CUstream hStream)
 {
     struct freeing freeing;
     begin_freeing((struct span){dptr, 1}, &freeing);
-    return finish_freeing(&freeing, driver.cuMemFreeAsync(dptr, hStream));
+    return finish_freeing(&freeing, driver.cuMemFreeAsync(arena_hide(dptr), hStream));
 }
 
 /* ---- Arrays. The driver does not tell their size, so the charge is that of the elements. */
@@ -180,6 +181,8 @@ CUresult worker_cuMemGetInfo_v2(struct job *job, size_t *free, size_t *total)
         return result;
     pool_quota_update();
     account_adjust_memory(device, free ? free : &(uint64_t){0}, total ? total : &(uint64_t){0});
+    if (free)
+        *free += physical_reserve_size();
     return CUDA_SUCCESS;
 }
 

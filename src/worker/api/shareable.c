@@ -1,5 +1,7 @@
 /* Shareable handles. The exporting worker keeps the driver's descriptor until its client ends the export, and hands it
  * over a local socket to any worker that knows the secret in its reference. Clients only see references sealed. */
+#include "worker/api/shareable.h"
+
 #include "base/pace.h"
 #include "generated/worker.h"
 #include "link/core/net.h"
@@ -22,12 +24,15 @@ struct export
 {
     struct charge *charge; /* held, since the descriptor keeps the memory alive */
     yd_export_ref ref;
-    int fd;
+    int fds[SHAREABLE_MOST];
+    unsigned count;
     LIST_ENTRY(export) link;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, export) exports;
+static yd_export_ref first; /* all references name the same socket */
+static bool listening;
 
 /* Binds or connects a socket. Its address is abstract, so no file is left behind when a worker dies. */
 static int open_socket(const yd_export_ref *ref, int (*attach)(int fd, __CONST_SOCKADDR_ARG address, socklen_t size))
@@ -67,8 +72,8 @@ static void hand_over(int peer)
         return;
     pthread_mutex_lock(&lock);
     const struct export *export = find_locked(&ref);
-    if (export)
-        net_send_descriptor(peer, &ref, sizeof ref, export->fd);
+    for (unsigned i = 0; export && i < export->count; i++)
+        net_send_descriptor(peer, &ref, sizeof ref, export->fds[i]);
     pthread_mutex_unlock(&lock);
 }
 
@@ -87,8 +92,6 @@ static void *listener_main(void *listener)
 
 static bool create_ref(yd_export_ref *ref)
 {
-    static yd_export_ref first;
-    static bool listening;
     if (getrandom(ref, sizeof *ref, 0) != sizeof *ref)
         return false;
     if (!listening) {
@@ -103,16 +106,21 @@ static bool create_ref(yd_export_ref *ref)
     return listening;
 }
 
-/* Offers `fd` to other workers, and stores the sealed reference. The descriptor is closed on failure, or when the
- * export ends. */
-static CUresult publish(int fd, struct charge *charge, yd_export_ref *ref)
+static void close_all(const int *fds, unsigned count)
+{
+    while (count--)
+        close(fds[count]);
+}
+
+CUresult shareable_publish(const int *fds, unsigned count, struct charge *charge, yd_export_ref *ref)
 {
     struct export *export = create_ref(ref) ? malloc(sizeof *export) : NULL;
     if (!export) {
-        close(fd);
+        close_all(fds, count);
         return CUDA_ERROR_OPERATING_SYSTEM;
     }
-    *export = (struct export){.charge = charge, .ref = *ref, .fd = fd};
+    *export = (struct export){.charge = charge, .ref = *ref, .count = count};
+    memcpy(export->fds, fds, count * sizeof *fds);
     if (charge)
         charge->references++;
     pthread_mutex_lock(&lock);
@@ -139,7 +147,7 @@ CUresult worker_ydEndExport(struct job *job, const yd_export_ref *ref)
     pthread_mutex_unlock(&lock);
     if (!export)
         return CUDA_ERROR_INVALID_VALUE;
-    close(export->fd);
+    close_all(export->fds, export->count);
     quota_release(export->charge);
     free(export);
     return CUDA_SUCCESS;
@@ -153,7 +161,7 @@ CUresult worker_ydExportAllocation(struct job *job, yd_export_ref *ref, CUmemGen
         return CUDA_ERROR_INVALID_VALUE;
     CUresult result =
         driver.cuMemExportToShareableHandle(&fd, allocation, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, flags);
-    return result ? result : publish(fd, (struct charge *)job->origin.subject->attachment, ref);
+    return result ? result : shareable_publish(&fd, 1, (struct charge *)job->origin.subject->attachment, ref);
 }
 
 CUresult worker_ydExportPool(struct job *job, yd_export_ref *ref, CUmemoryPool pool, unsigned long long flags)
@@ -163,29 +171,37 @@ CUresult worker_ydExportPool(struct job *job, yd_export_ref *ref, CUmemoryPool p
         return CUDA_ERROR_INVALID_VALUE;
     CUresult result =
         driver.cuMemPoolExportToShareableHandle(&fd, pool, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, flags);
-    return result ? result : publish(fd, NULL, ref);
+    return result ? result : shareable_publish(&fd, 1, NULL, ref);
 }
 
 /* ---- Importing */
 
-static int fetch_descriptor(const yd_export_ref *sealed)
+bool shareable_is_own(const yd_export_ref *ref)
 {
-    const yd_export_ref ref = unseal(sealed);
-    int peer = open_socket(&ref, connect), fd = -1;
+    return listening && memcmp(unseal(ref).socket_name, first.socket_name, sizeof first.socket_name) == 0;
+}
+
+/* The exporter closes the connection after the last descriptor. */
+unsigned shareable_fetch(const yd_export_ref *ref, int *fds, unsigned most)
+{
+    const yd_export_ref opened = unseal(ref);
+    int peer = open_socket(&opened, connect);
     if (peer < 0)
-        return -1;
+        return 0;
     set_receive_timeout(peer);
     yd_export_ref echo;
-    if (send(peer, &ref, sizeof ref, MSG_NOSIGNAL) == sizeof ref)
-        fd = net_receive_descriptor(peer, &echo, sizeof echo);
+    unsigned count = 0;
+    if (send(peer, &opened, sizeof opened, MSG_NOSIGNAL) == sizeof opened)
+        while (count < most && (fds[count] = net_receive_descriptor(peer, &echo, sizeof echo)) >= 0)
+            count++;
     close(peer);
-    return fd;
+    return count;
 }
 
 CUresult worker_ydImportAllocation(struct job *job, CUmemGenericAllocationHandle *allocation, const yd_export_ref *ref)
 {
-    int fd = fetch_descriptor(ref);
-    if (fd < 0)
+    int fd;
+    if (!shareable_fetch(ref, &fd, 1))
         return CUDA_ERROR_INVALID_VALUE;
     CUresult result = driver.cuMemImportFromShareableHandle(allocation, (void *)(intptr_t)fd,
                                                             CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
@@ -195,8 +211,8 @@ CUresult worker_ydImportAllocation(struct job *job, CUmemGenericAllocationHandle
 
 CUresult worker_ydImportPool(struct job *job, CUmemoryPool *pool, const yd_export_ref *ref, unsigned long long flags)
 {
-    int fd = fetch_descriptor(ref);
-    if (fd < 0)
+    int fd;
+    if (!shareable_fetch(ref, &fd, 1))
         return CUDA_ERROR_INVALID_VALUE;
     CUresult result = driver.cuMemPoolImportFromShareableHandle(pool, (void *)(intptr_t)fd,
                                                                 CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, flags);

@@ -77,6 +77,22 @@ CUresult worker_ydQueryStream(struct job *job, CUstream stream, uint64_t sequenc
     return result ? result : CUDA_ERROR_NOT_READY;
 }
 
+CUresult worker_ydWatchStream(struct job *job, CUstream stream, uint64_t sequence)
+{
+    if (context_is_capturing(stream))
+        return CUDA_SUCCESS;
+    CUresult result = completion_stream(job, stream, sequence);
+    completion_poll();
+    return result;
+}
+
+CUresult worker_ydMarkStream(struct job *job, CUstream stream)
+{
+    CUevent marker;
+    CUresult result = context_mark(job_stream_context(job, stream), stream, &marker);
+    return result ? result : driver.cuEventDestroy_v2(marker);
+}
+
 CUresult worker_cuStreamDestroy_v2(struct job *job, CUstream hStream)
 {
     if (job->stream)

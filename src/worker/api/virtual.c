@@ -2,6 +2,7 @@
 #include "account/account.h"
 #include "generated/worker.h"
 #include "worker/limits/quota.h"
+#include "worker/memory/arena.h"
 
 #include <limits.h>
 
@@ -16,7 +17,8 @@ CUresult worker_cuMemCreate(struct job *job, CUmemGenericAllocationHandle *handl
 
 CUresult worker_cuMemUnmap(struct job *job, CUdeviceptr ptr, size_t size)
 {
-    CUresult result = driver.cuMemUnmap(ptr, size);
+    CUresult result =
+        arena_overlaps((struct span){ptr, size}) ? CUDA_ERROR_INVALID_VALUE : driver.cuMemUnmap(ptr, size);
     if (!result)
         quota_release_range((struct span){ptr, size});
     return result;
@@ -25,6 +27,8 @@ CUresult worker_cuMemUnmap(struct job *job, CUdeviceptr ptr, size_t size)
 CUresult worker_cuMemMap(struct job *job, CUdeviceptr ptr, size_t size, size_t offset,
                          CUmemGenericAllocationHandle handle, unsigned long long flags)
 {
+    if (arena_overlaps((struct span){ptr, size}))
+        return CUDA_ERROR_INVALID_VALUE;
     const struct object *allocation = job->origin.subject;
     struct charge *charge = allocation ? (struct charge *)allocation->attachment : NULL;
     /* Imported memory would outlast its exporter's charge, so it is charged here too. */
@@ -43,7 +47,7 @@ CUresult worker_cuMemMap(struct job *job, CUdeviceptr ptr, size_t size, size_t o
 /* The handle is the one that the memory was mapped with, and each retention needs a release of its own. */
 CUresult worker_cuMemRetainAllocationHandle(struct job *job, CUmemGenericAllocationHandle *handle, void *addr)
 {
-    CUresult result = driver.cuMemRetainAllocationHandle(handle, addr);
+    CUresult result = driver.cuMemRetainAllocationHandle(handle, (void *)arena_hide((CUdeviceptr)addr));
     if (!result)
         object_retain(KIND_ALLOCATION, *handle);
     return result;

@@ -31,15 +31,22 @@ static void release_attachment(struct attachment *attachment)
     quota_release((struct charge *)attachment);
 }
 
-struct charge *quota_charge(unsigned device, uint64_t bytes)
+struct charge *quota_adopt(unsigned device, uint64_t bytes)
 {
     struct charge *charge = malloc(sizeof *charge);
-    if (charge && (account_charge(device, bytes) || (pool_quota_reclaim() && account_charge(device, bytes)))) {
+    if (charge)
         *charge = (struct charge){{release_attachment}, device, bytes, 1};
-        return charge;
-    }
-    free(charge);
-    return NULL;
+    return charge;
+}
+
+struct charge *quota_charge(unsigned device, uint64_t bytes)
+{
+    if (!account_charge(device, bytes) && !(pool_quota_reclaim() && account_charge(device, bytes)))
+        return NULL;
+    struct charge *charge = quota_adopt(device, bytes);
+    if (!charge)
+        account_refund(device, bytes);
+    return charge;
 }
 
 CUresult quota_charge_job(struct job *job, unsigned device, uint64_t bytes)

@@ -16,6 +16,9 @@ struct charge {
 struct charge *quota_charge(unsigned device, uint64_t bytes);
 void quota_release(struct charge *charge);
 
+/* A charge for bytes that the account has been charged already. Returns null for lack of host memory. */
+struct charge *quota_adopt(unsigned device, uint64_t bytes);
+
 /* The job holds the charge, and passes it to the object that the call creates, if any. */
 CUresult quota_charge_job(struct job *job, unsigned device, uint64_t bytes);
 

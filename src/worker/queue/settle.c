@@ -28,6 +28,8 @@ static bool passes_uploads(const struct frame *frame)
     case OP_ydUploadPiece:
         return is_for_owed_stream(frame);
     case OP_cuMemAlloc_v2:
+    case OP_ydMapChunk:
+    case OP_ydMapCovered:
         return true;
     default:
         return false;

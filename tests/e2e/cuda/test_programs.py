@@ -9,6 +9,7 @@ from support.routes import Relay, local_route, remote_route
 
 SHORTCUTS = {
     **dict.fromkeys(["posted", "cache", "idle", "early", "staging", "ahead", "uploads", "streaming"], "tcp"),
+    **dict.fromkeys(["arenas", "frees"], "tcp"),
     "sharing": "shm",
 }
 
@@ -47,6 +48,8 @@ def test_each_shortcut_is_counted_and_can_be_turned_off(own_server, shortcut):
         command = [suites.program("ordering"), "another_stream_sees_uploads_that_were_waited_for"]
     if shortcut == "streaming":
         command = [suites.program("ordering"), "large_copies_keep_their_order_through_one_host_buffer"]
+    if shortcut in ("arenas", "frees"):
+        command = [suites.program("allocations"), "all_that_follows_a_free_finds_earlier_work_done"]
     on, off = (route.run(command, {"YONDER_DISABLE": setting}) for setting in ("", shortcut))
     assert on.returncode == off.returncode == 0 and on.stdout == off.stdout, (on, off)
     assert on.stats["shortcuts"][shortcut] > 0 and off.stats["shortcuts"][shortcut] == 0

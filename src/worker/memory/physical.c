@@ -1,0 +1,93 @@
+#include "worker/memory/physical.h"
+
+#include "account/account.h"
+
+#include <sys/param.h>
+
+static CUmemAllocationProp properties = {
+    .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+    .requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+    .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = 0},
+};
+
+static CUmemGenericAllocationHandle reserve[YD_MOST_RESERVED / YD_GRANULE];
+static atomic_uint reserved;
+
+static bool device_has(CUdevice_attribute attribute)
+{
+    int value = 0;
+    driver_probing = true;
+    CUresult result = driver.cuDeviceGetAttribute(&value, attribute, 0);
+    driver_probing = false;
+    return !result && value;
+}
+
+/* The memory is asked for with the abilities that cuMemAlloc gives its own. */
+bool physical_init(void)
+{
+    size_t granule = 0;
+    if (!device_has(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) ||
+        !device_has(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED))
+        return false;
+    if (device_has(CU_DEVICE_ATTRIBUTE_MEM_DECOMPRESS_ALGORITHM_MASK))
+        properties.allocFlags.usage = CU_MEM_CREATE_USAGE_HW_DECOMPRESS;
+    properties.allocFlags.gpuDirectRDMACapable =
+        device_has(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
+    return !driver.cuMemGetAllocationGranularity(&granule, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM) &&
+           granule == YD_GRANULE;
+}
+
+CUresult physical_create(size_t size, struct physical *physical)
+{
+    *physical = (struct physical){.count = 1, .charge = quota_charge(0, size)};
+    CUresult result =
+        physical->charge ? driver.cuMemCreate(physical->pieces, size, &properties, 0) : CUDA_ERROR_OUT_OF_MEMORY;
+    if (result)
+        quota_release(physical->charge);
+    return result;
+}
+
+CUresult physical_take_reserved(size_t size, struct physical *physical)
+{
+    size_t count = size / YD_GRANULE;
+    struct charge *charge = count <= MIN(reserved, PHYSICAL_MOST_PIECES) ? quota_adopt(0, size) : NULL;
+    if (!charge)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    *physical = (struct physical){.count = count, .charge = charge};
+    for (size_t i = 0; i < count; i++)
+        physical->pieces[i] = reserve[--reserved];
+    return CUDA_SUCCESS;
+}
+
+void physical_release(const struct physical *physical)
+{
+    for (unsigned i = 0; i < physical->count; i++)
+        driver.cuMemRelease(physical->pieces[i]);
+    quota_release(physical->charge);
+}
+
+uint64_t physical_fill_reserve(uint64_t available)
+{
+    uint64_t before = physical_reserve_size(), wanted = MIN((available + before) / YD_SLACK_SHARE, YD_MOST_RESERVED);
+    while (physical_reserve_size() + YD_GRANULE <= wanted && account_charge(0, YD_GRANULE)) {
+        if (driver.cuMemCreate(&reserve[reserved], YD_GRANULE, &properties, 0)) {
+            account_refund(0, YD_GRANULE);
+            break;
+        }
+        reserved++;
+    }
+    return physical_reserve_size() - before;
+}
+
+void physical_drop_reserve(void)
+{
+    while (reserved) {
+        driver.cuMemRelease(reserve[--reserved]);
+        account_refund(0, YD_GRANULE);
+    }
+}
+
+uint64_t physical_reserve_size(void)
+{
+    return (uint64_t)reserved * YD_GRANULE;
+}
