@@ -6,10 +6,9 @@ import contextlib
 import sys
 from pathlib import Path
 
-from support import suites
 from support.harness import ROOT, Command, Server, keygen, scratch_folder
 from support.routes import Failure, Relay, Route, local_route, remote_route
-from support.toolchain import compile_program
+from support.toolchain import compile_program, restricted
 
 HOST_MEMORY = ["token_table", "managed_table", "idle_managed", "rewritten_managed", "large_managed"]
 REGIONS = ["regions_300", "regions_3000"]
@@ -44,7 +43,7 @@ def main() -> int:
             "local": (local_route("gpu"), ()),
             "yonder": (remote_route(server), ()),
         }
-        columns |= {f"no {what}": (remote_route(server), suites.restricted(what)) for what in options.deny}
+        columns |= {f"no {what}": (remote_route(server), restricted(what)) for what in options.deny}
         if options.delay:
             relay = Relay(server, stack)
             relay.set_delay(options.delay)

@@ -1,6 +1,6 @@
 /* Times kernels on the CPU device against the same loops in C, and the loading of modules whose kernels are cached.
  * Usage: cpu_bench KERNELS.fatbin SORT.fatbin. Exits with 1 if a target is missed. */
-#include "../measure.h"
+#include "measure.h"
 #include "native.h"
 
 #include <cuda.h>

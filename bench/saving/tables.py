@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from report import Figures, Target
-from saving.meter import Readings
 from support.harness import YONDER, run, scratch_folder
 from support.routes import Failure
+
+from saving.meter import Readings
 
 # NVML's utilisation is that of a period of up to a second which has just ended.
 LAG_SECONDS = 1.0

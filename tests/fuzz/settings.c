@@ -1,6 +1,6 @@
 /* What people type or save: a key file, a server's name and the values of options. */
-#include "base/parse/duration.h"
 #include "base/options.h"
+#include "base/parse/duration.h"
 #include "fuzz.h"
 #include "link/core/key.h"
 #include "link/core/net.h"

@@ -131,9 +131,13 @@ CASE(each_pointer_in_each_copy)
         ASK(cuMemcpyDtoDAsync(other + 16, p, 16, w.stream));
         ASK(cuMemcpyHtoD(p, plain, 0));
         ASK(cuMemcpyDtoD(p, other, 0));
-        ASK(cuStreamWriteValue32(w.stream, p, 7, 0));
-        ASK(cuStreamWriteValue64(w.stream, p + 4, 7, 0));
-        ASK(cuStreamWaitValue32(w.stream, p, 0, CU_STREAM_WAIT_VALUE_GEQ));
+        // NVIDIA's driver refuses these on a pool's memory, and Yonder carries them out.
+        if (strcmp(kind, "pooled") != 0) {
+            ASK(cuStreamWriteValue32(w.stream, p, 7, 0));
+            ASK(cuStreamWriteValue64(w.stream, p + 4, 7, 0));
+            ASK(cuStreamWaitValue32(w.stream, p, 0, CU_STREAM_WAIT_VALUE_GEQ));
+        }
+
         OK(cuCtxSynchronize());
         if (!strcmp(kind, "pageable"))
             continue;

@@ -13,7 +13,7 @@ from support import runtimes
 from support.differ import require_same, run_on
 from support.harness import ROOT, Server
 from support.routes import Failure, remote_route
-from support.toolchain import compile_program, toolkit
+from support.toolchain import compile_program, restricted, toolkit
 from support.trial import workload_command
 
 SUITES = [
@@ -53,11 +53,6 @@ def program(name):
     return compile_program(
         ROOT / f"tests/programs/{name}.cu", "-lcuda", "-Xcompiler=-Wno-deprecated-declarations", "--diag-suppress=1444"
     )
-
-
-def restricted(what):
-    """A command prefix that takes away one privilege: see restrict.c."""
-    return [compile_program(ROOT / "tests/support/restrict.c"), what]
 
 
 def compile_all():

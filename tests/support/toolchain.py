@@ -7,7 +7,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from support.harness import BUILD, CLIENT_LIB, ROOT
+from support.harness import BUILD, CLIENT_LIB, ROOT, Command
 
 PROGRAMS = Path(os.environ.get("YONDER_PROGRAMS", BUILD / "programs")).resolve()
 
@@ -44,3 +44,8 @@ def compile_program(source: Path, *flags: str) -> Path:
         partial = program.with_suffix(".partial")
         subprocess.run([*compiler, source, "-o", partial, f"-I{ROOT}/tests/support", *drivers, *flags], check=True)
         return partial.rename(program)
+
+
+def restricted(what: str) -> Command:
+    """A command prefix that takes away one privilege: see restrict.c."""
+    return [compile_program(ROOT / "tests/support/restrict.c"), what]

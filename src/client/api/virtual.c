@@ -22,7 +22,7 @@ CUresult client_cuMemUnmap(CUdeviceptr ptr, size_t size)
 CUresult client_cuMemGetAccess(unsigned long long *flags, const CUmemLocation *location, CUdeviceptr ptr)
 {
     struct range range;
-    if (!flags || !location || !range_find(ptr, 1, &range) || range.kind != RANGE_PINNED)
+    if (!flags || !location || !range_find(ptr, 1, &range) || range.kind == RANGE_MAPPED)
         return remote_cuMemGetAccess(flags, location, range_hide(ptr));
     *flags = CU_MEM_ACCESS_FLAGS_PROT_NONE; /* as NVIDIA's driver says */
     return CUDA_SUCCESS;

@@ -255,7 +255,7 @@ CUresult cuMemGetAccess(unsigned long long *flags, const CUmemLocation *location
 {
     DRIVER_ENTER();
     const struct region *region = region_find(address);
-    REQUIRE(flags && region && (region->kind == REGION_MAPPED || region->kind == REGION_PINNED));
+    REQUIRE(flags && region);
     TRY(device_check_location(location));
     *flags = region->kind == REGION_MAPPED ? region->access : CU_MEM_ACCESS_FLAGS_PROT_NONE;
     return CUDA_SUCCESS;

@@ -79,7 +79,7 @@ const struct field field_table[] = {
      .format =
          "Unknown|Unknown|Kepler|Maxwell|Pascal|Volta|Turing|Ampere|Ada Lovelace|Hopper|Blackwell|Unknown|Unknown|"
          "Rubin"},
-    {".pdi", .format = "0x%016llx", MEMBER(nvmlDeviceGetPdi, nvmlPdi_t, nvmlPdi_v1, value)},
+    {".pdi", .format = "0x%llx", MEMBER(nvmlDeviceGetPdi, nvmlPdi_t, nvmlPdi_v1, value)},
     {".minor_number", NUMBER(nvmlDeviceGetMinorNumber)},
     {".multi_gpu_board", YES_NO, NUMBER(nvmlDeviceGetMultiGpuBoard)},
     {".board_id", .format = "0x%llx", NUMBER(nvmlDeviceGetBoardId)},

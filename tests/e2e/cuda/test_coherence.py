@@ -1,9 +1,10 @@
-"""Mirrored memory with each level of privilege, and what it moves. test_programs.py runs the cases with full privilege."""
+"""Mirrored memory with each level of privilege, and what it moves. test_programs.py has full privilege."""
 
 import pytest
 from support import suites
 from support.harness import YONDER, run
 from support.routes import local_route, remote_route
+from support.toolchain import restricted
 
 RESTRICTIONS = ["kernel-faults", "userfaultfd"]
 IDLE_PAGES = "a_write_to_pages_that_had_fallen_idle"
@@ -17,7 +18,7 @@ def test_less_privilege_gives_the_same_values(server, denied):
 def test_what_is_denied_is_counted(server):
     command = [suites.program("coherence"), IDLE_PAGES]
     full, user, none = (
-        remote_route(server).run([*prefix, *command]).stats for prefix in [[], *map(suites.restricted, RESTRICTIONS)]
+        remote_route(server).run([*prefix, *command]).stats for prefix in [[], *map(restricted, RESTRICTIONS)]
     )
     if not full["shortcuts"]["paging"]:
         pytest.skip("this machine or user has no userfaultfd for system calls")
@@ -43,7 +44,7 @@ def test_threads_are_stopped_only_if_one_could_be_polling(server):
 
 
 def test_a_line_says_when_threads_cannot_be_stopped(server):
-    result = remote_route(server).run([*suites.restricted("ptrace"), suites.program("coherence"), suites.POLLING_CASE])
+    result = remote_route(server).run([*restricted("ptrace"), suites.program("coherence"), suites.POLLING_CASE])
     assert result.stderr.count("cannot stop the program's threads with ptrace") == 1, result
 
 
@@ -55,13 +56,13 @@ def test_managed_memory_that_the_host_never_reads_stays_on_the_device(server):
     ("denied", "words"), [("userfaultfd", "each launch compares all"), ("ptrace", "ptrace is denied")]
 )
 def test_doctor_says_what_less_privilege_costs(denied, words):
-    result = run([*suites.restricted(denied), YONDER, "doctor", "--device", "cpu"])
+    result = run([*restricted(denied), YONDER, "doctor", "--device", "cpu"])
     assert result.returncode == 0 and words in result.stdout, result
 
 
 def test_explain_names_memory_that_is_compared_in_full(server):
     route = remote_route(server, flags=["--explain"])
-    with route.start([*suites.restricted("userfaultfd"), suites.program("steps"), "managed", "64"]) as process:
+    with route.start([*restricted("userfaultfd"), suites.program("steps"), "managed", "64"]) as process:
         process.tell(20)
         result = process.finish()
     assert "Each launch compared 64 MiB in full" in result.stderr, result

@@ -1,6 +1,6 @@
 /* Addresses and option values, as people type them. */
-#include "base/parse/duration.h"
 #include "base/options.h"
+#include "base/parse/duration.h"
 #include "link/servers.h"
 
 #include <errno.h>
