@@ -30,9 +30,8 @@ def write_to(name, path):
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
-        monkeypatch.chdir(tmp_path)
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("YONDER_BUILD", str(BUILD))
-
     Path("jobs.csv").write_text("start,seconds,gpus,busy_percent,memory\n0,60,1,50,1G\n")
     shutil.copy("jobs.csv", "other.csv")
     Path("other.json").write_text('{"version": 1, "card": "mine"}')
