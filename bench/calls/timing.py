@@ -50,12 +50,17 @@ def footprint(route: Route, pid: int) -> dict[str, float]:
 
 
 def first_kernel(route: Route, timeout: float) -> dict[str, float]:
-    """From the start of the command, which includes hiding the GPU and `yonder run`."""
+    """From the start of the command, which includes `yonder run`. The GPU is not hidden, since that takes longer."""
     command, times = [programs()[0]], []
     for _ in range(3):
         time.sleep(WARMING_SECONDS if route.server else 0)
         started = time.monotonic()
-        with route.start(command, stats=False) as process:
+        process = (
+            route.server.start(command, route.env, stats=False, flags=route.flags)
+            if route.server
+            else route.start(command)
+        )
+        with process:
             dialogue = Dialogue(route.name, process, timeout)
             times.append(dialogue.answer()["clock"] - started)
             dialogue.finish()

@@ -42,7 +42,9 @@ CUresult submit_call(const struct wire_call *call, struct call_options options, 
         describe_functions(call, arguments);
     if (call->flags & CALL_EXPOSES && pointer_scan_is_needed())
         scan_arguments(call, arguments);
-    if (call->flags & CALL_WORK || (call->flags & CALL_EXPOSES && range_totals.wanted))
+    /* Recording an event reads no memory, and work that waits for the event sends the host's writes when it comes. */
+    bool may_read = call->flags & CALL_WORK && call->opcode != OP_ydRecordEvent;
+    if (may_read || (call->flags & CALL_EXPOSES && range_totals.wanted))
         result = coherence_prepare();
     if (!result && call->flags & CALL_WORK)
         result = early_before_work(call, arguments);
