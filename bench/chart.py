@@ -56,8 +56,9 @@ def draw(series: Series, card: str) -> str:
     ratios = [1, *(ratio for points in series.values() for _, ratio in points)]
     ticks = round_ticks(min(ratios), max(ratios))
 
-    def x_of(delay: float) -> float:
-        return LEFT + (RIGHT - LEFT) * delay / delays[-1]
+    def x_of(delay: int) -> float:
+        """The delays span orders of magnitude, so they stand at even steps."""
+        return LEFT + (RIGHT - LEFT) * delays.index(delay) / (len(delays) - 1)
 
     def y_of(ratio: float) -> float:
         return BOTTOM - (BOTTOM - TOP) * (ratio - ticks[0]) / (ticks[-1] - ticks[0])

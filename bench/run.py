@@ -166,7 +166,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "--delays",
         type=microseconds,
-        default="100,300,1000",
+        default="100,1000,10000",
         metavar="US,...",
         help="what the relay adds to the round trip, or '' for no relay (default: %(default)s)",
     )
