@@ -74,6 +74,11 @@ int admission_greet(int fd, const struct lane_claim *claim, const struct key *ke
 
 int admission_read_settings(struct admission_settings *out)
 {
+    return admission_read_settings_for(&(struct server_entry){0}, out);
+}
+
+int admission_read_settings_for(const struct server_entry *server, struct admission_settings *out)
+{
     unsigned wanted;
     if (option_choice(OPTION_TRANSPORT, &wanted) < 0 || option_switch(OPTION_NO_ENCRYPT, &out->unencrypted) < 0 ||
         net_read_options() < 0)
@@ -81,6 +86,11 @@ int admission_read_settings(struct admission_settings *out)
     out->wanted = wanted;
     out->server_index = 0;
     out->cold = false;
+    if (server_has_own_key(server)) {
+        out->key = server->key;
+        out->key_path = "of this container's lease";
+        return 0;
+    }
     out->key_path = option_text(OPTION_KEY);
     if (!out->key_path) {
         log_error("no key is set. Name the servers' key file with --key or YONDER_KEY.");

@@ -30,6 +30,9 @@ struct admission {
 /* Logs a failure. */
 int admission_read_settings(struct admission_settings *out);
 
+/* The same, but if the server's entry has a key of its own, with that. */
+int admission_read_settings_for(const struct server_entry *server, struct admission_settings *out);
+
 /* Fails as link_connect does, but logs no failure. A worker under a lease is asked for until the grace period is over.
  */
 int admission_request(const struct admission_settings *settings, const struct server_entry *server,

@@ -37,6 +37,7 @@ struct link {
     _Atomic(enum transport) transport; /* of the lanes still to be opened */
     atomic_bool used_rdma;
     struct net_address local_address; /* of the server's socket for shared memory */
+    struct key lease_key;             /* empty unless the lease has one of its own */
     struct key ticket_key;
     atomic_uint attempts;
     _Atomic(struct lane *) lanes[PROTOCOL_MAX_LANES];
@@ -133,7 +134,7 @@ static bool remove_from_open_links(struct link *link)
 static int prepare_for_outages(struct link *link, const struct server_entry *server)
 {
     const uint8_t *ticket = link->admission.reply.ticket;
-    int status = server->leased ? watchdog_socket_register(server->lease, ticket, &link->watchdog_fd) : 0;
+    int status = server->leased ? watchdog_socket_register(server, ticket, &link->watchdog_fd) : 0;
     if (status < 0 && !net_lacks_files(status)) {
         log_debug("the lease has no watchdog here: %s.", strerror(-status));
         status = 0;
@@ -163,6 +164,7 @@ static int admit(struct link *link, const struct admission_settings *settings, c
     if (status < 0)
         return status;
     link->owner = getpid();
+    link->lease_key = server->key;
     memcpy(link->ticket_key.secret, link->admission.reply.secret, sizeof link->ticket_key.secret);
     link->transport = admission_choose_transport(&link->admission);
     lane_destroy(link->admission.connection);
@@ -202,7 +204,7 @@ static int create(const struct server_entry *servers, size_t count, unsigned ser
     for (unsigned index = 0; index <= PROTOCOL_ACK_CHANNEL; index++)
         link->connecting[index] = -1;
     struct admission_settings settings;
-    int status = admission_read_settings(&settings);
+    int status = admission_read_settings_for(servers, &settings);
     settings.server_index = server_index;
     settings.cold = role == LINK_ROLE_CUDA_COLD;
     for (size_t i = 0, tries = status == 0 ? count : 0; i < tries; i++) {
@@ -485,10 +487,10 @@ const char *link_transport_name(const struct link *link)
 bool link_ask_reason(const struct link *link, int cause, char text[LINK_REASON_SIZE])
 {
     struct admission_settings settings;
+    struct server_entry server = {.name = link->admission.server, .key = link->lease_key};
     /* A server that has been out of reach for the whole grace period is not worth another wait. */
-    if (cause == -ETIMEDOUT || admission_read_settings(&settings) < 0)
+    if (cause == -ETIMEDOUT || admission_read_settings_for(&server, &settings) < 0)
         return false;
-    struct server_entry server = {.name = link->admission.server};
     memcpy(server.lease, link->admission.reply.ticket, sizeof server.lease);
     struct admission answer;
     int status = admission_request(&settings, &server, REQUEST_REASON, &answer);

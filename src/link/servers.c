@@ -5,6 +5,7 @@
 #include "base/options.h"
 #include "base/parse/hostlist.h"
 #include "base/parse/spelling.h"
+#include "link/lease_folder.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
@@ -61,9 +62,17 @@ bool servers_are_from_file(void)
     return option_is_from_file(OPTION_SERVER) && !uses_rcuda();
 }
 
+/* A shell that ssh or su starts in a pod has lost the container's variables, and must still find its devices. */
+static const char *leases_text(void)
+{
+    if (variable(SERVERS_LEASE_VARIABLE))
+        return variable(SERVERS_LEASE_VARIABLE);
+    return !servers_are_set() && access(LEASE_FOLDERS, F_OK) == 0 ? LEASE_FOLDERS : NULL;
+}
+
 bool servers_are_leased(void)
 {
-    return variable(SERVERS_LEASE_VARIABLE);
+    return leases_text();
 }
 
 static size_t count_words(const char *text)
@@ -307,7 +316,9 @@ static bool parse_lease(const struct hostlist *words, struct server_entry *entry
 
 int servers_read_leases(struct server_list *out)
 {
-    const char *text = variable(SERVERS_LEASE_VARIABLE);
+    const char *text = leases_text();
+    if (text && *text == '/')
+        return finish(out, lease_folder_read_all(text, out));
     if (reserve(out, count_words(text)) < 0)
         return -ENOMEM;
     out->takes_all = true;

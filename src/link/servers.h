@@ -1,10 +1,11 @@
 /* Which servers to use: lists as people write them, and the leases that `yonder run` hands to its processes. */
 #pragma once
 
+#include "link/core/key.h"
 #include "link/core/net.h"
-#include "link/core/protocol.h"
 
-/* Holds "TOKEN@HOST:PORT" for each lease of the run, with commas between. */
+/* Holds "TOKEN@HOST:PORT" for each lease of the run, with commas between; or the full path of the leases'
+ * folders (lease_folder.h). */
 #define SERVERS_LEASE_VARIABLE "YONDER_LEASE"
 
 enum { SERVERS_MAX = 4096 };
@@ -14,6 +15,9 @@ struct server_entry {
     struct device_list devices; /* empty unless the list names them */
     bool leased;
     uint8_t lease[PROTOCOL_TOKEN_SIZE];
+    /* Of a lease from a folder, and otherwise empty: its own key, and the path of its watchdog's socket. */
+    struct key key;
+    char watchdog[108];
 };
 
 struct server_list {
@@ -38,6 +42,11 @@ int servers_read(struct server_list *out);
 /* Makes servers_read give these, as the process's very devices, once a choice has been made among those that are set.
  * A count of 0 undoes it. No other thread may be in servers_read. */
 void servers_override(const struct server_entry *entries, size_t count);
+
+static inline bool server_has_own_key(const struct server_entry *server)
+{
+    return *server->key.lease;
+}
 
 bool servers_are_leased(void);
 int servers_read_leases(struct server_list *out);

@@ -71,6 +71,7 @@ static json_t *take_message(struct control_client *client, size_t length)
         return message;
     if (ending)
         log_error("%s %s.", control_client_name(client), ending);
+    client->is_ended = client->is_ended || ending;
     if (ending && client->reconnector)
         client->reconnector->given_up = true;
     json_decref(message);

@@ -14,6 +14,7 @@ struct control_client {
     struct server_entry server;
     struct admission admission; /* its connection is null while there is no session */
     int error;                  /* of the last attempt to connect: 0 or a negative errno */
+    bool is_ended;              /* the server has said that it ended the session's lease */
     struct buffer unread;
     size_t scanned;
     struct reconnector *reconnector; /* null unless the session holds a lease */

@@ -30,8 +30,10 @@ static const char *unless_empty(const char *text)
 
 json_t *owner_to_json(const struct owner *owner)
 {
-    return json_pack("{s:s*, s:s*, s:o*, s:s*}", "host", unless_empty(owner->host), "user", unless_empty(owner->user),
-                     "pid", owner->pid ? json_integer(owner->pid) : NULL, "slurm_job", unless_empty(owner->slurm_job));
+    return json_pack("{s:s*, s:s*, s:o*, s:s*, s:s*, s:s*, s:s*}", "host", unless_empty(owner->host), "user",
+                     unless_empty(owner->user), "pid", owner->pid ? json_integer(owner->pid) : NULL, "slurm_job",
+                     unless_empty(owner->slurm_job), "cluster", unless_empty(owner->cluster), "namespace",
+                     unless_empty(owner->namespace), "pod", unless_empty(owner->pod));
 }
 
 static void read_text(const json_t *object, const char *name, char *out, size_t capacity)
@@ -47,11 +49,19 @@ struct owner owner_from_json(const json_t *object)
     read_text(object, "host", owner.host, sizeof owner.host);
     read_text(object, "user", owner.user, sizeof owner.user);
     read_text(object, "slurm_job", owner.slurm_job, sizeof owner.slurm_job);
+    read_text(object, "cluster", owner.cluster, sizeof owner.cluster);
+    read_text(object, "namespace", owner.namespace, sizeof owner.namespace);
+    read_text(object, "pod", owner.pod, sizeof owner.pod);
     return owner;
 }
 
 const char *owner_describe(const struct owner *owner, char text[OWNER_TEXT_SIZE])
 {
+    if (*owner->namespace) {
+        snprintf(text, OWNER_TEXT_SIZE, "pod %s/%s%s%s", owner->namespace, owner->pod, *owner->host ? " on " : "",
+                 owner->host);
+        return text;
+    }
     snprintf(text, OWNER_TEXT_SIZE, "%s", *owner->user ? owner->user : "unknown");
     if (*owner->host)
         text_append(text, OWNER_TEXT_SIZE, "@%s", owner->host);

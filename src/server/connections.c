@@ -28,7 +28,8 @@ struct connection {
     struct event *readable, *deadline;
     enum stage stage;
     struct tls_keys keys;
-    struct key key; /* a copy, since a reload replaces the tenants */
+    struct key key;             /* a copy, since a reload replaces the tenants */
+    char lease[KEY_LEASE_SIZE]; /* if not empty, the client has proven only the key of this lease */
     SSL *ssl;
     size_t filled;
     union {
@@ -178,10 +179,13 @@ static enum outcome read_claim(struct connection *connection)
 static enum outcome shake_hands(struct connection *connection)
 {
     const struct tenant_table *tenants = &connection->connections->config->tenants;
-    connection->keys = (struct tls_keys){.keys = tenants->keys, .count = tenants->key_count};
+    connection->keys =
+        (struct tls_keys){.keys = tenants->keys, .count = tenants->key_count, .accepts_lease_keys = true};
     int result = SSL_do_handshake(connection->ssl);
-    if (connection->keys.chosen)
+    if (connection->keys.chosen) {
         connection->key = *connection->keys.chosen;
+        memcpy(connection->lease, connection->keys.lease, sizeof connection->lease);
+    }
     if (result == 1 && SSL_session_reused(connection->ssl))
         return enter(connection, STAGE_REQUEST_SIZE);
     if (result < 0 && needs_bytes(connection))
@@ -245,6 +249,16 @@ static enum verdict give_reason(const struct connection *connection, struct admi
     return VERDICT_OK;
 }
 
+/* A reason is asked for by a ticket, which only its own process knows. */
+static bool is_within_key(const struct connection *connection)
+{
+    const struct admission_request *request = &connection->in.request;
+    char name[KEY_LEASE_SIZE];
+    return !*connection->lease || request->kind == REQUEST_REASON ||
+           (request->kind != REQUEST_CONTROL && request->leased && key_name_lease(request->lease, name) &&
+            strcmp(name, connection->lease) == 0);
+}
+
 static enum verdict admit(struct connection *connection, struct admission_reply *reply)
 {
     struct connections *connections = connection->connections;
@@ -252,6 +266,12 @@ static enum verdict admit(struct connection *connection, struct admission_reply 
     if (request->kind > REQUEST_REASON || request->server_index >= LINK_MAX_SERVERS || !is_sound(&request->devices) ||
         !tenants_has_key(&connections->config->tenants, &connection->key))
         return VERDICT_BAD_REQUEST;
+    if (!is_within_key(connection)) {
+        count_refusal(connection, REFUSAL_KEY);
+        text_append(reply->reason, sizeof reply->reason,
+                    "lets a lease's key only run programs under that lease. Use a tenant's key for this.");
+        return VERDICT_NO_LEASE;
+    }
     if (request->kind == REQUEST_REASON)
         return give_reason(connection, reply);
     if (connections->config->inventory.kind == DEVICE_NONE)

@@ -231,10 +231,12 @@ static json_t *answer_gone(struct session *session, json_t *question)
 
 static json_t *answer_status(struct session *session, json_t *question)
 {
-    (void)question;
     metering_step(session->control->metering);
     json_t *status = status_describe(session->control->metering, is_admin(session) ? NULL : session->key.tenant);
     json_object_set_new(status, "id", json_string(session->control->id));
+    const char *cluster = json_string_value(json_object_get(question, "cluster"));
+    if (cluster)
+        status_add_outside(status, session->control->table, cluster);
     return status;
 }
 

@@ -200,7 +200,8 @@ static int read_servers(struct pool_config *config)
 
 static int read_key(struct pool_config *config)
 {
-    return admission_read_settings(&config->settings);
+    return config->servers.count ? admission_read_settings_for(config->servers.entries, &config->settings)
+                                 : admission_read_settings(&config->settings);
 }
 
 static bool check_pool(void)

@@ -188,7 +188,10 @@ static int read_address(enum option_id id, struct net_name *out)
     const char *text = option_text(id);
     if (id == OPTION_METRICS && !text)
         return 0;
-    if (net_parse_name(text, out) == 0 && (id == OPTION_LISTEN || strstr(text, out->text)))
+    /* The metrics have no default port. */
+    const char *bracket = strchr(text, ']');
+    if (net_parse_name(text, out) == 0 &&
+        (id == OPTION_LISTEN || (bracket ? bracket[1] == ':' : !!strstr(text, out->text))))
         return 0;
     return option_refuse(id, id == OPTION_LISTEN ? "HOST or HOST:PORT, such as 0.0.0.0:8308"
                                                  : "HOST:PORT, such as 127.0.0.1:9308");

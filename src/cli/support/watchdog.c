@@ -20,23 +20,13 @@
 
 enum { RETRY_MS = 250 };
 
-/* One link of one process. */
-struct watched {
-    int fd; /* -1 once the process has ended; the entry then stays until the server has been told */
-    bool registered;
-    struct watchdog_registration registration;
-};
-
 struct watchdog {
     struct admission_settings settings;
     struct control_client client;
     const char *token_text;
-    uint8_t token[PROTOCOL_TOKEN_SIZE];
-    int listener;
+    struct watchdog_links links;
     int holder_fd; /* -1 once the holder has gone */
     bool released;
-    struct watched *links;
-    size_t count;
 };
 
 /* ---- Watching */
@@ -51,63 +41,17 @@ static void hear_holder(struct watchdog *self)
     self->holder_fd = -1;
 }
 
-/* A registration is sent with one call on a local socket, so it arrives whole. Anything else ends the connection. */
-static void hear_link(const struct watchdog *self, struct watched *link)
-{
-    struct watchdog_registration message;
-    ssize_t got = recv(link->fd, &message, sizeof message, MSG_DONTWAIT);
-    if (got < 0 && errno == EAGAIN)
-        return;
-    if (!link->registered && got == sizeof message && watchdog_registration_is_signed(&message, self->token)) {
-        link->registration = message;
-        link->registered = true;
-        return;
-    }
-    close(link->fd);
-    link->fd = -1;
-}
-
-static void accept_link(struct watchdog *self)
-{
-    struct watched *links = reallocarray(self->links, self->count + 1, sizeof *links);
-    if (links)
-        self->links = links;
-    int fd = links ? accept4(self->listener, NULL, NULL, 0) : -1;
-    if (fd < 0) {
-        pace_sleep(RETRY_MS * 1000L); /* out of memory or descriptors, and the listener stays readable */
-        return;
-    }
-    links[self->count] = (struct watched){.fd = fd};
-    hear_link(self, &links[self->count++]);
-}
-
 static void await_events(struct watchdog *self, int timeout_ms)
 {
-    struct pollfd *watches = calloc(2 + self->count, sizeof *watches);
-    if (!watches)
-        _exit(EXIT_FAILURE);
-    watches[0] = (struct pollfd){.fd = self->holder_fd, .events = POLLIN};
-    watches[1] = (struct pollfd){.fd = self->listener, .events = POLLIN};
-    for (size_t i = 0; i < self->count; i++)
-        watches[2 + i] = (struct pollfd){.fd = self->links[i].fd, .events = POLLIN};
-    if (poll(watches, 2 + self->count, timeout_ms) < 0 && errno != EINTR)
-        _exit(EXIT_FAILURE);
-    for (size_t i = 0; i < self->count; i++)
-        if (watches[2 + i].revents)
-            hear_link(self, &self->links[i]);
-    if (watches[0].revents)
+    struct pollfd holder = {.fd = self->holder_fd, .events = POLLIN};
+    watchdog_links_await(&self->links, &holder, 1, timeout_ms);
+    if (holder.revents)
         hear_holder(self);
-    if (watches[1].revents)
-        accept_link(self);
-    free(watches);
 }
 
 static bool is_deserted(const struct watchdog *self)
 {
-    for (size_t i = 0; i < self->count; i++)
-        if (self->links[i].registered && self->links[i].fd >= 0)
-            return false;
-    return self->holder_fd < 0;
+    return self->holder_fd < 0 && !watchdog_links_any_alive(&self->links);
 }
 
 /* ---- Telling the server */
@@ -126,15 +70,15 @@ static bool tell(struct watchdog *self, const char *what, const uint8_t *ticket)
     return answer != NULL;
 }
 
+static bool tell_gone(void *self, const uint8_t *ticket)
+{
+    return tell(self, "gone", ticket);
+}
+
 /* Returns whether the server knows all that has happened. */
 static bool report(struct watchdog *self)
 {
-    bool reached = true;
-    for (size_t i = self->count; reached && i-- > 0;) {
-        struct watched *link = &self->links[i];
-        if (link->fd < 0 && (!link->registered || (reached = tell(self, "gone", link->registration.ticket))))
-            *link = self->links[--self->count];
-    }
+    bool reached = watchdog_links_report(&self->links, tell_gone, self);
     if (reached && !self->released && is_deserted(self))
         reached = self->released = tell(self, "release", NULL);
     control_client_disconnect(&self->client);
@@ -186,7 +130,7 @@ static void close_holder_files(const struct watchdog *self)
     DIR *files = opendir("/proc/self/fd");
     for (const struct dirent *entry; files && (entry = readdir(files));) {
         int fd = (int)strtol(entry->d_name, NULL, 10);
-        if (fd > STDERR_FILENO && fd != dirfd(files) && fd != self->listener && fd != self->holder_fd)
+        if (fd > STDERR_FILENO && fd != dirfd(files) && fd != self->links.listener && fd != self->holder_fd)
             close(fd);
     }
     if (files)
@@ -215,10 +159,10 @@ int watchdog_start(const struct admission_settings *settings, const struct serve
 {
     struct watchdog self = {.settings = *settings, .client.server = *server, .token_text = token};
     self.settings.key_path = ""; /* only messages use it, and it may lie in the command line */
-    if (!servers_parse_token(token, self.token))
+    if (!servers_parse_token(token, self.links.token))
         return -EPROTO;
-    if ((self.listener = watchdog_socket_listen(self.token)) < 0)
-        return self.listener;
+    if ((self.links.listener = watchdog_socket_listen(self.links.token)) < 0)
+        return self.links.listener;
     int ends[2] = {-1, -1}, status = 0;
     socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends);
     int own_fd = net_keep_clear(ends[0]);
@@ -229,7 +173,7 @@ int watchdog_start(const struct admission_settings *settings, const struct serve
         _exit(detach(&self));
     }
     int error = child < 0 ? errno : waitpid(child, &status, 0) == child ? WEXITSTATUS(status) : 0;
-    close(self.listener);
+    close(self.links.listener);
     if (self.holder_fd >= 0)
         close(self.holder_fd);
     if (error && own_fd >= 0)

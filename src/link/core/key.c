@@ -5,16 +5,19 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <openssl/crypto.h>
+#include <openssl/hmac.h>
 #include <openssl/sha.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #define FORMAT_STEM "yonder-key-v"
 #define FORMAT FORMAT_STEM "1"
+#define LEASE_LABEL "yonder lease key "
 
 enum { MAX_FILE_SIZE = 4096, SECRET_DIGITS = 2 * PROTOCOL_SECRET_SIZE };
 
@@ -24,12 +27,56 @@ bool key_tenant_is_valid(const char *name)
     return length > 0 && length < sizeof((struct key *)0)->tenant && !name[length] && name[0] != '.';
 }
 
-void key_identity(const struct key *key, char identity[KEY_IDENTITY_SIZE])
+static void format_digits(const uint8_t *bytes, size_t size, char *text)
+{
+    for (size_t i = 0; i < size; i++)
+        snprintf(text + 2 * i, 3, "%02x", bytes[i]);
+}
+
+static void format_digest(const struct key *key, char text[KEY_DIGEST_SIZE])
 {
     uint8_t digest[SHA256_DIGEST_LENGTH] = {0};
     SHA256(key->secret, sizeof key->secret, digest);
-    snprintf(identity, KEY_IDENTITY_SIZE, "%s:%02x%02x%02x%02x", key->tenant, digest[0], digest[1], digest[2],
-             digest[3]);
+    format_digits(digest, KEY_DIGEST_SIZE / 2, text);
+}
+
+void key_identity(const struct key *key, char identity[KEY_IDENTITY_SIZE])
+{
+    char digest[KEY_DIGEST_SIZE];
+    if (*key->lease) {
+        snprintf(identity, KEY_IDENTITY_SIZE, "%s:%s:%s", key->tenant, key->parent, key->lease);
+        return;
+    }
+    format_digest(key, digest);
+    snprintf(identity, KEY_IDENTITY_SIZE, "%s:%s", key->tenant, digest);
+}
+
+bool key_name_lease(const uint8_t token[PROTOCOL_TOKEN_SIZE], char name[KEY_LEASE_SIZE])
+{
+    uint8_t digest[PROTOCOL_PROOF_SIZE];
+    if (!protocol_prove(token, PROTOCOL_TOKEN_SIZE, "name", strlen("name"), digest))
+        return false;
+    format_digits(digest, sizeof digest, name);
+    return true;
+}
+
+bool key_derive(const struct key *parent, const char name[KEY_LEASE_SIZE], struct key *out)
+{
+    char label[sizeof LEASE_LABEL + KEY_LEASE_SIZE];
+    *out = *parent;
+    format_digest(parent, out->parent);
+    snprintf(out->lease, sizeof out->lease, "%s", name);
+    snprintf(label, sizeof label, LEASE_LABEL "%s", out->lease);
+    if (HMAC(EVP_sha256(), parent->secret, sizeof parent->secret, (uint8_t *)label, strlen(label), out->secret, NULL))
+        return true;
+    explicit_bzero(out, sizeof *out);
+    return false;
+}
+
+bool key_derive_for_token(const struct key *parent, const uint8_t token[PROTOCOL_TOKEN_SIZE], struct key *out)
+{
+    char name[KEY_LEASE_SIZE];
+    return key_name_lease(token, name) && key_derive(parent, name, out);
 }
 
 bool key_equals(const struct key *a, const struct key *b)
@@ -43,6 +90,7 @@ int key_generate(const char *tenant, struct key *out)
         log_error("\"%.80s\" cannot name a tenant. Give --tenant up to 63 letters, digits, '-', '_' and '.'.", tenant);
         return -EINVAL;
     }
+    *out = (struct key){0};
     snprintf(out->tenant, sizeof out->tenant, "%s", tenant);
     if (getentropy(out->secret, sizeof out->secret) < 0) {
         log_error("the system gave no random bytes for a key: %m.");
@@ -62,8 +110,7 @@ int key_save(const struct key *key, const char *path)
         return -errno;
     }
     char digits[SECRET_DIGITS + 1];
-    for (size_t i = 0; i < sizeof key->secret; i++)
-        snprintf(digits + 2 * i, 3, "%02x", key->secret[i]);
+    format_digits(key->secret, sizeof key->secret, digits);
     int status = 0;
     if (dprintf(fd, FORMAT " %s %s\n", key->tenant, digits) < 0 || fsync(fd) < 0) {
         status = -errno;
@@ -111,6 +158,7 @@ static int parse(char *text, const char *path, struct key *out)
                   path, SECRET_DIGITS);
         return -EINVAL;
     }
+    *out = (struct key){0};
     snprintf(out->tenant, sizeof out->tenant, "%s", tenant);
     for (size_t i = 0; i < sizeof out->secret; i++)
         out->secret[i] = (uint8_t)strtoul((char[]){digits[2 * i], digits[2 * i + 1], '\0'}, NULL, 16);
@@ -125,8 +173,12 @@ static int load_open_file(int fd, const char *path, struct key *out)
         return -EINVAL;
     }
     if (about.st_mode & (S_IRWXG | S_IRWXO)) {
-        log_error("key \"%s\" can be read or changed by others (mode %03o). Run: chmod 600 %s", path,
-                  about.st_mode & 0777, path);
+        struct statvfs mount;
+        bool is_fixed = fstatvfs(fd, &mount) == 0 && mount.f_flag & ST_RDONLY;
+        log_error("key \"%s\" can be read or changed by others (mode %03o). %s%s", path, about.st_mode & 0777,
+                  is_fixed ? "Mount it with mode 400: for a Secret, set defaultMode: 0400 and no fsGroup."
+                           : "Run: chmod 600 ",
+                  is_fixed ? "" : path);
         return -EPERM;
     }
     char text[MAX_FILE_SIZE + 1];

@@ -3,14 +3,25 @@
 
 #include "link/core/protocol.h"
 
+enum { KEY_DIGEST_SIZE = 8 + 1, KEY_LEASE_SIZE = 2 * PROTOCOL_PROOF_SIZE + 1 };
+
 struct key {
     char tenant[64];
     uint8_t secret[PROTOCOL_SECRET_SIZE];
+    /* Empty, but in a lease's key: the digest of the tenant's key that it is derived from, and its lease's name. */
+    char parent[KEY_DIGEST_SIZE], lease[KEY_LEASE_SIZE];
 };
 
-/* What a client calls its key in the clear: the tenant, a colon, and a digest that tells the tenant's keys apart. */
-enum { KEY_IDENTITY_SIZE = 64 + 9 };
+/* What a client calls its key in the clear: the tenant, a colon, and a digest that tells the tenant's keys apart.
+ * A lease's key has its parent's identity, another colon and its lease's name. */
+enum { KEY_IDENTITY_SIZE = 64 + KEY_DIGEST_SIZE + KEY_LEASE_SIZE };
 void key_identity(const struct key *key, char identity[KEY_IDENTITY_SIZE]);
+
+/* A lease's key lets a process run under that one lease, and do nothing else. A server derives it again from the
+ * identity, so it keeps no record of it. A lease's name is public, and is a one-way function of its token. */
+bool key_name_lease(const uint8_t token[PROTOCOL_TOKEN_SIZE], char name[KEY_LEASE_SIZE]);
+bool key_derive(const struct key *parent, const char name[KEY_LEASE_SIZE], struct key *out);
+bool key_derive_for_token(const struct key *parent, const uint8_t token[PROTOCOL_TOKEN_SIZE], struct key *out);
 
 bool key_equals(const struct key *a, const struct key *b);
 

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <openssl/ssl.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <string.h>
 
 static SSL_CTX *context;
@@ -41,11 +42,22 @@ static int find_key(SSL *ssl, const unsigned char *name, size_t length, SSL_SESS
         if (strlen(key->tenant) >= length || memcmp(key->tenant, name, strlen(key->tenant)) != 0)
             continue;
         key_identity(key, keys->identity);
-        if (strlen(keys->identity) == length && memcmp(keys->identity, name, length) == 0) {
-            keys->chosen = key;
-            *out = make_session(ssl, key);
-            return *out != NULL;
-        }
+        size_t own = strlen(keys->identity);
+        bool names_lease = keys->accepts_lease_keys && length == own + KEY_LEASE_SIZE && name[own] == ':';
+        if ((length != own && !names_lease) || memcmp(keys->identity, name, own) != 0)
+            continue;
+        keys->chosen = key;
+        snprintf(keys->lease, sizeof keys->lease, "%.*s", names_lease ? KEY_LEASE_SIZE - 1 : 0,
+                 name + own + names_lease);
+        /* An empty name would pass for the tenant's own key. */
+        if (names_lease && strspn(keys->lease, "0123456789abcdef") != KEY_LEASE_SIZE - 1)
+            return 0;
+        struct key derived;
+        *out = !names_lease                             ? make_session(ssl, key)
+               : key_derive(key, keys->lease, &derived) ? make_session(ssl, &derived)
+                                                        : NULL;
+        explicit_bzero(&derived, sizeof derived);
+        return *out != NULL;
     }
     return 1;
 }

@@ -16,7 +16,9 @@ struct tls_secret {
 struct tls_keys {
     const struct key *keys;
     size_t count;
-    const struct key *chosen; /* set during the handshake, and proven once that has succeeded */
+    const struct key *chosen;   /* set during the handshake, and proven once that has succeeded */
+    char lease[KEY_LEASE_SIZE]; /* set with it: empty, or the lease whose key the client has derived from it */
+    bool accepts_lease_keys;
     char identity[KEY_IDENTITY_SIZE];
     struct tls_secret *traffic; /* null, or where to put the secrets of the client's records and the server's */
 };

@@ -13,6 +13,7 @@ struct inventory {
         char name[96];
         char uuid[40]; /* as NVIDIA writes it after "GPU-" */
         uint64_t memory;
+        int major, minor; /* the compute capability */
     } devices[ACCOUNT_MAX_DEVICES];
 };
 

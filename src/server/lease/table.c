@@ -292,13 +292,15 @@ void lease_table_forget(struct lease *lease)
     free(lease);
 }
 
-struct occupancy lease_table_occupancy(const struct lease_table *table, unsigned device, const char *tenant)
+static struct occupancy add_up(const struct lease_table *table, unsigned device, const char *tenant,
+                               const char *but_cluster)
 {
     struct occupancy sum = {0};
     struct lease *lease;
     TAILQ_FOREACH (lease, &table->leases, entry) {
         const struct claim *claim = lease->state == LEASE_ACTIVE ? lease_claim_on(lease, device) : NULL;
-        if (!claim || (tenant && strcmp(tenant, lease->key.tenant) != 0))
+        if (!claim || (tenant && strcmp(tenant, lease->key.tenant) != 0) ||
+            (but_cluster && strcmp(but_cluster, lease->request.owner.cluster) == 0))
             continue;
         uint64_t used = lease_memory_used(lease, (unsigned)(claim - lease->claims));
         sum.leases++;
@@ -312,4 +314,14 @@ struct occupancy lease_table_occupancy(const struct lease_table *table, unsigned
         sum.utilisation += claim->contender.utilisation;
     }
     return sum;
+}
+
+struct occupancy lease_table_occupancy(const struct lease_table *table, unsigned device, const char *tenant)
+{
+    return add_up(table, device, tenant, NULL);
+}
+
+struct occupancy lease_table_occupancy_outside(const struct lease_table *table, unsigned device, const char *cluster)
+{
+    return add_up(table, device, NULL, cluster);
 }

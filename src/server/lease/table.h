@@ -35,6 +35,9 @@ struct occupancy {
 /* Adds up the active leases on a device: those of one tenant, or with null all. */
 struct occupancy lease_table_occupancy(const struct lease_table *table, unsigned device, const char *tenant);
 
+/* The same for all but the leases of one Kubernetes cluster. */
+struct occupancy lease_table_occupancy_outside(const struct lease_table *table, unsigned device, const char *cluster);
+
 /* What a request would get. */
 struct fit {
     unsigned available, possible; /* devices: now, and on an empty server */

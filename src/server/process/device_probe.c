@@ -30,6 +30,10 @@ static CUresult describe(void *driver, CUdevice device, struct device_facts *fac
         result = CUDA(cuDeviceTotalMem_v2, &memory, device);
     if (result == CUDA_SUCCESS)
         result = CUDA(cuDeviceGetUuid_v2, &uuid, device);
+    if (result == CUDA_SUCCESS)
+        result = CUDA(cuDeviceGetAttribute, &facts->major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device);
+    if (result == CUDA_SUCCESS)
+        result = CUDA(cuDeviceGetAttribute, &facts->minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);
     facts->memory = memory;
     char *end = facts->uuid;
     for (size_t i = 0; i < sizeof uuid.bytes; i++)

@@ -40,7 +40,8 @@ static const char *const migrations[] = {
     /* Columns that may be null are added without touching a row, so this takes no longer on a large ledger. */
     "ALTER TABLE leases ADD host TEXT; ALTER TABLE leases ADD user TEXT; ALTER TABLE leases ADD pid INTEGER;"
     "ALTER TABLE leases ADD slurm_job TEXT; ALTER TABLE leases ADD reserved INTEGER;"
-    "ALTER TABLE leases ADD end_reason TEXT; PRAGMA user_version = 2;",
+    "ALTER TABLE leases ADD end_reason TEXT; ALTER TABLE leases ADD namespace TEXT; ALTER TABLE leases ADD pod TEXT;"
+    "PRAGMA user_version = 2;",
 };
 
 enum { SCHEMA_VERSION = sizeof migrations / sizeof *migrations };
@@ -48,7 +49,7 @@ enum { SCHEMA_VERSION = sizeof migrations / sizeof *migrations };
 /* A temporary view hides the table of the same name, and is not written to the file. */
 static const char view_of_version_1[] =
     "CREATE TEMP VIEW leases AS SELECT *, NULL AS host, NULL AS user, NULL AS pid, NULL AS slurm_job,"
-    " NULL AS reserved, NULL AS end_reason FROM main.leases";
+    " NULL AS reserved, NULL AS end_reason, NULL AS namespace, NULL AS pod FROM main.leases";
 
 /* A backup has this view, and a server that takes the file over drops it. */
 #define BACKUP_MARK "backup_taken"
@@ -177,7 +178,8 @@ enum { WRITE_LEASE, WRITE_USAGE, WRITE_IDLE, WRITE_COUNT };
 
 static const char *const writes[WRITE_COUNT] = {
     "INSERT INTO leases VALUES (:id, :tenant, :program, :job, :device, :gpus, :memory, :share, :exclusive, :latency,"
-    " :started, :ended, :processes, :status, :delayed, :host, :user, :pid, :slurm_job, :reserved, :end_reason)"
+    " :started, :ended, :processes, :status, :delayed, :host, :user, :pid, :slurm_job, :reserved, :end_reason,"
+    " :namespace, :pod)"
     " ON CONFLICT DO UPDATE SET ended = :ended, processes = max(processes, :processes),"
     " status = ifnull(:status, status), delayed = max(delayed, :delayed), end_reason = ifnull(:end_reason, end_reason)",
 

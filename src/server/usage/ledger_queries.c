@@ -117,9 +117,9 @@ static const struct {
     const char *name, *sql;
 } groupings[] = {
     [GROUP_TENANT] = {"tenant", "tenant"},
-    [GROUP_USER] = {"user", "ifnull(user, '')"},
+    [GROUP_USER] = {"user", "coalesce(namespace, user, '')"},
     /* The Slurm plugin names its leases in the same way, so its jobs from before version 2 are grouped alike. */
-    [GROUP_JOB] = {"job", "ifnull('slurm-' || slurm_job, program)"},
+    [GROUP_JOB] = {"job", "coalesce(namespace || '/' || pod, 'slurm-' || slurm_job, program)"},
     [GROUP_MODEL] = {"model", "device"},
 };
 

@@ -8,13 +8,24 @@ static json_t *describe_device(const struct metering *metering, unsigned device)
     const struct energy *energy = &metering->devices[device].energy;
     struct occupancy all = lease_table_occupancy(metering->table, device, NULL);
     bool metered = energy->source != ENERGY_UNKNOWN;
-    return json_pack("{s:i, s:s, s:s, s:I, s:I, s:I, s:i, s:i, s:b, s:f, s:o?, s:o?, s:s?}", "number", device, "name",
-                     facts->name, "uuid", facts->uuid, "memory", (json_int_t)facts->memory, "memory_reserved",
+    return json_pack("{s:i, s:s, s:s, s:I, s:I, s:I, s:i, s:i, s:b, s:f, s:o?, s:o?, s:s?, s:[ii]}", "number", device,
+                     "name", facts->name, "uuid", facts->uuid, "memory", (json_int_t)facts->memory, "memory_reserved",
                      (json_int_t)all.reserved, "memory_used", (json_int_t)all.used, "share_reserved", all.share,
                      "leases", all.leases, "exclusive", all.exclusive, "utilisation", all.utilisation, "watts",
                      metered ? json_real(energy->watts) : NULL, "idle_watts",
                      metered ? json_real(metering_idle_watts(metering, device)) : NULL, "energy_source",
-                     energy_source_name(energy->source));
+                     energy_source_name(energy->source), "compute_capability", facts->major, facts->minor);
+}
+
+void status_add_outside(json_t *status, const struct lease_table *table, const char *cluster)
+{
+    for (unsigned device = 0; device < table->config->inventory.count; device++) {
+        struct occupancy outside = lease_table_occupancy_outside(table, device, cluster);
+        json_object_set_new(json_array_get(json_object_get(status, "devices"), device), "outside",
+                            json_pack("{s:i, s:b, s:I, s:i}", "leases", outside.leases, "exclusive", outside.exclusive,
+                                      "memory", (json_int_t)(outside.reserved + outside.used_unreserved), "share",
+                                      outside.share));
+    }
 }
 
 static json_t *describe_request(const struct lease *lease)
