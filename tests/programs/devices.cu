@@ -142,6 +142,7 @@ CASE(a_wait_for_an_event_holds_the_stream_and_not_the_thread)
 
 CASE(two_streams_take_turns_with_two_events)
 {
+    alarm(3 * CASE_SECONDS); // on a crowded machine, each of its hundreds of hand-offs waits for a processor
     int *p[] = {on<int>(0, 1), on<int>(1, 1)};
     cudaStream_t s[2];
     cudaEvent_t done[2];

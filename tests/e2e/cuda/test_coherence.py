@@ -56,7 +56,8 @@ def test_managed_memory_that_the_host_never_reads_stays_on_the_device(server):
     ("denied", "words"), [("userfaultfd", "each launch compares all"), ("ptrace", "ptrace is denied")]
 )
 def test_doctor_says_what_less_privilege_costs(denied, words):
-    result = run([*restricted(denied), YONDER, "doctor", "--device", "cpu"])
+    # LeakSanitizer needs ptrace itself.
+    result = run([*restricted(denied), YONDER, "doctor", "--device", "cpu"], {"ASAN_OPTIONS": "detect_leaks=0"})
     assert result.returncode == 0 and words in result.stdout, result
 
 
