@@ -9,7 +9,7 @@ TEST_JOBS ?= 4
 GPU_PYTHON := $(shell command -v python3)
 export PATH := $(CURDIR)/.deps/venv/bin:$(PATH)
 
-.PHONY: all setup test check test-sanitized test-long test-races test-rdma test-gpu test-packages test-latest install portable package fuzz lint demo carry clean
+.PHONY: all setup test check test-sanitized test-long test-races test-rdma test-gpu test-packages test-kubernetes test-latest install portable package fuzz lint demo carry clean
 
 all:
 	cmake -S . -B $(BUILD) -G Ninja $(CMAKE_FLAGS)
@@ -72,6 +72,11 @@ package: portable
 
 test-packages: all package
 	YONDER_BUILD=$(BUILD) pytest tests/packages $(PYTEST_FLAGS)
+
+# Runs a whole Kubernetes node in namespaces of its own, and so needs root.
+test-kubernetes: all package
+	scripts/setup --kubernetes
+	YONDER_BUILD=$(BUILD) pytest tests/kubernetes $(PYTEST_FLAGS)
 
 # Fetches the newest release of each framework into .deps/latest: about 20 GB, which later runs reuse.
 test-latest: all

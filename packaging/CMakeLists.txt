@@ -49,6 +49,11 @@ if(TARGET yonder-slurm)
     install(TARGETS yonder-slurm DESTINATION lib/yonder)
     install(FILES ../integrations/slurm/job_submit.lua DESTINATION share/yonder/slurm)
 endif()
+if(TARGET yonder-kubernetes)
+    add_dependencies(products yonder-kubernetes)
+    install(TARGETS yonder-kubernetes DESTINATION bin)
+    install(DIRECTORY ../integrations/kubernetes/ DESTINATION share/yonder/kubernetes)
+endif()
 install(FILES yonder.sysusers DESTINATION lib/sysusers.d RENAME yonder.conf)
 
 # These two name the prefix: the one that a package is meant for, or else the one given when installing.

@@ -65,6 +65,19 @@ def images() -> Iterator[bytes]:
     )
 
 
+def claims() -> Iterator[bytes]:
+    yield from (b"1536Mi", b"12e3", b"gpu7.example.org/8308", b"ipv6/fd00" + b"0" * 28 + b"/1")
+    yield b"yonder-lease-v1 %s [::1]:8308 lab:0123abcd:%s %s\n" % (b"a" * 32, b"b" * 32, b"c" * 64)
+    yield b"""{"spec": {"devices": {"requests": [{"name": "a", "exactly": {"capacity": {"requests": {"share": "1"}}}}]}},
+        "status": {"allocation": {"devices": {"results": [{"driver": "gpu.yonder.local", "request": "a", "pool": "x/1",
+        "device": "device-0", "consumedCapacity": {"memory": "1Gi", "share": "1"}}]}}}}"""
+    # HTTP/2's preface and settings, and then a call's headers and data.
+    parts = ((4, 0, 0, b""), (1, 4, 1, b"\x83\x86\x04\x05/echo\x01\x01x"), (0, 1, 1, b"\0\0\0\0\2hi"))
+    yield b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + b"".join(
+        struct.pack(">xHBBI", len(body), kind, flags, stream) + body for kind, flags, stream, body in parts
+    )
+
+
 def hosts() -> Iterator[bytes]:
     yield from (b"gpu[01-04,07]:9000, [::1]:80", b"r[1-2]g[8-10]/[0,1]", b"\xef\xbb\xbf; a\n'gpu1'; 10.0.0.1 # b\r\n")
 
@@ -100,7 +113,7 @@ def reads() -> Iterator[bytes]:
 
 def main() -> None:
     folder = Path(sys.argv[2])
-    for target in (frames, hello, hosts, images, jobs, ptx, reads, records, settings):
+    for target in (claims, frames, hello, hosts, images, jobs, ptx, reads, records, settings):
         (folder / target.__name__).mkdir(parents=True, exist_ok=True)
         for index, seed in enumerate(target()):
             (folder / target.__name__ / f"seed{index}").write_bytes(seed)
