@@ -116,8 +116,10 @@ static const char *converse(SSL *ssl, enum evhttp_cmd_type method, const char *p
     evhttp_connection_set_timeout(connection, PATIENCE_S);
     evhttp_connection_set_max_body_size(connection, MOST_ANSWER);
     struct evhttp_request *request = create_request(authorization, body, exchange);
-    if (request && evhttp_make_request(connection, request, method, path) == 0)
+    if (request && evhttp_make_request(connection, request, method, path) == 0) {
+        net_tune(bufferevent_getfd(stream));
         event_base_dispatch(exchange->events);
+    }
     evhttp_connection_free(connection);
     return exchange->distrust ? exchange->distrust : "it did not answer";
 }

@@ -11,13 +11,11 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-enum { EXIT_USAGE = 2, MAPPED_FROM = 128 << 10 };
+enum { EXIT_USAGE = 2 };
 
 static void set_limits(void)
 {
-    /* A session's TLS buffers are large and hardly used. Mapped on their own, their unused pages take no memory. */
-    mallopt(M_MMAP_THRESHOLD, MAPPED_FROM);
-    mallopt(M_ARENA_MAX, 1);
+    mallopt(M_ARENA_MAX, 1); /* each lease has a thread, and an arena for each would keep its freed memory */
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});

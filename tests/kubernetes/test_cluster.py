@@ -1,9 +1,7 @@
 """Pods of a stock image, under the real scheduler, kubelet and containerd. They share one cluster, and run in order."""
 
 import json
-import os
 import re
-import signal
 from dataclasses import dataclass
 
 import pytest
@@ -135,7 +133,7 @@ def test_a_running_pod_outlasts_its_plugin_and_its_kubelet(cluster):
     assert plugin() != old
     goes_on()
 
-    os.killpg(cluster.daemons["kubelet"].popen.pid, signal.SIGKILL)
+    cluster.kill("kubelet")
     cluster.start_kubelet()
     log = ["kubectl", "logs", "--namespace=yonder", plugin()]
     eventually(lambda: cluster.attempt(*log).stdout.count("the kubelet has registered") == 2)
@@ -164,9 +162,9 @@ def test_the_slices_follow_the_pool(cluster):
     with outer.holding("--exclusive"):
         eventually(lambda: devices(cluster).keys() == {f"{NODE}:8308"})
     eventually(lambda: devices(cluster).get(address) == whole)
-    outer.do("drain")
+    outer.do("drain", "--server", address)
     eventually(lambda: address not in devices(cluster))
-    outer.do("drain", "--resume")
+    outer.do("drain", "--server", address, "--resume")
 
     cluster.kubectl("label", "node", "node", "yonder.local/server-")
     eventually(lambda: devices(cluster).keys() == {address})
@@ -194,7 +192,9 @@ def test_parts_of_a_device_and_two_claims_in_one_container(cluster):
     def free_share():
         return devices(cluster)[cluster.outer.address].get("capacity", {}).get("share", {}).get("value")
 
-    # The chart refuses sharing on this version of Kubernetes. Its scheduler's fault needs a count above 1.
+    # The chart refuses sharing on this version of Kubernetes. Its scheduler is right for slices of one device.
+    cluster.kill("kube-scheduler")
+    cluster.start_scheduler(sharing=True)
     template = ["helm", "template", *cluster.release, "--set=sharing=true"]
     assert "sharing needs Kubernetes 1.35" in cluster.attempt(*template, "--kube-version=1.34.3").stderr
     parts = [f"--show-only=templates/{name}.yaml" for name in ("classes", "controller")]

@@ -10,6 +10,7 @@ import io
 import json
 import os
 import secrets
+import signal
 import subprocess
 import tarfile
 import time
@@ -65,7 +66,7 @@ cni = {{bin_dir = "/usr/lib/cni", conf_dir = "{folder}/cni"}}
 """
 
 
-def eventually(condition, seconds=90):
+def eventually(condition, seconds=60):
     """Returns the condition's first true value. It is asked seldom, since most start kubectl."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
@@ -181,9 +182,8 @@ class Cluster(contextlib.ExitStack):
 
     def start_node(self):
         """Starts the scheduler, the controller manager, containerd and the kubelet, with the image local/debian:12."""
-        common = [f"--kubeconfig={self.kubeconfig}", "--leader-elect=false", "--secure-port=0"]
-        self.start("kube-scheduler", *common, f"--feature-gates={GATES}")
-        self.start("kube-controller-manager", *common, f"--feature-gates={GATES}", f"--root-ca-file={self.certificate}")
+        self.start_scheduler(sharing=False)
+        self.start("kube-controller-manager", *self._control_flags(), f"--root-ca-file={self.certificate}")
         addresses = {"type": "host-local", "subnet": "10.244.0.0/24", "routes": [{"dst": "0.0.0.0/0"}]}
         bridge = {"type": "bridge", "isGateway": True, "ipam": addresses}
         self.write("cni/pods.conflist", {"cniVersion": "0.4.0", "name": "pods", "plugins": [bridge]})
@@ -192,6 +192,22 @@ class Cluster(contextlib.ExitStack):
         commands = {"local/debian:12": ["bash"], "local/pause:1": ["sleep", "infinity"]}
         self.load_images(write_images(self.folder / "stock.tar", TOOLS / "stock.tar", commands))
         self.start_kubelet()
+
+    def _control_flags(self, gates=GATES):
+        return [
+            f"--kubeconfig={self.kubeconfig}",
+            "--leader-elect=false",
+            "--secure-port=0",
+            f"--feature-gates={gates}",
+        ]
+
+    def start_scheduler(self, sharing):
+        """With that gate, the scheduler of 1.34 crashes on a request for more devices than one slice has."""
+        gates = f"DRAExtendedResource=true,DRAConsumableCapacity={str(sharing).lower()}"
+        self.start("kube-scheduler", *self._control_flags(gates))
+
+    def kill(self, name):
+        os.killpg(self.daemons[name].popen.pid, signal.SIGKILL)
 
     def start_kubelet(self):
         settings = {

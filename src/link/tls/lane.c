@@ -9,6 +9,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/param.h>
 
 struct tls_lane {
@@ -134,7 +135,7 @@ struct lane *tls_lane_unwrap(struct lane *lane)
     free_handshake(self);
     tls_flow_fini(&self->out);
     tls_flow_fini(&self->in);
-    free(self);
+    munmap(self, sizeof *self);
     return carrier;
 }
 
@@ -147,8 +148,10 @@ struct lane *tls_lane_create(struct lane *carrier, const struct key *key, bool a
 {
     static const struct lane_methods methods = {tls_send,     tls_receive, tls_wait,
                                                 tls_shutdown, tls_abandon, tls_destroy};
-    struct tls_lane *self = carrier ? calloc(1, sizeof *self) : NULL;
-    if (!self) {
+    /* A control session uses little of the buffers. Unlike calloc, mmap never touches the rest. */
+    struct tls_lane *self =
+        carrier ? mmap(NULL, sizeof *self, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) : MAP_FAILED;
+    if (self == MAP_FAILED) {
         lane_destroy(carrier);
         return NULL;
     }

@@ -2,7 +2,7 @@
 {{- fail "There is no server. List some under servers, or set server.enabled." }}
 {{- end }}
 {{- if and .Values.sharing (semverCompare "<1.35.0-0" .Capabilities.KubeVersion.Version) }}
-{{- fail "sharing needs Kubernetes 1.35: in 1.34, a claim for two shared devices can crash the scheduler." }}
+{{- fail "sharing needs Kubernetes 1.35: the scheduler of 1.34 checks the wrong device's capacity, and can crash." }}
 {{- end }}
 apiVersion: apps/v1
 kind: Deployment
