@@ -267,3 +267,15 @@ CUresult ydImportChunk(CUdeviceptr address, size_t size, const yd_export_ref *re
 CUresult ydMarkStream(CUstream stream);
 /* Pushes `sequence` once the stream's present work is done, unless the stream is capturing. */
 CUresult ydWatchStream(CUstream stream, uint64_t sequence);
+
+/* ---- Profiles. The records are those of profile/record.h. */
+
+enum yd_timing { YD_TIMING_NONE, YD_TIMING_EVENTS, YD_TIMING_CUPTI };
+
+/* From now on the worker times the work of the calls whose frames have FRAME_TAGGED. `method` is a yd_timing. */
+CUresult ydStartTiming(unsigned *method);
+/* Makes records of the work that has finished. Gives the size of all that wait to be read, and how much work has gone
+ * without one since the last call. With `last`, timing stops. */
+CUresult ydGatherRecords(int last, uint64_t *size, uint64_t *dropped);
+/* Takes the first `size` bytes of those, and reads the worker's clock. */
+CUresult ydReadRecords(void *records, size_t size, uint64_t *now);

@@ -69,6 +69,21 @@ def write_client_header(header: Header, spec: Spec) -> list[str]:
     return lines
 
 
+def _observed(symbol: str, entry: Entry, parameters: list[Parameter], call: str) -> str:
+    """The export's twin for profiles, which keeps their code and stack space out of the usual path."""
+    members = "".join(f"{p.declaration}; " for p in parameters) or "int none;"
+    is_query = int(entry.cost in ("local", "cached"))
+    declared = ", ".join([*(p.declaration for p in parameters), "const void *caller_"])
+    call = call.replace("__builtin_return_address(0)", "caller_")
+    return (
+        f"__attribute__((cold, noinline)) static CUresult observed_{symbol}({declared}) {{ "
+        f"struct {{ {members} }} given_ = {{{_names(parameters) or 0}}}; "
+        f'struct observed_call call_ = {{.name = "{symbol}", .parameters = &given_, .caller = caller_, '
+        f".is_query = {is_query}}}; "
+        f'calls_enter(&call_); return entry_leave("{symbol}", calls_leave(&call_, {call})); }}'
+    )
+
+
 def _export(header: Header, symbol: str, entry: Entry | None) -> str:
     parameters = header.functions.get(symbol, [])
     head = f"ENTRY_EXPORT CUresult {symbol}({_declare(parameters)})"
@@ -83,7 +98,10 @@ def _export(header: Header, symbol: str, entry: Entry | None) -> str:
     call = f"({''.join(streams)}{body})"
     if "early" not in entry.flags:
         call = f"session_ready ? {call} : session_refusal()"
-    return f'{head} {{ return entry_leave("{symbol}", {call}); }}'
+    plain = f'return entry_leave("{symbol}", {call});'
+    forward = ", ".join([*(p.name for p in parameters), "__builtin_return_address(0)"])
+    observed = f"if (observing()) return observed_{symbol}({forward});"
+    return f"{_observed(symbol, entry, parameters, call)}\n{head} {{ {observed} {plain} }}"
 
 
 def _procedures(symbols: dict[str, Entry | None], versions: dict[tuple[str, bool], list[int]]) -> list[str]:

@@ -1,7 +1,7 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 set_source_files_properties(${CMAKE_BINARY_DIR}/generated/client.c PROPERTIES GENERATED ON)
 add_library(yonder_client SHARED ${sources} ${CMAKE_BINARY_DIR}/generated/client.c)
-target_link_libraries(yonder_client PRIVATE yonder_job yonder_mirror libnettle.a libjansson.a)
+target_link_libraries(yonder_client PRIVATE yonder_job yonder_mirror yonder_profile libnettle.a libjansson.a)
 # nodelete: its threads and its handler for exit outlive a dlclose.
 target_link_options(yonder_client PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
                     LINKER:-Bsymbolic LINKER:-z,nodelete LINKER:--no-undefined)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/logs.h"
+#include "client/profile/calls.h"
 #include "client/state/stats.h"
 
 #define ENTRY_EXPORT __attribute__((visibility("default")))

@@ -28,7 +28,16 @@ struct frame {
  * context, and its detail the tag for the reply, or 0 if none is wanted. */
 enum frame_flags {
     FRAME_STRICT = 1, /* the calling thread's capture mode forbids unsafe calls now */
+    FRAME_TAGGED = 2, /* its work is to be timed, and its bytes end with a work_tag of profile/record.h */
 };
+
+enum { FRAME_TAG_SIZE = 16 };
+
+/* The size of a call's arguments. */
+static inline size_t frame_call_size(const struct frame *frame)
+{
+    return frame->flags & FRAME_TAGGED && frame->size >= FRAME_TAG_SIZE ? frame->size - FRAME_TAG_SIZE : frame->size;
+}
 
 /* On the command lane, to the client. */
 enum message_type {

@@ -7,5 +7,5 @@ set(kernels ${CMAKE_CURRENT_SOURCE_DIR}/mirror/kernels.ptx)
 set_source_files_properties(mirror/engine.c PROPERTIES OBJECT_DEPENDS ${kernels}
                             COMPILE_DEFINITIONS MIRROR_KERNELS_PATH="${kernels}")
 add_executable(yonder-worker ${sources} ${CMAKE_BINARY_DIR}/generated/worker.c)
-target_link_libraries(yonder-worker PRIVATE yonder_account yonder_mirror)
+target_link_libraries(yonder-worker PRIVATE yonder_account yonder_mirror yonder_profile)
 set_target_properties(yonder-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${YONDER_PRIVATE})

@@ -8,6 +8,7 @@
 #include "worker/core/outbox.h"
 #include "worker/limits/pool_quota.h"
 #include "worker/limits/throttle.h"
+#include "worker/profile/timing.h"
 #include "worker/sync/completion.h"
 #include "worker/transfer/transfer.h"
 
@@ -53,12 +54,17 @@ CUresult execute_run(struct job *job)
     bool changes_stream = may_change_stream(job);
     if (changes_stream)
         activity_begin_call();
+    bool timed = job->frame.flags & FRAME_TAGGED;
+    if (timed)
+        timing_begin(job);
     if (strict)
         context_set_capture_mode(CU_STREAM_CAPTURE_MODE_GLOBAL);
     CUresult result =
         job->deferred.run ? job->deferred.run(job) : worker_invoke(job, job->frame.type, job->request.arguments);
     if (strict)
         context_set_capture_mode(CU_STREAM_CAPTURE_MODE_RELAXED);
+    if (timed)
+        timing_end(job, result);
     if (changes_stream)
         activity_end_call(job, result);
     if (metered && !result)

@@ -111,9 +111,17 @@ def reads() -> Iterator[bytes]:
     yield from (b"@r.1\nACGT\n+\nBThh\n@r.2\nacgt\n+\n;hhh", b">a\nAC\nGT\n\n>b\n\n>b\nA.\n")
 
 
+def spools() -> Iterator[bytes]:
+    """A name, and a record of each other type that uses it."""
+    body = struct.pack("<HHIQqq16s", 0, 48, 0, 5, 0, 0, 'a "\u00e9"\\'.encode())
+    for kind in range(1, 14):
+        body += struct.pack("<HHIQqqIIIBBBx48x", kind, 96, 7, 5, 1000 * kind, 9000, 1, 2, 3, 0, 1, 3)
+    yield struct.pack("<8sQ32sQQQQ", b"yonder1", 7, b"program", len(body), 1, 2, 3) + body
+
+
 def main() -> None:
     folder = Path(sys.argv[2])
-    for target in (claims, frames, hello, hosts, images, jobs, ptx, reads, records, settings):
+    for target in (claims, frames, hello, hosts, images, jobs, ptx, reads, records, settings, spools):
         (folder / target.__name__).mkdir(parents=True, exist_ok=True)
         for index, seed in enumerate(target()):
             (folder / target.__name__ / f"seed{index}").write_bytes(seed)

@@ -2,6 +2,7 @@
 #include "base/options.h"
 #include "cli/commands/commands.h"
 #include "cli/probe/explain.h"
+#include "cli/profile/profile.h"
 #include "cli/support/dry_run.h"
 #include "cli/support/environment.h"
 #include "cli/support/nesting.h"
@@ -23,6 +24,7 @@ struct run {
     char **argv;
     struct request request;
     bool explaining, is_private;
+    uint64_t profile_limit;
     struct run_leases leases; /* none if they are inherited */
     char scratch[PATH_MAX];   /* empty if none is needed */
 };
@@ -32,9 +34,11 @@ static int run_and_report(struct run *run)
 {
     const int failed = W_EXITCODE(EXIT_RUN_FAILED, 0);
     bool counting = option_text(OPTION_STATS) || run->explaining;
-    struct output stats_file;
-    if (environment_prepare() < 0 || (counting && !*run->scratch && scratch_create(run->scratch) < 0) ||
-        (option_text(OPTION_STATS) && stats_open_file(&stats_file, option_text(OPTION_STATS)) < 0))
+    const char *trace = option_text(OPTION_PROFILE);
+    struct output stats_file, trace_file;
+    if (environment_prepare() < 0 || ((counting || trace) && !*run->scratch && scratch_create(run->scratch) < 0) ||
+        (option_text(OPTION_STATS) && stats_open_file(&stats_file, option_text(OPTION_STATS)) < 0) ||
+        (trace && profile_begin(&trace_file, trace, run->scratch, run->profile_limit) < 0))
         return failed;
     if (counting)
         setenv("YONDER_STATS_DIR", run->scratch, 1);
@@ -47,6 +51,8 @@ static int run_and_report(struct run *run)
     lease_set_report(&run->leases.set, WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
     json_t *sum = counting ? stats_sum(run->scratch) : NULL;
     if (option_text(OPTION_STATS) && stats_write_file(&stats_file, sum) < 0 && status == 0)
+        status = failed;
+    if (trace && profile_finish(&trace_file, run->scratch) < 0 && status == 0)
         status = failed;
     if (run->explaining)
         explain_run(sum, before, option_text(OPTION_ATTACH) ? -1 : seconds);
@@ -124,7 +130,7 @@ int run_main(char **operands)
     bool is_dry;
     run.argv = operands;
     if (option_switch(OPTION_EXPLAIN, &run.explaining) < 0 || option_switch(OPTION_DRY_RUN, &is_dry) < 0 ||
-        request_read(operands, &run.request) < 0)
+        profile_read_limit(&run.profile_limit) < 0 || request_read(operands, &run.request) < 0)
         return EXIT_USAGE;
     int failure = option_text(OPTION_ATTACH) ? attach() : EXIT_SUCCESS;
     if (failure)

@@ -1,4 +1,4 @@
-/* The private folder of one run, which holds its private server's key and its processes' statistics. */
+/* The private folder of one run, which holds its private server's key and its processes' statistics and records. */
 #pragma once
 
 #include <limits.h>

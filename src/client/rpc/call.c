@@ -13,12 +13,14 @@
 #include "client/state/device.h"
 #include "client/state/event.h"
 #include "client/state/object.h"
+#include "client/state/observed.h"
 #include "client/state/progress.h"
 #include "client/state/session.h"
 #include "client/state/settings.h"
 #include "client/state/stats.h"
 #include "client/state/thread.h"
 #include "client/support/shortcut.h"
+#include "profile/clock.h"
 #include "wire/codec.h"
 #include "wire/frame.h"
 
@@ -135,8 +137,16 @@ static bool may_post(const struct outgoing *out)
            !(out->call->flags & CALL_WORK && out->stream && out->stream->crowded);
 }
 
+/* This comes after any key has been made from the frame. */
+static void tag_for_profile(const struct outgoing *out)
+{
+    if (observing() && out->call->flags & CALL_WORK)
+        observed_tag(out->frame, out->stream);
+}
+
 static CUresult post(struct outgoing *out)
 {
+    tag_for_profile(out);
     sender_append(out->remote, out->frame->bytes, out->frame->size, out->options.wait_follows ? SEND_LATER : SEND_SOON);
     note_work(out);
     limit_note_call(out->call->opcode, out->subject, true);
@@ -147,7 +157,8 @@ static CUresult post(struct outgoing *out)
 /* Leaves the outputs, still encoded, in the frame. */
 static CUresult round_trip(struct outgoing *out)
 {
-    int64_t since = stats_observing ? pace_now_us() : 0;
+    int64_t since = stats_observing ? pace_now_us() : 0, observed_since = observing() ? clock_now_ns() : 0;
+    tag_for_profile(out);
     struct reply reply = {.outputs = out->frame};
     struct frame *frame = (struct frame *)out->frame->bytes;
     size_t size = out->frame->size;
@@ -155,13 +166,15 @@ static CUresult round_trip(struct outgoing *out)
     receiver_expect(out->remote, &reply);
     frame->detail = reply.tag;
     if (!out->options.internal && !(out->call->flags & CALL_OWN) && capture_is_strict())
-        frame->flags = FRAME_STRICT;
+        frame->flags |= FRAME_STRICT;
     sender_append(out->remote, frame, size, SEND_NOW);
     note_work(out);
     CUresult result = receiver_await(out->remote, &reply);
     limit_note_call(out->call->opcode, out->subject, false);
     if (stats_observing)
         stats_round_trip(since);
+    if (observed_since)
+        observed_round_trip(observed_since);
     if (result && result != CUDA_ERROR_NOT_READY)
         context_note_error(out->stream ? out->stream->context : out->context, result);
     return result;

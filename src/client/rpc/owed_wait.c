@@ -140,6 +140,9 @@ bool owed_wait_concerns(const struct wire_call *call, const uint64_t *arguments,
     case OP_ydUnmapChunk:
     case OP_ydAwaitUnmapped:
     case OP_ydWatchStream:
+    case OP_ydStartTiming:
+    case OP_ydGatherRecords:
+    case OP_ydReadRecords:
         return false;
     case OP_ydLaunch:
         return !is_for(&debt, stream) || may_overlap((const CUlaunchConfig *)arguments[0]);

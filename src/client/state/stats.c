@@ -22,17 +22,25 @@ static atomic_bool in_region, region_reported;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct map trips_by_name, time_by_name;
 static _Thread_local uint64_t trips_in_call, time_in_call;
+static _Thread_local bool ignoring_trips;
 
 __attribute__((constructor)) static void stats_init(void)
 {
     const char *wanted = getenv("YONDER_STATS_DIR");
     folder = wanted && *wanted ? strdup(wanted) : NULL;
     began_us = pace_now_us();
-    stats_observing = folder || log_enabled(LOG_LEVEL_TRACE);
+    stats_observing |= folder || log_enabled(LOG_LEVEL_TRACE);
+}
+
+void stats_ignore_trips(bool ignore)
+{
+    ignoring_trips = ignore;
 }
 
 void stats_round_trip(int64_t since_us)
 {
+    if (ignoring_trips)
+        return;
     stats_add(STAT_ROUND_TRIPS, 1);
     trips_in_call++;
     time_in_call += pace_now_us() - since_us;

@@ -36,6 +36,9 @@ static inline void stats_shortcut(enum shortcut shortcut)
 /* Charges a round trip, begun at `since_us`, to the call that this thread is in. */
 void stats_round_trip(int64_t since_us);
 
+/* The round trips that this thread makes for a profile are not the program's. */
+void stats_ignore_trips(bool ignore);
+
 /* The start of a host function. */
 void stats_callback(void);
 

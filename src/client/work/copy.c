@@ -6,6 +6,7 @@
 #include "client/memory/piece.h"
 #include "client/memory/pointer_scan.h"
 #include "client/memory/transfer.h"
+#include "client/state/observed.h"
 #include "client/state/progress.h"
 #include "client/state/stats.h"
 #include "client/state/thread.h"
@@ -259,8 +260,21 @@ CUresult copy_mirror_ends(const struct plan *plan)
     return result ? result : mirror_end(&plan->from);
 }
 
+static enum memory_kind kind_of(const struct end *end)
+{
+    if (end->box.array)
+        return MEMORY_ARRAY;
+    if (end_is_host(end))
+        return end->residence == IN_PAGEABLE ? MEMORY_PAGEABLE : MEMORY_PINNED;
+    return end->residence == IN_DEVICE ? MEMORY_DEVICE : MEMORY_MANAGED;
+}
+
 CUresult copy_on_one_server(struct plan *plan)
 {
+    if (observing() && observed_now) {
+        observed_now->from = kind_of(&plan->from);
+        observed_now->to = kind_of(&plan->to);
+    }
     if (!end_is_in_client(&plan->to) && !end_is_in_client(&plan->from))
         return copy_within_worker(plan);
     return end_is_in_client(&plan->from) ? upload(plan) : download(plan);

@@ -9,6 +9,7 @@
 #include "worker/limits/quota.h"
 #include "worker/limits/throttle.h"
 #include "worker/mirror/coherence.h"
+#include "worker/profile/timing.h"
 #include "worker/queue/depth.h"
 #include "worker/sync/completion.h"
 #include "worker/transfer/inline_copy.h"
@@ -29,6 +30,7 @@ static void release_own_resources(CUcontext context)
     throttle_drop_context(context);
     activity_drop_context(context);
     depth_drop_context(context);
+    timing_drop_context(context);
     transfer_cancel(context);
     transfer_drop_context(context);
     coherence_drop_context(context);

@@ -58,7 +58,10 @@ void job_read(struct job *job, struct frame *frame)
     job->frame = *frame;
     const struct object *context = object_find(frame->subject, KIND_CONTEXT);
     job->origin.context = context ? (CUcontext)context->raw : NULL;
-    codec_read_request(&job->codec, &wire_calls[frame->type], frame + 1, frame->size, &job->request);
+    size_t size = frame_call_size(frame);
+    if (size < frame->size)
+        memcpy(&job->tag, (const char *)(frame + 1) + size, sizeof job->tag);
+    codec_read_request(&job->codec, &wire_calls[frame->type], frame + 1, size, &job->request);
     if (job->codec.malformed)
         outbox_exit(-EPROTO);
 }

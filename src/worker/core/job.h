@@ -1,6 +1,7 @@
 /* A job is one call of the client's, from its frame to its reply. Every handler receives its job. */
 #pragma once
 
+#include "profile/record.h"
 #include "wire/codec.h"
 #include "wire/frame.h"
 #include "worker/core/driver.h"
@@ -29,8 +30,10 @@ struct job {
     struct attachment *attachment;    /* goes to the object that the call creates, and is destroyed if there is none */
     void *scratch;                    /* memory that outputs point to; freed after the reply */
     bool names_event;
+    bool has_events;        /* two events time its work; see profile/timing.h */
     unsigned queue_entries; /* how many it has put in its stream's queue, if the handler knows; see queue/depth.h */
     struct deferred deferred;
+    struct work_tag tag; /* if the frame has FRAME_TAGGED */
 
     struct request request;
 };

@@ -2,9 +2,11 @@
 
 #include "account/account.h"
 #include "base/pace.h"
+#include "profile/clock.h"
 #include "worker/core/activity.h"
 #include "worker/core/context.h"
 #include "worker/core/device.h"
+#include "worker/profile/timing.h"
 
 #include <sys/param.h>
 
@@ -93,8 +95,11 @@ void throttle_begin(const struct job *job)
         return;
     if (pacings[given.device].launches == 0)
         await_room(&pacings[given.device]);
+    int64_t since = job->frame.flags & FRAME_TAGGED ? clock_now_ns() : 0;
     while (!account_await_turn(given.device, activity_poll(false) ? POLL_US : -1))
         continue;
+    if (since)
+        timing_note_held(job, since);
 }
 
 void throttle_end(void)

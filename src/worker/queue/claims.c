@@ -169,6 +169,8 @@ static enum claim_scope scope_of(const struct reading *reading)
     case OP_ydAwaitUnmapped:
     case OP_cuFuncLoad:
     case OP_cuEventSynchronize:
+    case OP_ydStartTiming:
+    case OP_ydGatherRecords:
         return SCOPE_OWN;
     default:
         break;
@@ -196,7 +198,7 @@ void claims_of_frame(struct claims *claims, struct frame *frame)
     struct reading reading = {{.handle = claim_handle}, claims, frame, call, false};
     struct request request;
     begin(claims, frame);
-    codec_read_request(&reading.codec, call, frame + 1, frame->size, &request);
+    codec_read_request(&reading.codec, call, frame + 1, frame_call_size(frame), &request);
     if (reading.codec.malformed)
         outbox_exit(-EPROTO);
     for (unsigned i = 0; i < call->count; i++)

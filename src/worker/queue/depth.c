@@ -113,9 +113,10 @@ static void mark_locked(struct depth *depth, CUcontext context, CUstream stream)
 
 static unsigned entries_of(const struct job *job)
 {
+    unsigned events = job->has_events ? 2 : 0;
     if (job->queue_entries)
-        return job->queue_entries;
-    return (job->frame.type == OP_ydLaunch ? 1 : 2) + job->frame.size / ARGUMENT_BYTES;
+        return events + job->queue_entries;
+    return events + (job->frame.type == OP_ydLaunch ? 1 : 2) + job->frame.size / ARGUMENT_BYTES;
 }
 
 void depth_add(const struct job *job)

@@ -8,13 +8,14 @@ static struct {
 } owed;
 static bool is_owed;
 
-/* The stream is the last parameter of each call that is asked about, and so the last word of its frame. */
+/* The stream is the last parameter of each call that is asked about, and so the last word of its arguments. */
 static bool is_for_owed_stream(const struct frame *frame)
 {
     uint64_t stream;
-    if (frame->size < sizeof stream || frame->subject != owed.frame.subject)
+    size_t size = frame_call_size(frame);
+    if (size < sizeof stream || frame->subject != owed.frame.subject)
         return false;
-    memcpy(&stream, (const char *)(frame + 1) + frame->size - sizeof stream, sizeof stream);
+    memcpy(&stream, (const char *)(frame + 1) + size - sizeof stream, sizeof stream);
     return stream == owed.stream;
 }
 

@@ -1,0 +1,76 @@
+#include "client/profile/calls.h"
+
+#include "client/profile/collector.h"
+#include "client/state/stats.h"
+#include "profile/clock.h"
+#include "profile/spool.h"
+
+/* Frameworks ask about ten questions for each launch, which the client answers itself. Those would fill the trace. */
+enum { QUICK_NS = 20000 };
+
+/* The bytes on the link are noted at most this often. */
+enum { SAMPLE_NS = 1000000 };
+
+static const struct call_observer *_Atomic current_observer;
+static _Atomic uint32_t last_id;
+
+__attribute__((constructor)) static void calls_init(void)
+{
+    observed_any = observed_for_spool = spool_init();
+    if (observed_for_spool) {
+        stats_observing = true; /* for the bytes */
+        collector_want_for_spool();
+    }
+}
+
+void calls_set_observer(const struct call_observer *observer)
+{
+    current_observer = observer;
+    observed_any = observer || observed_for_spool;
+}
+
+uint32_t calls_next_id(void)
+{
+    return last_id + 1;
+}
+
+void calls_enter(struct observed_call *call)
+{
+    collector_start_if_due();
+    call->id = ++last_id;
+    call->outer = observed_now;
+    observed_now = call;
+    const struct call_observer *observer = current_observer;
+    if (observer)
+        observer->enter(call);
+    if (observed_for_spool)
+        call->start = clock_now_ns();
+}
+
+static void spool_call(const struct observed_call *call, CUresult result)
+{
+    static _Atomic int64_t sampled;
+    int64_t now = clock_now_ns();
+    if (call->is_query && !call->trips && now - call->start < QUICK_NS) {
+        spool_count(SPOOL_QUERIES, 1);
+        return;
+    }
+    struct call_record record = {
+        {RECORD_CALL, sizeof record, spool_thread(), spool_name(call->name), call->start, now}, call->id, result};
+    spool_add(&record.head);
+    if (now - sampled >= SAMPLE_NS) {
+        sampled = now;
+        collector_spool_bytes();
+    }
+}
+
+CUresult calls_leave(struct observed_call *call, CUresult result)
+{
+    if (observed_for_spool)
+        spool_call(call, result);
+    const struct call_observer *observer = current_observer;
+    if (observer)
+        observer->leave(call, result);
+    observed_now = call->outer;
+    return result;
+}
