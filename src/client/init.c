@@ -1,6 +1,7 @@
 /* Starts the session: connects to the servers, starts their drivers and reserves their addresses. */
 #include "base/log.h"
 #include "client/api/device.h"
+#include "client/cupti/redirect.h"
 #include "client/logs.h"
 #include "client/messages.h"
 #include "client/rpc/receiver.h"
@@ -194,6 +195,7 @@ CUresult client_cuInit(unsigned int Flags)
     if (Flags)
         return CUDA_ERROR_INVALID_VALUE;
     jax_reveal_devices();
+    redirect_cupti();
     if (session.lost || session_ready)
         return session.lost ? session_refusal() : CUDA_SUCCESS;
     pthread_mutex_lock(&starting);

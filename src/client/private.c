@@ -197,7 +197,8 @@ static const struct {
 /* The runtime asks for this when it starts, and does without it. */
 #define OPTIONAL_TABLE "\xf8\xcf\xf9\x51\x21\x46\x8b\x4e\xb9\xe2\xfb\x46\x9e\x7c\x0d\xd9"
 
-/* What CUPTI asks for first. Without it, its calls fail and the program goes on. */
+/* What NVIDIA's CUPTI asks for first, if cupti/redirect.h has not replaced it. Without it, its calls fail and the
+ * program goes on. */
 #define PROFILER_TABLE "\x2c\x8e\x0a\xd8\x07\x10\xab\x4e\x90\xdd\x54\x71\x9f\xe5\xf7\x4b"
 
 /* ---- Slots whose meaning is not known. Each gets a function of its own, so that a call can be named. */
@@ -285,7 +286,7 @@ CUresult client_cuGetExportTable(const void **ppExportTable, const CUuuid *pExpo
     if (memcmp(pExportTableId, PROFILER_TABLE, sizeof(CUuuid)) != 0)
         private_note_unknown((const uint8_t *)pExportTableId, -1, caller, !context_next_active(&(uint32_t){0}));
     else if (!atomic_flag_test_and_set(&said))
-        log_warn("profilers that use CUPTI cannot see a remote GPU, so they record no device activity. "
-                 "Use \"yonder run --explain\", or profile on the GPU's own node.");
+        log_warn("a profiler has called CUPTI before Yonder could answer for it, so it records no device activity. "
+                 "Load CUPTI before CUDA starts and call it afterwards, or use \"yonder run --profile\".");
     return CUDA_ERROR_INVALID_VALUE;
 }

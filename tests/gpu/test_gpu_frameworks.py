@@ -54,9 +54,9 @@ def test_allocator(routes, setting):
     check_path(routes, "allocations", PYTORCH_CUDA_ALLOC_CONF=setting)
 
 
-def test_a_profiler_degrades_with_one_line(routes):
+def test_a_profiler_changes_no_result(routes):
     remote = check_path(routes, "profiler")
-    assert len([line for line in remote.stderr.splitlines() if line.startswith("yonder:")]) == 1, remote.stderr
+    assert "yonder:" not in remote.stderr, remote.stderr
 
 
 def test_nvjpeg_works_without_the_engines_and_one_line_says_so(routes):

@@ -5,8 +5,11 @@ frameworks' own kernels come as machine code, so only those that can compile to 
 """
 
 import ctypes
+import gzip
+import json
 import sys
 import tempfile
+from pathlib import Path
 
 import numpy
 
@@ -29,6 +32,43 @@ def check_torch():
     assert (pinned.numpy() == HOST).all()
 
 
+def ptx_kernel():
+    """The driver, and a function that launches a kernel which the CPU device can run."""
+    driver = ctypes.CDLL("libcuda.so.1")
+    context, module, kernel = (ctypes.c_void_p() for _ in range(3))
+    code = b".version 7.0\n.target sm_75\n.address_size 64\n.visible .entry _Z7nothingv() { ret; }"
+    assert not driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) and not driver.cuCtxSetCurrent(context)
+    assert not driver.cuModuleLoadData(ctypes.byref(module), code)
+    assert not driver.cuModuleGetFunction(ctypes.byref(kernel), module, b"_Z7nothingv")
+
+    def launch():
+        assert not driver.cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, None, None, None)
+
+    return driver, launch
+
+
+def check_torch_with_its_profiler():
+    import torch
+
+    torch.cuda.init()
+    _, launch = ptx_kernel()
+    for _ in range(2):
+        with torch.profiler.profile() as profile:
+            torch.from_numpy(HOST[:1000]).cuda().cpu()
+            with torch.profiler.record_function("step"):
+                for _ in range(3):
+                    launch()
+        events = profile.events()
+        on_device = [event for event in events if event.device_type == torch.autograd.DeviceType.CUDA]
+        copies = ["Memcpy HtoD (Pageable -> Device)", "Memcpy DtoH (Device -> Pageable)"]
+        assert [e.name for e in on_device if e.name != "step"] == [*copies, *["nothing()"] * 3], on_device
+        assert [k.name for e in events if e.name == "aten::copy_" for k in e.kernels] == copies
+        launches = [event for event in events if event.name == "cuLaunchKernel"]
+        kernels = [event for event in on_device if event.name == "nothing()"]
+        assert all(a.time_range.start < b.time_range.start for a, b in zip(launches, kernels, strict=True))
+        assert {e.cpu_parent.name for e in events if e.name == "cudaMemcpyAsync"} == {"aten::copy_"}
+
+
 def check_jax():
     import jax
 
@@ -47,8 +87,23 @@ def check_jax_after_the_driver():
 def check_jax_with_its_profiler():
     import jax
 
-    with tempfile.TemporaryDirectory() as folder, jax.profiler.trace(folder):
-        check_jax()
+    jax.devices()
+    driver, launch = ptx_kernel()
+    graph, node, executable = (ctypes.c_void_p() for _ in range(3))
+    for _ in range(2):
+        with tempfile.TemporaryDirectory() as folder:
+            with jax.profiler.trace(folder):
+                check_jax()
+                launch()
+                assert not driver.cuGraphCreate(ctypes.byref(graph), 0)
+                assert not driver.cuGraphAddEmptyNode(ctypes.byref(node), graph, None, ctypes.c_size_t(0))
+                assert not driver.cuGraphInstantiateWithFlags(ctypes.byref(executable), graph, ctypes.c_uint64(0))
+                assert not driver.cuGraphLaunch(executable, None) and not driver.cuCtxSynchronize()
+            (path,) = Path(folder).rglob("*.trace.json.gz")
+            events = json.loads(gzip.decompress(path.read_bytes()))["traceEvents"]
+        gpus = {e["pid"] for e in events if e.get("name") == "process_name" and "GPU" in e["args"]["name"]}
+        names = {e["name"] for e in events if e.get("ph") == "X" and e["pid"] in gpus}
+        assert {"nothing()", "graph", "MemcpyH2D", "MemcpyD2H"} <= names, names
 
 
 def check_jax_on_the_cpu():

@@ -102,8 +102,10 @@ def test_the_users_choice_of_jax_platforms_holds(yonder_run):
     check(yonder_run, "jax", "jax", JAX_PLATFORMS="cuda")
 
 
-def test_jaxs_profiler_degrades_with_one_line(yonder_run):
-    assert check(yonder_run, "jax", "jax_with_its_profiler").stderr.count("yonder:") == 1
+@pytest.mark.parametrize("name", ["torch", "jax"])
+def test_its_profiler_sees_the_device(yonder_run, name):
+    result = check(yonder_run, name, f"{name}_with_its_profiler")
+    assert "yonder:" not in result.stderr, result
 
 
 def test_jax_finds_the_device_under_a_lease(server):
