@@ -61,7 +61,7 @@ def compile_all():
     with ThreadPoolExecutor(2) as pool:
         return [
             restricted("")[0],
-            *pool.map(program, [*SUITES, *SURVEYS, "random", "steps", "limits", "devices"]),
+            *pool.map(program, [*SUITES, *SURVEYS, "random", "steps", "limits", "devices", "profiled"]),
             *libraries,
             *runtimes.programs(),
             program("blocking"),
