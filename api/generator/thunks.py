@@ -72,7 +72,7 @@ def write_client_header(header: Header, spec: Spec) -> list[str]:
 def _observed(symbol: str, entry: Entry, parameters: list[Parameter], call: str) -> str:
     """The export's twin for profiles, which keeps their code and stack space out of the usual path."""
     members = "".join(f"{p.declaration}; " for p in parameters) or "int none;"
-    is_query = int(entry.cost in ("local", "cached"))
+    is_query = int(entry.cost in ("local", "cached") and symbol != "cuInit")
     declared = ", ".join([*(p.declaration for p in parameters), "const void *caller_"])
     call = call.replace("__builtin_return_address(0)", "caller_")
     return (

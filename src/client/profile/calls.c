@@ -5,9 +5,6 @@
 #include "profile/clock.h"
 #include "profile/spool.h"
 
-/* Frameworks ask about ten questions for each launch, which the client answers itself. Those would fill the trace. */
-enum { QUICK_NS = 20000 };
-
 /* The bytes on the link are noted at most this often. */
 enum { SAMPLE_NS = 1000000 };
 
@@ -18,7 +15,7 @@ __attribute__((constructor)) static void calls_init(void)
 {
     observed_any = observed_for_spool = spool_init();
     if (observed_for_spool) {
-        stats_observing = true; /* for the bytes */
+        stats_counting = true; /* for the bytes */
         collector_want_for_spool();
     }
 }
@@ -43,18 +40,20 @@ void calls_enter(struct observed_call *call)
     const struct call_observer *observer = current_observer;
     if (observer)
         observer->enter(call);
-    if (observed_for_spool)
+    if (observed_for_spool && !call->is_query)
         call->start = clock_now_ns();
 }
 
+/* Frameworks ask about ten questions for each launch, which the client answers itself. Those would fill the trace, and
+ * even reading the clock for them would slow the program. So a query starts with its first round trip, if any. */
 static void spool_call(const struct observed_call *call, CUresult result)
 {
     static _Atomic int64_t sampled;
-    int64_t now = clock_now_ns();
-    if (call->is_query && !call->trips && now - call->start < QUICK_NS) {
+    if (!call->start) {
         spool_count(SPOOL_QUERIES, 1);
         return;
     }
+    int64_t now = clock_now_ns();
     struct call_record record = {
         {RECORD_CALL, sizeof record, spool_thread(), spool_name(call->name), call->start, now}, call->id, result};
     spool_add(&record.head);

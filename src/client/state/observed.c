@@ -44,11 +44,9 @@ void observed_tag(struct buffer *frame, const struct stream *stream)
 void observed_round_trip(int64_t since)
 {
     struct observed_call *call = observed_now;
-    if (!call)
+    if (!call || !observed_for_spool)
         return;
-    call->trips++;
-    if (!observed_for_spool)
-        return;
+    call->start = call->start ? call->start : since;
     int64_t now = clock_now_ns();
     spool_add(&(struct record){RECORD_TRIP, sizeof(struct record), spool_thread(), spool_name(call->name), since, now});
 }

@@ -9,10 +9,9 @@ struct observed_call {
     const char *name;       /* a literal */
     const void *parameters; /* a struct of them, in their order */
     const void *caller;
-    bool is_query; /* its class is local or cached */
+    bool is_query; /* the client usually answers it at once */
     uint32_t id;
     int64_t start;
-    unsigned trips;
     uint8_t from, to;            /* the memory_kind of the ends of the copy that it is making */
     struct observed_call *outer; /* a callback may make calls */
 

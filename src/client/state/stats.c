@@ -13,7 +13,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-bool stats_observing;
+bool stats_observing, stats_counting;
 _Atomic uint64_t stats_counters[STAT_COUNT];
 
 static char *folder;
@@ -29,7 +29,8 @@ __attribute__((constructor)) static void stats_init(void)
     const char *wanted = getenv("YONDER_STATS_DIR");
     folder = wanted && *wanted ? strdup(wanted) : NULL;
     began_us = pace_now_us();
-    stats_observing |= folder || log_enabled(LOG_LEVEL_TRACE);
+    stats_observing = folder || log_enabled(LOG_LEVEL_TRACE);
+    stats_counting |= stats_observing;
 }
 
 void stats_ignore_trips(bool ignore)

@@ -20,11 +20,14 @@ enum stat_counter {
 
 /* Statistics or a trace are wanted. */
 extern bool stats_observing;
+
+/* The counters are kept: for those, or for a profile. */
+extern bool stats_counting;
 extern _Atomic uint64_t stats_counters[STAT_COUNT];
 
 static inline void stats_add(enum stat_counter counter, uint64_t amount)
 {
-    if (stats_observing)
+    if (stats_counting)
         stats_counters[counter] += amount;
 }
 
