@@ -73,9 +73,9 @@ def test_pytorchs_profile_is_the_local_one(key, tmp_path):
     assert any(name.startswith("aten::") for name in local["kernels"]), local["kernels"]
     assert far["kernels"] == local["kernels"], difference(local["kernels"], far["kernels"])
     assert far["with_launch"] == sum(far["kernels"].values()) and far["least_lag_us"] > 0, far["least_lag_us"]
-    assert far["kernel_us"] == pytest.approx(local["kernel_us"], rel=0.05)
     assert "yonder:" not in ends["far"].stderr, ends["far"]
     assert trace.counts["dropped_records"] == trace.counts["untimed_work"] == 0, trace.counts
+    assert far["kernel_us"] == pytest.approx(local["kernel_us"], rel=0.05)
 
 
 def test_jaxs_trace_has_the_local_kernels(key):

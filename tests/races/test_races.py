@@ -41,3 +41,14 @@ def test_one_server(key, suite):
 def test_two_servers(key):
     with suites.two_servers(key, "cpu") as both:
         check(both, "devices", [])
+
+
+@pytest.mark.parametrize("scene", ["everything", "flood"])
+def test_a_profile(key, tmp_path, scene):
+    with Server(key, "--device", "cpu") as server:
+        result = remote_route(server, flags=["--profile", tmp_path / "trace.json"]).run(
+            [suites.program("profiled"), scene]
+        )
+        logs = result.stderr + server.process.stderr()
+    assert "ThreadSanitizer" not in logs, logs
+    assert result.returncode == 0, result
