@@ -161,7 +161,7 @@ def test_only_a_trace_is_overwritten(server, tmp_path):
 def server_with_cupti(key, **env):
     folder = scratch_folder()
     flags = ["-shared", "-fPIC", "-Wl,--no-as-needed", str(CPU_DRIVER), f"-Wl,-rpath,{CPU_DRIVER.parent}"]
-    library = compile_program(ROOT / "tests/support/mocks/traced_driver.c", *flags)
+    library = compile_program(ROOT / "tests/support/traced_driver.c", *flags)
     (folder / "libcuda.so.1").symlink_to(library)
     (folder / "libnvidia-ml.so.1").symlink_to(CPU_DRIVER)
     path = f"{folder}:{library.parent}:{CPU_DRIVER.parent}"
