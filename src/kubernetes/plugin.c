@@ -1,13 +1,13 @@
 #include "base/filesystem.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "dra.pb-c.h"
 #include "kubernetes/cdi.h"
 #include "kubernetes/claims.h"
 #include "kubernetes/commands.h"
 #include "kubernetes/grpc.h"
 #include "kubernetes/health.h"
 
+#include <dra.pb-c.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>

@@ -68,7 +68,8 @@ def images() -> Iterator[bytes]:
 def claims() -> Iterator[bytes]:
     yield from (b"1536Mi", b"12e3", b"gpu7.example.org/8308", b"ipv6/fd00" + b"0" * 28 + b"/1")
     yield b"yonder-lease-v1 %s [::1]:8308 lab:0123abcd:%s %s\n" % (b"a" * 32, b"b" * 32, b"c" * 64)
-    yield b"""{"spec": {"devices": {"requests": [{"name": "a", "exactly": {"capacity": {"requests": {"share": "1"}}}}]}},
+    yield b"""{"spec": {"devices": {"requests": [{"name": "a",
+        "exactly": {"capacity": {"requests": {"share": "1"}}}}]}},
         "status": {"allocation": {"devices": {"results": [{"driver": "gpu.yonder.local", "request": "a", "pool": "x/1",
         "device": "device-0", "consumedCapacity": {"memory": "1Gi", "share": "1"}}]}}}}"""
     # HTTP/2's preface and settings, and then a call's headers and data.
