@@ -51,7 +51,7 @@ static int encrypt_pair(struct pair *pair, const struct key *client_key, const s
     return status;
 }
 
-static const struct key lab = {"lab", {1, 2, 3}};
+static const struct key lab = {.tenant = "lab", .secret = {1, 2, 3}};
 
 static int make_tls(void **state)
 {
@@ -294,7 +294,7 @@ static void small_messages_wait_for_a_late_reader(void **state)
 
 static void other_keys_are_rejected(void **state)
 {
-    static const struct key others[] = {{"lab", {9}}, {"la", {1, 2, 3}}};
+    static const struct key others[] = {{.tenant = "lab", .secret = {9}}, {.tenant = "la", .secret = {1, 2, 3}}};
     for (int i = 0; i < 2; i++) {
         make_plain(state);
         assert_int_equal(encrypt_pair(*state, &others[i], &lab), -EKEYREJECTED);

@@ -28,7 +28,7 @@ static void *shake_hands(void *unused)
 
 static int connect_as(bool accepting)
 {
-    static const struct key lab = {"lab", {1, 2, 3}};
+    static const struct key lab = {.tenant = "lab", .secret = {1, 2, 3}};
     struct tls_keys keys = {.keys = &lab, .count = 1};
     int ends[2];
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
