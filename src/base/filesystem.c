@@ -6,6 +6,7 @@
 #include <limits.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
@@ -57,4 +58,63 @@ static void remove_at(int parent, const char *name, int depth) // NOLINT(misc-no
 void filesystem_remove_tree(const char *path)
 {
     remove_at(AT_FDCWD, path, 0);
+}
+
+struct cached {
+    const char *name;
+    uint64_t size;
+    struct timespec used;
+};
+
+static int is_cached(const struct dirent *entry)
+{
+    return strspn(entry->d_name, "0123456789abcdef") == 64;
+}
+
+static int newest_first(const void *left, const void *right)
+{
+    const struct timespec *a = &((const struct cached *)left)->used;
+    const struct timespec *b = &((const struct cached *)right)->used;
+    if (a->tv_sec != b->tv_sec)
+        return a->tv_sec < b->tv_sec ? 1 : -1;
+    return (a->tv_nsec < b->tv_nsec) - (a->tv_nsec > b->tv_nsec);
+}
+
+static void trim_entries(int folder, struct dirent **entries, size_t entry_count, uint64_t limit)
+{
+    struct cached *files = calloc(entry_count, sizeof *files);
+    if (!files)
+        return;
+    size_t count = 0;
+    for (size_t i = 0; i < entry_count; i++) {
+        struct stat about;
+        if (fstatat(folder, entries[i]->d_name, &about, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(about.st_mode))
+            files[count++] = (struct cached){entries[i]->d_name, (uint64_t)about.st_size, about.st_mtim};
+    }
+    qsort(files, count, sizeof *files, newest_first);
+    uint64_t total = 0;
+    for (size_t i = 0; i < count; i++) {
+        /* A file larger than the whole limit is removed without being counted, or it would push out all the older
+         * ones. */
+        if (files[i].size <= limit)
+            total += files[i].size;
+        if (files[i].size > limit || total > limit)
+            unlinkat(folder, files[i].name, 0);
+    }
+    free(files);
+}
+
+void filesystem_trim_cache(const char *path, uint64_t limit)
+{
+    int folder = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (folder < 0)
+        return;
+    struct dirent **entries = NULL;
+    int count = scandirat(folder, ".", &entries, is_cached, NULL);
+    if (count > 0)
+        trim_entries(folder, entries, (size_t)count, limit);
+    for (int i = 0; i < count; i++)
+        free(entries[i]);
+    free(entries);
+    close(folder);
 }

@@ -5,6 +5,7 @@
 #include "client/state/context.h"
 #include "client/state/device.h"
 #include "client/state/session.h"
+#include "client/support/compiler_cache.h"
 #include "client/work/storage.h"
 #include "client/work/stream.h"
 #include "generated/client.h"
@@ -19,7 +20,20 @@
 #include <string.h>
 #include <unistd.h>
 
-enum table_name { RUNTIME, ARRAYS, CURRENT, STORAGE, CHECKS, HANDSHAKE, IDS, HOPPER, MODULES, CUPTI, TABLE_COUNT };
+enum table_name {
+    RUNTIME,
+    ARRAYS,
+    CURRENT,
+    STORAGE,
+    CHECKS,
+    HANDSHAKE,
+    IDS,
+    HOPPER,
+    MODULES,
+    CUPTI,
+    CACHE,
+    TABLE_COUNT
+};
 
 enum { MOST_SLOTS = 99 };
 
@@ -192,6 +206,7 @@ static const struct {
     /* CUPTI 13.5 looks here for a version of itself in the driver, and uses its own if the table is too short to have
      * one. With no table even cuptiGetVersion fails, and JAX then computes on the CPU. */
     [CUPTI] = {"\x7c\xb6\x3f\x9b\x9c\xa4\x8e\x42\xa4\x84\xbe\xb6\x6e\x6a\xed\x7f", 1},
+    [CACHE] = {"\xda\x91\x51\xd3\x3a\xe6\xcc\x41\xa5\xc0\x4f\x26\xd5\x33\xe3\x28", 7},
 };
 
 /* The runtime asks for this when it starts, and does without it. */
@@ -265,6 +280,11 @@ static void fill_tables(void)
     tables[IDS][39] = stream_id;
     tables[IDS][51] = stream_token;
     tables[MODULES][7] = visit_functions;
+    tables[CACHE][1] = compiler_cache_create_key;
+    tables[CACHE][2] = compiler_cache_destroy_key;
+    tables[CACHE][3] = compiler_cache_get;
+    tables[CACHE][4] = compiler_cache_put;
+    tables[CACHE][6] = compiler_cache_free;
 }
 
 CUresult client_cuGetExportTable(const void **ppExportTable, const CUuuid *pExportTableId, const void *caller)
@@ -275,8 +295,9 @@ CUresult client_cuGetExportTable(const void **ppExportTable, const CUuuid *pExpo
     pthread_once(&once, fill_tables);
     for (int table = 0; table < TABLE_COUNT; table++) {
         if (memcmp(pExportTableId, layouts[table].id, sizeof(CUuuid)) == 0) {
-            *ppExportTable = tables[table];
-            return CUDA_SUCCESS;
+            /* The other libraries that ask for the cache do without it. */
+            *ppExportTable = table != CACHE || compiler_cache_serves(caller) ? tables[table] : NULL;
+            return *ppExportTable ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
         }
     }
     *ppExportTable = NULL;
