@@ -77,7 +77,7 @@ def eventually(condition, seconds=60):
 
 def make_certificate(folder, address):
     """One that is its own authority: ca.crt and ca.key."""
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN=test".split()
+    command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "1", "-subj", "/CN=test"]
     files = ["-keyout", folder / "ca.key", "-out", folder / "ca.crt"]
     subprocess.run([*command, *files, "-addext", f"subjectAltName=IP:{address}"], check=True, capture_output=True)
 
