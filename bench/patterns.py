@@ -14,6 +14,7 @@ HOST_MEMORY = ["token_table", "managed_table", "idle_managed", "rewritten_manage
 REGIONS = ["regions_300", "regions_3000"]
 UPLOADS = ["plain_upload", "scanned_upload"]
 ROUND_TRIPS = ["waited_inputs", "malloc_free", "malloc_async", "load_weights"]
+ENGINES = ["overlapped_uploads", "overlapped_in_place"]
 
 
 def program() -> Path:
@@ -34,7 +35,9 @@ def main() -> int:
     parser.add_argument(
         "--deny", action="append", default=[], choices=["kernel-faults", "userfaultfd"], help="also with less privilege"
     )
-    parser.add_argument("names", nargs="*", metavar="PATTERN", default=HOST_MEMORY + REGIONS + UPLOADS + ROUND_TRIPS)
+    parser.add_argument(
+        "names", nargs="*", metavar="PATTERN", default=HOST_MEMORY + REGIONS + UPLOADS + ROUND_TRIPS + ENGINES
+    )
     options = parser.parse_args()
     failed = False
     with contextlib.ExitStack() as stack:

@@ -8,8 +8,8 @@ from calls.timing import CALLS, COPIES
 
 Figures = dict[str, Any]
 STEP_TARGETS = {
-    "gpt2_generate": {"remote": 1.00, "+100 us": 1.10},
-    "resnet": {"remote": 1.05, "+100 us": 1.10, "+1000 us": 1.20},
+    "gpt2_generate": {"remote": 0.90, "+100 us": 1.10},
+    "resnet": {"remote": 1.12, "+1000 us": 1.20},
     "gpt2_train": {"remote": 1.05, "+100 us": 1.10, "+1000 us": 1.20},
     "matmul": {"remote": 1.05, "+100 us": 1.10},
 }

@@ -1,5 +1,5 @@
 // Call patterns of inference engines and allocator-heavy programs, each reduced to one step. `patterns NAME` prints
-// "NAME microseconds" for the median step, or fails if a result is wrong.
+// "NAME microseconds steps": the median step and how many were run. It fails if a result is wrong.
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
@@ -26,6 +26,10 @@ __global__ void count(int *p)
 {
     ++*p;
 }
+__global__ void assign(int *to, const int *from)
+{
+    to[threadIdx.x] = from[threadIdx.x];
+}
 __global__ void count_all(int *p, size_t n)
 {
     for (size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += gridDim.x * blockDim.x)
@@ -49,7 +53,7 @@ template <class Step> static void measure(const char *name, Step step)
         times.push_back(std::chrono::duration<double, std::micro>(clock::now() - start).count());
     }
     std::sort(times.begin(), times.end());
-    printf("%s %.1f\n", name, times[times.size() / 2]);
+    printf("%s %.1f %zu\n", name, times[times.size() / 2], times.size() + 2);
     fflush(stdout);
 }
 
@@ -198,6 +202,64 @@ static void waited_inputs()
     });
 }
 
+// A serving engine's decoding, with two steps in flight: the host prepares one while the device runs a graph for the
+// other. A second stream fetches the token, ordered by events that are made for each step. SGLang uploads its ten
+// inputs from pinned memory, and vLLM's kernels read them there.
+static void overlapped(const char *name, bool in_place)
+{
+    constexpr int INPUTS = 10, WORDS = 256;
+    int *device, *inputs[2][INPUTS], *tokens;
+    OK(cudaMalloc(&device, MiB));
+    OK(cudaMallocHost(&tokens, 8));
+    for (auto &slot : inputs)
+        for (int *&input : slot)
+            OK(cudaMallocHost(&input, 4 * WORDS));
+    cudaStream_t copier;
+    cudaGraph_t graph;
+    cudaGraphExec_t model;
+    OK(cudaStreamCreateWithFlags(&copier, cudaStreamNonBlocking));
+    OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    for (int k = 0; k < 450; k++)
+        count<<<1, 1, 0, stream>>>(device);
+    OK(cudaStreamEndCapture(stream, &graph));
+    OK(cudaGraphInstantiate(&model, graph));
+    int *sampled = device + INPUTS * WORDS;
+    cudaEvent_t fetched[2];
+    measure(name, [&](size_t i) {
+        size_t own = i % 2, other = 1 - own;
+        for (int k = 0; k < INPUTS; k++) {
+            std::fill_n(inputs[own][k], WORDS, i);
+            if (in_place)
+                assign<<<1, WORDS, 0, stream>>>(device + k * WORDS, inputs[own][k]);
+            else
+                OK(cudaMemcpyAsync(device + k * WORDS, inputs[own][k], 4 * WORDS, cudaMemcpyHostToDevice, stream));
+        }
+        OK(cudaGraphLaunch(model, stream));
+        assign<<<1, 1, 0, stream>>>(sampled + own, device);
+        cudaEvent_t done;
+        OK(cudaEventCreateWithFlags(&done, cudaEventDisableTiming));
+        OK(cudaEventRecord(done, stream));
+        OK(cudaStreamWaitEvent(copier, done));
+        OK(cudaEventDestroy(done));
+        OK(cudaMemcpyAsync(tokens + own, sampled + own, 4, cudaMemcpyDeviceToHost, copier));
+        OK(cudaEventCreateWithFlags(&fetched[own], cudaEventDisableTiming | cudaEventBlockingSync));
+        OK(cudaEventRecord(fetched[own], copier));
+        if (i == 0)
+            return;
+        OK(cudaEventSynchronize(fetched[other]));
+        OK(cudaEventDestroy(fetched[other]));
+        OK(tokens[other] != (int)i - 1 + 450);
+    });
+}
+static void overlapped_uploads()
+{
+    overlapped("overlapped_uploads", false);
+}
+static void overlapped_in_place()
+{
+    overlapped("overlapped_in_place", true);
+}
+
 // 20 temporaries, then one wait.
 static void temporaries(const char *name, bool ordered)
 {
@@ -247,6 +309,8 @@ int main(int argc, char **argv)
     if (argc == 2 && !strcmp(argv[1], #pattern))                                                                       \
     pattern()
     RUN(waited_inputs);
+    RUN(overlapped_uploads);
+    RUN(overlapped_in_place);
     RUN(malloc_free);
     RUN(malloc_async);
     RUN(load_weights);

@@ -8,7 +8,8 @@ import xml.etree.ElementTree as xml
 import pytest
 from support import suites
 from support.harness import ROOT, run
-from support.routes import Relay
+from support.routes import Relay, remote_route
+from support.toolchain import compile_program
 
 SVG = "{http://www.w3.org/2000/svg}"
 
@@ -50,3 +51,13 @@ def test_the_chart_has_a_line_for_each_delayed_workload_with_the_local_results(t
     first, second, third = (float(point.split(",")[1]) for point in line.get("points").split())
     assert (first - second) / (second - third) == pytest.approx(0.1 / 0.25, rel=0.01)
     assert "ResNet-50 training, 1.25" in chart.read_text()
+
+
+@pytest.mark.parametrize("name", ["overlapped_uploads", "overlapped_in_place"])
+def test_a_serving_engines_step_waits_only_for_its_token(server, name):
+    result = remote_route(server).run([compile_program(ROOT / "bench/workloads/patterns.cu", "-O2"), name])
+    assert result.returncode == 0, result
+    steps, waited = int(result.stdout.split()[2]), result.stats["waited"]
+    assert waited.pop("cuEventSynchronize", 0) < steps
+    # What is left belongs to the start and the end, where each of the 21 pinned buffers may take one.
+    assert max(waited.values()) <= 30, waited
