@@ -54,7 +54,7 @@ def call_targets(figures: Figures) -> Iterator[Target]:
     waits["launch_and_wait"] = raw["polling"] * 1e6 + 10
     for name in waits.keys() & tcp.keys():
         yield Target(name, (tcp[name] - local[name]) * 1e6, waits[name], "us added")
-    for route, share in (("tcp", 60), ("no-encrypt", 85)):
+    for route, share in (("tcp", 70), ("no-encrypt", 85)):
         for name in (name for name in COPIES if name in calls.get(route, {})):
             yield Target(f"{name}, {route}", 100 * raw["transfer"] / calls[route][name], share, "% of raw TCP", True)
     for name in ("up_pinned", "down_pinned") if "shm" in calls else ():

@@ -19,6 +19,7 @@
 #include <sys/file.h>
 #include <sys/queue.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 enum { RECORD_VERSION = 1, STOPPING_US = 5000000 };
 
@@ -243,7 +244,7 @@ static void restore(struct claim *claim)
     char problem[PROBLEM_SIZE];
     struct path path = path_format("%s/claim.json", folder_of(claim).text);
     claim->record = json_load_file(path.text, 0, NULL);
-    if (!claim->record && errno == ENOENT) {
+    if (access(path.text, F_OK) < 0 && errno == ENOENT) {
         undo(claim);
     } else if (json_integer_value(json_object_get(claim->record, "version")) != RECORD_VERSION) {
         log_error("cannot read \"%s\", which is damaged or from a later Yonder. Its leases are not held.", path.text);

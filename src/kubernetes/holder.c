@@ -17,7 +17,7 @@
 /* Its presence says that the server has ended the lease. */
 #define ENDED_FILE "ended"
 
-enum { FIRST_RETRY_US = 250000, LAST_RETRY_US = 5000000, VACATING_US = 5000000, VACATING_POLL_US = 20000 };
+enum { FIRST_RETRY_US = 250000, LAST_RETRY_US = 5000000, VACATING_US = 3000000, VACATING_POLL_US = 20000 };
 
 struct holder {
     char *folder, tenant[sizeof(struct key){0}.tenant];
@@ -237,21 +237,28 @@ bool holder_await(struct holder *holder, char problem[PROBLEM_SIZE])
 
 /* ---- Releasing */
 
-static bool still_exists(struct holder *self)
+/* Returns the lease's number on its server, or 0 if it has ended. */
+static json_int_t find_number(struct holder *self)
 {
     json_t *answer = ask_about_lease(self, "describe");
-    bool exists = json_object_get(answer, "lease");
+    json_int_t number = json_integer_value(json_object_get(answer, "lease"));
     json_decref(answer);
-    return exists;
+    return number;
 }
 
-/* Returns whether the server has answered. */
+/* Takes over the answer to a release, and returns whether there is one. A released lease lasts while it has workers.
+ * The scheduler gives its devices to another claim as soon as this one is unprepared, so those that linger are ended.
+ */
 static bool give_back(struct holder *self, json_t *answer)
 {
-    json_decref(answer);
-    /* The scheduler gives the devices to another claim as soon as this one is unprepared. */
-    for (int64_t deadline = deadline_in(VACATING_US); still_exists(self) && deadline_left(deadline) > 0;)
+    json_int_t number;
+    for (int64_t deadline = deadline_in(VACATING_US); (number = find_number(self)) && deadline_left(deadline) > 0;)
         pace_sleep(VACATING_POLL_US);
+    if (number)
+        json_decref(control_client_ask(&self->client, json_pack("{s:s, s:I, s:{s:s, s:s}, s:s}", "ask", "kill", "lease",
+                                                                number, "owner", "user", "kubelet", "host",
+                                                                settings.node, "reason", "its pod has ended")));
+    json_decref(answer);
     return answer != NULL;
 }
 

@@ -19,6 +19,6 @@ struct holder *holder_start(const char *folder, const char *tenant, const struct
  * `problem` says why. */
 bool holder_await(struct holder *holder, char problem[PROBLEM_SIZE]);
 
-/* Gives the lease back, waits a few seconds for its devices to be free, and frees the holder. If the server cannot be
+/* Ends the lease, with any worker that is left after a few seconds, and frees the holder. If the server cannot be
  * reached, the lease ends with its grace period. */
 void holder_release(struct holder *holder);

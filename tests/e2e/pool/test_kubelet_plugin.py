@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 from support.cluster import make_certificate
-from support.harness import Process, keygen, run, scratch_folder, wait_until
+from support.harness import ROOT, Process, keygen, run, scratch_folder, wait_until
 from support.kubelet import DRIVER, PROGRAM, SERVICE, Plugin, allocated_claim, decode
 from support.pools import Node, RestartablePort, tenant
 
@@ -132,6 +132,31 @@ def test_a_killed_process_frees_its_worker_at_once(api, node, plugin):
         process.expect("ready")
         assert node.admin.leases()[0]["workers"] == 1
     assert wait_until(lambda: node.admin.leases()[0]["workers"] == 0, 20)
+
+
+def test_no_process_keeps_a_lease_beyond_its_claim(api, node, plugin):
+    claim = api.add("a", node.address)
+    assert plugin.prepare(claim) == ""
+    with Process(PROGRAM_OF_POD, plugin.environment(claim)) as process:
+        process.expect("ready")
+        plugin.unprepare(claim)
+        assert wait_until(lambda: not node.admin.leases(), 20)
+        assert "its pod has ended" in process.finish().stderr
+
+
+def test_a_record_of_version_1_is_taken_up_and_a_damaged_one_is_kept(api, node):
+    claim, plugin = api.add("train", node.address), api.plugin(node.folder)
+    sample = (ROOT / "tests/formats/1/claim.json").read_text().replace("gpu7/8308", node.address.replace(":", "/"))
+    damaged = plugin.claim_folder(claim).with_name("other")
+    for folder, text in ((plugin.claim_folder(claim), sample), (damaged, sample[:50])):
+        folder.mkdir(parents=True)
+        (folder / "claim.json").write_text(text)
+    with plugin:
+        assert plugin.prepare(claim) == ""
+        assert [(each["program"], each["memory"], each["share"]) for each in node.admin.leases()] == [
+            ("train-x7k2p", 1 << 26, 30)
+        ]
+        assert "is damaged" in plugin.process.stderr() and (damaged / "claim.json").exists()
 
 
 def test_a_lease_outlasts_a_restart_but_not_a_node_that_vanishes(api, tmp_path):
