@@ -1,4 +1,4 @@
-"""The example `flow`, on the CPU device."""
+"""The examples, on the CPU device."""
 
 import re
 
@@ -28,3 +28,14 @@ def test_only_an_earlier_picture_is_overwritten(server, flow, tmp_path):
     path.write_bytes(b"BM, and then a photograph")
     assert "not overwritten" in server.run([flow, path, "1"]).stderr
     assert path.read_bytes() == b"BM, and then a photograph"
+
+
+def test_the_graph_gives_the_hosts_ranks_and_skips_idle_shards(server):
+    graph = compile_program(ROOT / "examples/graph.cu", "-O2")
+    result = server.run([graph, "2", "10"], timeout=200)
+    assert result.returncode == 0 and "graph: correct" in result.stdout, result
+    vertices, visits, unreached = map(
+        int, re.search(r"(\d+) vertices, (\d+) visits.* (\d+) vert", result.stdout).groups()
+    )
+    assert unreached == vertices // 4 and 10 * 48 < visits < 12 * 64
+    assert [server.run([graph, size]).returncode for size in ("0", "2G")] == [2, 2]
