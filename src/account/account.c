@@ -1,19 +1,20 @@
 #include "account/account.h"
 
+#include "account/attachment.h"
 #include "base/deadline.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
-#include <linux/futex.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 enum { CHARGE_ATTEMPTS = 64, LEAVING_US = 10000000, LEAVING_NAP_US = 1000 };
 
-static _Atomic(struct account *) attached;
-static struct account_slot *own; /* published by the store to `attached` */
+_Atomic(struct account *) account_attached;
+struct account_slot *account_own;
+
+/* The last charge of the first device that this thread has tried, if swapping could help it. */
+static _Thread_local struct shortage last_charge;
 
 static struct account *map(int fd)
 {
@@ -36,6 +37,7 @@ struct account *account_create(int *fd)
     }
     for (unsigned device = 0; device <= ACCOUNT_HOST; device++)
         account->terms[device].limit = UINT64_MAX;
+    account->swap.resident_limit = account->swap.fixed_limit = UINT64_MAX;
     return account;
 }
 
@@ -50,9 +52,9 @@ struct account_slot *account_attach(int fd, unsigned slot)
     struct account *account = slot < ACCOUNT_SLOTS ? map(fd) : NULL;
     if (!account)
         return NULL;
-    own = &account->slots[slot];
-    attached = account;
-    return own;
+    account_own = &account->slots[slot];
+    account_attached = account;
+    return account_own;
 }
 
 uint64_t account_memory_used(const struct account *account, unsigned device)
@@ -73,8 +75,8 @@ static uint64_t room(const struct account *account, unsigned device)
 
 void account_leave(void)
 {
-    if (attached)
-        own->leaving = true;
+    if (account_attached)
+        account_own->leaving = true;
 }
 
 static void await_leaving_workers(const struct account *account, unsigned device)
@@ -85,33 +87,98 @@ static void await_leaving_workers(const struct account *account, unsigned device
             usleep(LEAVING_NAP_US);
 }
 
+/* A refund is a charge of the negated size. */
+static void add(unsigned device, uint64_t bytes, uint64_t fixed)
+{
+    account_own->memory[device] += bytes;
+    if (device == 0)
+        account_own->swap.fixed += fixed;
+}
+
+static bool fits_swap_terms(const struct account *account, unsigned device, uint64_t bytes, uint64_t fixed)
+{
+    const struct swap_terms *terms = &account->swap;
+    if (device != 0 || terms->resident_limit == UINT64_MAX)
+        return true;
+    return account_resident(account) + bytes <= terms->resident_limit &&
+           account_fixed(account) + fixed <= terms->fixed_limit;
+}
+
 /* There is no shared total and no lock, since a worker that died could leave either wrong. Each worker charges its own
  * slot and then adds up all the slots, so of two that race at least one sees the other's charge. One that finds the
  * limit passed takes its charge back and tries again. */
-bool account_charge(unsigned device, uint64_t bytes)
+static bool charge(unsigned device, uint64_t bytes, bool is_fixed)
 {
-    const struct account *account = attached;
+    const struct account *account = account_attached;
     if (!account || bytes == 0)
         return true;
     if (device > ACCOUNT_HOST)
         return false;
     if (bytes > room(account, device))
         await_leaving_workers(account, device);
-    for (int attempt = 0; attempt < CHARGE_ATTEMPTS; attempt++) {
-        if (bytes > room(account, device))
+    uint64_t fixed = is_fixed ? bytes : 0;
+    bool charged = false;
+    for (int attempt = 0; attempt < CHARGE_ATTEMPTS && !charged; attempt++) {
+        if (bytes > room(account, device) || !fits_swap_terms(account, device, bytes, fixed))
             continue; /* the room may be taken only by another worker's charge that is about to be taken back */
-        own->memory[device] += bytes;
-        if (account_memory_used(account, device) <= account->terms[device].limit)
-            return true;
-        own->memory[device] -= bytes;
+        add(device, bytes, fixed);
+        charged = account_memory_used(account, device) <= account->terms[device].limit &&
+                  fits_swap_terms(account, device, 0, 0);
+        if (!charged)
+            add(device, -bytes, -fixed);
     }
+    /* Nothing helps a lease that would pass its own reservation. */
+    if (device == 0) {
+        bool is_beyond = !charged && account->terms[0].size && bytes > room(account, 0);
+        last_charge = (struct shortage){.bytes = is_beyond ? 0 : bytes, .is_fixed = is_fixed, .is_physical = charged};
+    }
+    return charged;
+}
+
+bool account_charge(unsigned device, uint64_t bytes)
+{
+    return charge(device, bytes, true);
+}
+
+bool account_charge_swappable(uint64_t bytes)
+{
+    return charge(0, bytes, false);
+}
+
+void account_refund_swappable(uint64_t bytes)
+{
+    if (account_attached)
+        add(0, -bytes, 0);
+}
+
+bool account_fix(uint64_t bytes)
+{
+    const struct account *account = account_attached;
+    if (!account)
+        return true;
+    add(0, 0, bytes);
+    if (account_fixed(account) <= account->swap.fixed_limit)
+        return true;
+    add(0, 0, -bytes);
+    last_charge = (struct shortage){.bytes = bytes, .is_fixed = true, .is_resident = true};
     return false;
+}
+
+void account_forget_shortage(void)
+{
+    last_charge.bytes = 0;
+}
+
+bool account_last_shortage(struct shortage *out)
+{
+    *out = last_charge;
+    return out->bytes != 0;
 }
 
 void account_overdraw(unsigned device, uint64_t bytes)
 {
-    if (attached && device <= ACCOUNT_HOST)
-        own->memory[device] += bytes;
+    if (account_attached && device <= ACCOUNT_HOST)
+        add(device, bytes, bytes);
 }
 
 void account_refund(unsigned device, uint64_t bytes)
@@ -121,13 +188,13 @@ void account_refund(unsigned device, uint64_t bytes)
 
 bool account_is_within(unsigned device)
 {
-    const struct account *account = attached;
+    const struct account *account = account_attached;
     return !account || device > ACCOUNT_HOST || account_memory_used(account, device) <= account->terms[device].limit;
 }
 
 bool account_is_limited(void)
 {
-    const struct account *account = attached;
+    const struct account *account = account_attached;
     for (unsigned device = 0; account && device < ACCOUNT_MAX_DEVICES; device++)
         if (account->terms[device].limit != UINT64_MAX)
             return true;
@@ -136,7 +203,7 @@ bool account_is_limited(void)
 
 void account_adjust_memory(unsigned device, uint64_t *available, uint64_t *total)
 {
-    const struct account *account = attached;
+    const struct account *account = account_attached;
     if (!account || device > ACCOUNT_HOST)
         return;
     if (account->terms[device].limit != UINT64_MAX)
@@ -144,17 +211,20 @@ void account_adjust_memory(unsigned device, uint64_t *available, uint64_t *total
     uint64_t size = account->terms[device].size, left = room(account, device);
     if (size && size < *total)
         *total = size;
+    /* On an overcommitted device, the driver's figure leaves out what swapping would free. */
+    if (device == 0 && account->swap.resident_limit != UINT64_MAX)
+        *available = *total;
     if (left < *available)
         *available = left;
 }
 
 void account_set_busy(unsigned device, bool busy)
 {
-    if (!attached || device >= ACCOUNT_MAX_DEVICES)
+    if (!account_attached || device >= ACCOUNT_MAX_DEVICES)
         return;
-    uint64_t word = own->busy[device];
-    while ((word & 1) != busy &&
-           !atomic_compare_exchange_weak(&own->busy[device], &word, ((uint64_t)deadline_in(0) - word / 2) * 2 + busy))
+    uint64_t word = account_own->busy[device];
+    while ((word & 1) != busy && !atomic_compare_exchange_weak(&account_own->busy[device], &word,
+                                                               ((uint64_t)deadline_in(0) - word / 2) * 2 + busy))
         continue;
 }
 
@@ -168,65 +238,61 @@ uint64_t account_busy_us(const struct account_slot *slot, unsigned device, int64
 
 bool account_is_contended(unsigned device)
 {
-    const struct account *account = attached;
+    const struct account *account = account_attached;
     return account && device < ACCOUNT_MAX_DEVICES && account->terms[device].contended;
+}
+
+bool account_yields(unsigned device)
+{
+    const struct account *account = account_attached;
+    return account && device < ACCOUNT_MAX_DEVICES && account->terms[device].yields;
 }
 
 bool account_is_held(unsigned device)
 {
-    const struct account *account = attached;
+    const struct account *account = account_attached;
     return account && device < ACCOUNT_MAX_DEVICES && account->terms[device].held;
 }
 
-bool account_await_turn(unsigned device, int64_t timeout_us)
+void account_set_waiting(unsigned device, bool waiting)
 {
-    if (!account_is_held(device))
-        return true;
-    struct account *account = attached;
-    const struct timespec timeout = {timeout_us / 1000000, timeout_us % 1000000 * 1000};
-    own->waiting[device]++;
-    syscall(SYS_futex, &account->terms[device].held, FUTEX_WAIT, 1, timeout_us < 0 ? NULL : &timeout);
-    own->waiting[device]--;
-    return !account_is_held(device);
-}
-
-void account_hold(struct account *account, unsigned device, bool held)
-{
-    atomic_uint *word = &account->terms[device].held;
-    if (*word != held && atomic_exchange(word, held))
-        syscall(SYS_futex, word, FUTEX_WAKE, INT_MAX);
+    if (account_attached && device < ACCOUNT_MAX_DEVICES)
+        account_own->waiting[device] = waiting;
 }
 
 void account_lift_holds(void)
 {
-    struct account *account = attached;
+    struct account *account = account_attached;
     for (unsigned device = 0; account && device < ACCOUNT_MAX_DEVICES; device++) {
         account->terms[device].contended = false;
-        account_hold(account, device, false);
+        account->terms[device].yields = false;
+        account->terms[device].held = false;
     }
+    if (account)
+        account->swap.attended = account->swap.evicted = false;
 }
 
 void account_set_client(uint32_t pid, uint64_t pid_namespace)
 {
-    if (!attached)
+    if (!account_attached)
         return;
-    own->client_pid = pid;
-    own->client_pid_namespace = pid_namespace;
+    account_own->client_pid = pid;
+    account_own->client_pid_namespace = pid_namespace;
 }
 
 void account_count_context(unsigned device, int change)
 {
     static atomic_int counts[ACCOUNT_MAX_DEVICES];
-    if (!attached || device >= ACCOUNT_MAX_DEVICES)
+    if (!account_attached || device >= ACCOUNT_MAX_DEVICES)
         return;
     /* The bit flips whenever the count leaves 0 or comes back to it. Flips commute, so threads need no lock. */
     int before = atomic_fetch_add(&counts[device], change);
     if ((before == 0) != (before + change == 0))
-        own->contexts ^= 1U << device;
+        account_own->contexts ^= 1U << device;
 }
 
 void account_count_round_trip(void)
 {
-    if (attached)
-        atomic_fetch_add_explicit(&own->round_trips, 1, memory_order_relaxed);
+    if (account_attached)
+        atomic_fetch_add_explicit(&account_own->round_trips, 1, memory_order_relaxed);
 }

@@ -7,6 +7,8 @@
  * safe from any thread. */
 #pragma once
 
+#include "account/swap.h"
+
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -48,13 +50,15 @@ void account_set_busy(unsigned device, bool busy);
  * queued cannot be held back. */
 bool account_is_contended(unsigned device);
 
+/* Whether a lease of a higher priority uses the device. A worker then keeps still less work queued. */
+bool account_yields(unsigned device);
+
 /* Whether the server holds the lease back, because it has had more than its share of the device for now. */
 bool account_is_held(unsigned device);
 
-/* Call it before each launch. Sleeps while the lease is held back, for at most `timeout_us` unless that is negative,
- * and returns whether it may launch now. If a lease's queued work does not end, the server lifts the hold now and then,
- * in case that work waits for a later launch. */
-bool account_await_turn(unsigned device, int64_t timeout_us);
+/* Says whether this worker keeps back work because of a hold. If a lease's queued work does not end meanwhile, the
+ * server lifts the hold now and then, in case that work waits for a later launch. */
+void account_set_waiting(unsigned device, bool waiting);
 
 /* ---- The client's process, which NVML lists on each device where it has a context */
 
@@ -77,20 +81,21 @@ struct account_slot {
     /* One word, so that it is read consistently. Bit 0 says whether the worker is busy. The other bits are the
      * microseconds that it has been busy or, while it is busy, the clock's reading minus those. */
     _Atomic uint64_t busy[ACCOUNT_MAX_DEVICES];
-    atomic_uint waiting[ACCOUNT_MAX_DEVICES]; /* threads that sleep in account_await_turn */
+    atomic_bool waiting[ACCOUNT_MAX_DEVICES];
     atomic_bool leaving;
     _Atomic uint32_t contexts; /* a bit for each device */
     _Atomic uint32_t client_pid;
     _Atomic uint64_t client_pid_namespace;
+    struct swap_slot swap;
 };
 
 struct account {
     struct account_terms {
         _Atomic uint64_t limit;
         _Atomic uint64_t size; /* the total memory to report for the device; 0 for its real size */
-        atomic_uint held;      /* a futex: 1 while the lease is held back */
-        atomic_bool contended;
+        atomic_bool held, contended, yields;
     } terms[ACCOUNT_HOST + 1];
+    struct swap_terms swap;
     atomic_uint slot_count; /* slots from this one on have never been used */
     struct account_slot slots[ACCOUNT_SLOTS];
 };
@@ -105,6 +110,5 @@ struct account_slot *account_attach(int fd, unsigned slot);
 /* For a worker whose server has gone. Memory stays limited, but nobody is left to end a hold, so all are lifted. */
 void account_lift_holds(void);
 
-void account_hold(struct account *account, unsigned device, bool held);
 uint64_t account_memory_used(const struct account *account, unsigned device);
 uint64_t account_busy_us(const struct account_slot *slot, unsigned device, int64_t now_us);

@@ -16,6 +16,7 @@ enum option_id {
     OPTION_GPUS,
     OPTION_MEMORY,
     OPTION_SHARE,
+    OPTION_PRIORITY,
     OPTION_EXCLUSIVE,
     OPTION_WAIT,
     OPTION_POLICY,
@@ -41,6 +42,8 @@ enum option_id {
     OPTION_CACHE_DIR,
     OPTION_CACHE_SIZE,
     OPTION_SCHEDULER,
+    OPTION_SWAP_SIZE,
+    OPTION_SUSPEND_AFTER,
     OPTION_LEDGER,
     OPTION_WATTS,
     OPTION_IDLE_WATTS,
@@ -85,6 +88,7 @@ enum {
     OPTION_FOR_DOCTOR = 1 << 9,
     OPTION_FOR_PLAN = 1 << 10,
     OPTION_FOR_KILL = 1 << 11,
+    OPTION_FOR_SUSPEND = 1 << 12,
 };
 
 struct option_row {

@@ -41,6 +41,8 @@ static const struct command {
     {"usage", usage_main, OPTION_FOR_USAGE, 0, "", "Report time, traffic and energy by tenant and period."},
     {"drain", drain_main, OPTION_FOR_DRAIN, 0, "", "Have servers refuse new leases and let the running ones finish."},
     {"kill", kill_main, OPTION_FOR_KILL, 1, " LEASE", "End a lease, by its number in status, and free its devices."},
+    {"suspend", suspend_main, OPTION_FOR_SUSPEND, 1, " LEASE",
+     "Move a lease's device memory to the server's host memory, until its program needs it again."},
     {"bench", bench_main, OPTION_FOR_BENCH, 0, "", "Time the link to a server and CUDA through it, beside raw TCP."},
     {"doctor", doctor_main, OPTION_FOR_DOCTOR, OPERANDS_PERHAPS_PROGRAM, " [[--] PROGRAM [ARGUMENT...]]",
      "Check the set-up with a kernel on each server, and run PROGRAM to see which libcuda it loads."},

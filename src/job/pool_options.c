@@ -46,13 +46,16 @@ struct owner owner_read(void)
 int request_read(char **argv, struct request *out)
 {
     *out = (struct request){0};
-    unsigned policy, device = DEVICE_NONE;
+    unsigned policy, priority = 0, device = DEVICE_NONE;
     if (read_amounts(out) < 0 || option_switch(OPTION_EXCLUSIVE, &out->exclusive) < 0 ||
         option_switch(OPTION_WAIT, &out->wait) < 0 || option_choice(OPTION_POLICY, &policy) < 0 ||
+        (option_text(OPTION_PRIORITY) && option_choice(OPTION_PRIORITY, &priority) < 0) ||
         (option_text(OPTION_DEVICE) && option_choice(OPTION_DEVICE, &device) < 0))
         return -EINVAL;
     out->owner = owner_read();
     out->policy = policy;
+    out->states_priority = option_text(OPTION_PRIORITY);
+    out->priority = PRIORITY_LOW + (int)priority;
     out->device = device;
     request_name_job(out, option_text(OPTION_NAME), argv);
     return 0;
@@ -60,9 +63,9 @@ int request_read(char **argv, struct request *out)
 
 bool request_is_stated(void)
 {
-    static const enum option_id stating[] = {OPTION_SERVER,    OPTION_KEY,    OPTION_DEVICE,
-                                             OPTION_GPUS,      OPTION_MEMORY, OPTION_SHARE,
-                                             OPTION_EXCLUSIVE, OPTION_POLICY, OPTION_DRY_RUN};
+    static const enum option_id stating[] = {OPTION_SERVER,  OPTION_KEY,     OPTION_DEVICE,    OPTION_GPUS,
+                                             OPTION_MEMORY,  OPTION_SHARE,   OPTION_EXCLUSIVE, OPTION_POLICY,
+                                             OPTION_DRY_RUN, OPTION_PRIORITY};
     for (size_t i = 0; i < sizeof stating / sizeof *stating; i++)
         if (option_flag(stating[i]))
             return true;

@@ -116,6 +116,8 @@ static int best_first(const void *left, const void *right)
         return a->eligible ? -1 : 1;
     if (a->draining != b->draining)
         return a->draining ? 1 : -1;
+    if (a->swaps != b->swaps)
+        return a->swaps ? 1 : -1;
     if (a->cost != b->cost)
         return a->cost < b->cost ? -1 : 1;
     return (a->order > b->order) - (a->order < b->order);
@@ -182,7 +184,7 @@ bool policy_is_satisfied(const struct goal *goal, struct offer *const *offers, s
     unsigned devices[2] = {0};
     bool has_room = goal->policy != POLICY_PACK;
     for (size_t i = 0; i < count; i++) {
-        devices[offers[i]->cpu] += supply(offers[i], false);
+        devices[offers[i]->cpu] += offers[i]->swaps ? 0 : supply(offers[i], false);
         has_room = has_room || (supply(offers[i], false) && offers[i]->contention.utilisation < saturated);
     }
     unsigned most = devices[0] > devices[1] ? devices[0] : devices[1];
@@ -196,6 +198,8 @@ size_t policy_sample_size(size_t asked)
 
 const char *policy_reason(const struct goal *goal, const struct offer *best)
 {
+    if (best->swaps)
+        return "no server has room, and it can make some by swapping";
     if (goal->policy == POLICY_PACK)
         return best->contention.utilisation < saturated ? "it is the fullest with room and time to spare"
                                                         : "all are saturated, and it has the least load";

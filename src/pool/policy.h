@@ -36,6 +36,7 @@ void history_merge(struct history *sum, const struct history *more);
 struct offer {
     char device[96]; /* its name: devices of one name are of one kind */
     bool cpu, local, draining;
+    bool swaps;                   /* it has room only by swapping other leases */
     unsigned available, possible; /* devices: now, and on an empty server */
     struct contention contention; /* of the last device that it would give */
     double latency, idle_watts;

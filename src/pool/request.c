@@ -37,11 +37,12 @@ void request_name_job(struct request *request, const char *name, char *const *ar
 
 json_t *request_to_json(const struct request *request, const char *ask)
 {
-    return json_pack("{s:s, s:i, s:I, s:i, s:b, s:b, s:s, s:s, s:b, s:b, s:b, s:o}", "ask", ask, "gpus", request->gpus,
-                     "memory", (json_int_t)request->memory, "share", request->share, "exclusive", request->exclusive,
-                     "pack", request->policy == POLICY_PACK, "program", request->program, "job", request->job, "wait",
-                     request->wait, "implicit", request->implicit, "trial", request->trial, "owner",
-                     owner_to_json(&request->owner));
+    return json_pack("{s:s, s:i, s:I, s:i, s:b, s:b, s:s, s:s, s:b, s:b, s:b, s:o, s:s*}", "ask", ask, "gpus",
+                     request->gpus, "memory", (json_int_t)request->memory, "share", request->share, "exclusive",
+                     request->exclusive, "pack", request->policy == POLICY_PACK, "program", request->program, "job",
+                     request->job, "wait", request->wait, "implicit", request->implicit, "trial", request->trial,
+                     "owner", owner_to_json(&request->owner), "priority",
+                     request->states_priority ? priority_name(request->priority) : NULL);
 }
 
 void request_describe(const struct request *request, unsigned gpus, char *text, size_t capacity)

@@ -3,6 +3,7 @@
 
 #include "pool/owner.h"
 #include "pool/policy.h"
+#include "pool/priority.h"
 
 #include <jansson.h>
 #include <stdint.h>
@@ -15,6 +16,8 @@ struct request {
     bool states_gpus;
     uint64_t memory;
     unsigned share;
+    bool states_priority; /* otherwise the server chooses */
+    enum priority priority;
     bool exclusive, wait;
     enum policy policy;
     enum device device; /* DEVICE_NONE for either kind */

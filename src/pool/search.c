@@ -69,6 +69,7 @@ static bool read_offer(struct candidate *candidate)
     history->failed = failed;
     text_clean(offer->device, sizeof offer->device, device);
     offer->cpu = strcmp(kind, "cpu") == 0;
+    offer->swaps = json_is_true(json_object_get(candidate->answer, "swaps"));
     offer->draining = json_is_true(json_object_get(candidate->answer, "draining"));
     offer->local = control_client_is_local(&candidate->client);
     offer->latency = control_client_latency(&candidate->client);

@@ -135,8 +135,11 @@ void adoption_run(struct control *control)
     int64_t deadline = deadline_in(PATIENCE_US);
     for (size_t i = 0; i < count; i++)
         hear(&orphans[i], deadline);
+    control->table->is_adopting = true;
     for (size_t i = 0; i < lease_count; i++)
         leases += restore(control, &lease_records[i], orphans, count);
+    control->table->is_adopting = false;
+    lease_table_review(control->table);
     for (struct orphan *orphan = orphans; orphan < orphans + count; orphan++) {
         if (!orphan->record->lease && orphan->account_fd >= 0)
             adopt_observer(control, orphan);

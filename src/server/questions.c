@@ -6,6 +6,7 @@
 #include "link/servers.h"
 #include "server/ending.h"
 #include "server/lease/fit.h"
+#include "server/lease/swap.h"
 #include "server/usage/ledger_answers.h"
 #include "server/usage/status.h"
 
@@ -47,16 +48,19 @@ static bool read_devices(const json_t *numbers, struct device_list *list)
     return !numbers || json_is_array(numbers);
 }
 
-static bool read_request(json_t *question, struct lease_request *out)
+/* A request that states no priority gets the normal one, unless its tenant may have only the low. */
+static bool read_request(const struct session *session, json_t *question, struct lease_request *out)
 {
+    const struct tenant *tenant = tenants_find(&session->control->table->config->tenants, session->key.tenant);
     json_int_t gpus = 1, memory = 0, share = 0;
     int exclusive = 0, pack = 0, implicit = 0;
-    const char *program = "", *job = "";
+    const char *program = "", *job = "", *priority = tenant && tenant->priority == PRIORITY_LOW ? "low" : "normal";
     json_t *devices = NULL;
     *out = (struct lease_request){0};
-    if (json_unpack(question, "{s?I, s?I, s?I, s?b, s?b, s?s, s?s, s?F, s?o, s?b}", "gpus", &gpus, "memory", &memory,
-                    "share", &share, "exclusive", &exclusive, "pack", &pack, "program", &program, "job", &job,
-                    "latency", &out->latency, "devices", &devices, "implicit", &implicit) < 0)
+    if (json_unpack(question, "{s?I, s?I, s?I, s?b, s?b, s?s, s?s, s?F, s?o, s?b, s?s}", "gpus", &gpus, "memory",
+                    &memory, "share", &share, "exclusive", &exclusive, "pack", &pack, "program", &program, "job", &job,
+                    "latency", &out->latency, "devices", &devices, "implicit", &implicit, "priority", &priority) < 0 ||
+        !priority_parse(priority, &out->priority))
         return false;
     out->gpus = (unsigned)gpus;
     out->memory = (uint64_t)memory;
@@ -85,7 +89,7 @@ static json_t *answer_offer(struct session *session, json_t *question)
     struct control *control = session->control;
     const struct inventory *inventory = &control->table->config->inventory;
     struct lease_request request;
-    if (!read_request(question, &request))
+    if (!read_request(session, question, &request))
         return malformed();
     struct fit fit;
     lease_table_fit(control->table, session->key.tenant, &request, &fit);
@@ -104,6 +108,7 @@ static json_t *answer_offer(struct session *session, json_t *question)
                   "utilisation", all.utilisation, "idle_watts", metering_idle_watts(control->metering, device),
                   "energy_source", energy_source_name(control->metering->devices[device].energy.source));
     json_object_set_new(offer, "draining", json_boolean(control->table->drain.is_on));
+    json_object_set_new(offer, "swaps", json_boolean(fit.swaps));
     if (!*request.job)
         return offer;
     return session_answer_later(session, answer_with_history(control->metering, offer, session->key.tenant, request.job,
@@ -141,7 +146,7 @@ static void on_update(void *context)
 static json_t *answer_lease(struct session *session, json_t *question)
 {
     struct lease_request request;
-    if (session->lease || !read_request(question, &request))
+    if (session->lease || !read_request(session, question, &request))
         return malformed();
     struct fit fit;
     bool wait = is_set(question, "wait");
@@ -323,6 +328,19 @@ static json_t *answer_kill(struct session *session, json_t *question)
     return json_object();
 }
 
+/* The answer does not wait for the swap. It has the count that `status` will pass once that is done. */
+static json_t *answer_suspend(struct session *session, json_t *question)
+{
+    struct lease *lease = find_numbered(session, question);
+    if (!lease)
+        return refusal("has no such lease of this tenant");
+    metering_step(session->control->metering);
+    const char *problem = swap_suspend(lease);
+    return problem ? refusal(problem)
+                   : json_pack("{s:I, s:b}", "swaps", (json_int_t)lease->residence.swaps, "suspending",
+                               lease->residence.is_suspending && !lease->residence.left_at);
+}
+
 /* Without a "deadline", in seconds from now, a drain keeps the one that it has. */
 static json_t *answer_drain(struct session *session, json_t *question)
 {
@@ -362,6 +380,7 @@ json_t *questions_answer(struct session *session, json_t *question)
         {"release", answer_release},   {"status", answer_status}, {"usage", answer_usage},
         {"drain", answer_drain},       {"resume", answer_resume}, {"gone", answer_gone},
         {"describe", answer_describe}, {"attach", answer_attach}, {"kill", answer_kill},
+        {"suspend", answer_suspend},
     };
     session->unclaimed = false;
     const char *name = json_string_value(json_object_get(question, "ask"));

@@ -6,6 +6,8 @@
 #include "worker/core/outbox.h"
 #include "worker/execute.h"
 #include "worker/helper.h"
+#include "worker/limits/throttle.h"
+#include "worker/memory/swap.h"
 #include "worker/mirror/coherence.h"
 #include "worker/queue/backlog.h"
 #include "worker/queue/claims.h"
@@ -67,6 +69,7 @@ static void run_frame(struct frame *frame)
 static bool run_backlog(void)
 {
     for (struct backlog_call call; backlog_is_active(); backlog_finish()) {
+        swap_bring_back();
         while (!backlog_next(&call)) {
             if (!backlog_is_overflowing())
                 return true;
@@ -91,6 +94,7 @@ static void settle(struct frame *owed)
 
 static void serve(struct frame *frame)
 {
+    swap_bring_back();
     struct frame *owed = settle_before(frame);
     if (owed)
         settle(owed);
@@ -98,20 +102,29 @@ static void serve(struct frame *frame)
         return;
     if (frame->type >= OP_LIMIT || !wire_calls[frame->type].name)
         refuse(frame);
-    else if (!backlog_is_active() || !backlog_take(frame))
+    else if (!(backlog_is_active() || throttle_is_holding()) || !backlog_take(frame))
         run_frame(frame);
     run_backlog();
+}
+
+static void obey_swap_orders(void)
+{
+    while (swap_holds_calls()) {
+        callback_look_ahead();
+        pace_sleep(BACKLOG_NAP_US);
+    }
 }
 
 /* After a reply the next call is a round trip away, so asking the driver whether the device is idle delays nothing. */
 static void await_call(bool replied)
 {
     for (int64_t since = pace_now_us(); !commands_poll(); replied = false) {
+        obey_swap_orders();
         callback_look_ahead();
         bool full = run_backlog(), working = activity_poll(replied);
         if (pace_spin(since, COMMANDS_SPIN_US) || commands_poll())
             continue;
-        int64_t nap = working ? MAX(pace_nap_us(since), METERING_NAP_US) : -1;
+        int64_t nap = working ? MAX(pace_nap_us(since), METERING_NAP_US) : swap_nap_us();
         lane_wait(commands_lane(), full ? BACKLOG_NAP_US : nap);
     }
 }
@@ -122,6 +135,7 @@ void dispatch_serve(struct lane *command)
     outbox_init(command);
     for (bool replied = false;;) {
         struct frame *frame;
+        obey_swap_orders();
         while (!(frame = commands_take()))
             await_call(replied);
         replied = frame->detail != 0;

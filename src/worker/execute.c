@@ -8,13 +8,14 @@
 #include "worker/core/outbox.h"
 #include "worker/limits/pool_quota.h"
 #include "worker/limits/throttle.h"
+#include "worker/memory/swap.h"
 #include "worker/profile/timing.h"
 #include "worker/sync/completion.h"
 #include "worker/transfer/transfer.h"
 
 #include <stdlib.h>
 
-enum { KEEP_SIZE = 1 << 20 };
+enum { KEEP_SIZE = 1 << 20, MOST_TRIES = 16 };
 
 /* The index of the parameter whose handle the call creates or destroys, or -1. No call has more than one. */
 static int special_parameter(const struct wire_call *call)
@@ -40,10 +41,9 @@ static bool may_change_stream(const struct job *job)
     return flags & CALL_WORK || (job->stream && !(flags & (CALL_OWN | CALL_BLOCKS)));
 }
 
-CUresult execute_run(struct job *job)
+static CUresult attempt(struct job *job)
 {
-    if (job->refusal)
-        return job->refusal;
+    account_forget_shortage();
     context_enter(job->origin.context);
     struct object *dropped = dropped_object(job);
     if (dropped)
@@ -71,6 +71,33 @@ CUresult execute_run(struct job *job)
         throttle_end();
     bool destroyed = job->frame.subject && !job->origin.context;
     return result == CUDA_ERROR_INVALID_CONTEXT && destroyed ? CUDA_ERROR_CONTEXT_IS_DESTROYED : result;
+}
+
+/* Whether the call has failed in allocating device memory or a context, and so has changed nothing. */
+static bool find_shortage(const struct job *job, struct shortage *out)
+{
+    if (job->frame.type == OP_cuDevicePrimaryCtxRetain || job->frame.type == OP_cuCtxCreate_v4) {
+        *out = (struct shortage){.is_physical = true};
+        return true;
+    }
+    return !job->deferred.run && account_last_shortage(out);
+}
+
+/* The driver does not say how much it lacks, so the server frees one lease's memory for each try. */
+CUresult execute_run(struct job *job)
+{
+    if (job->refusal)
+        return job->refusal;
+    CUresult result = attempt(job);
+    struct shortage shortage;
+    for (int tries = 0; result == CUDA_ERROR_OUT_OF_MEMORY && find_shortage(job, &shortage); result = attempt(job)) {
+        if (job->attachment)
+            job->attachment->destroy(job->attachment);
+        job->attachment = NULL;
+        if ((shortage.is_physical && ++tries > MOST_TRIES) || !swap_make_room(shortage))
+            break;
+    }
+    return result;
 }
 
 static CUresult update_objects(struct job *job, CUresult result)

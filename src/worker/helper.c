@@ -4,6 +4,7 @@
 #include "worker/core/context.h"
 #include "worker/core/outbox.h"
 #include "worker/execute.h"
+#include "worker/memory/swap.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -51,6 +52,7 @@ static void *helper_main(void *unused)
         pthread_mutex_unlock(&lock);
         execute_finish(&blocking->job, result);
         free(blocking);
+        swap_end_helping();
     }
     return unused;
 }
@@ -58,6 +60,7 @@ static void *helper_main(void *unused)
 /* Each job gets a thread of its own, because one blocked job may only be released by another. */
 static void hand_over(struct blocking_job *blocking)
 {
+    swap_begin_helping();
     pthread_mutex_lock(&lock);
     STAILQ_INSERT_TAIL(&queue, blocking, link);
     if (++queued > free_helpers && helpers < MOST_HELPERS) {

@@ -13,6 +13,7 @@ from support import runtimes
 from support.differ import require_same, run_on
 from support.harness import ROOT, Server
 from support.routes import Failure, remote_route
+from support.swapping import holder_program
 from support.toolchain import compile_program, restricted, toolkit
 from support.trial import workload_command
 
@@ -65,6 +66,7 @@ def compile_all():
             *libraries,
             *runtimes.programs(),
             program("blocking"),
+            holder_program(),
         ]
 
 

@@ -19,13 +19,22 @@ static bool is_set(const json_t *object, const char *name)
     return json_is_true(json_object_get(object, name));
 }
 
+static void add_memory_used(struct table *table, const json_t *user)
+{
+    unsigned long long used = field_count(user, "memory_used"), swapped = field_count(user, "memory_swapped");
+    if (swapped)
+        table_cell(table, "%s (%s swapped)", SIZE_TEXT(used), SIZE_TEXT(swapped));
+    else
+        table_cell(table, "%s", SIZE_TEXT(used));
+}
+
 static void add_device(struct table *table, const json_t *server, const json_t *device)
 {
     table_row(table);
     table_cell(table, "%s/%llu", field_text(server, "server"), field_count(device, "number"));
     table_cell(table, "%s", field_text(device, "name"));
     table_cell(table, "%llu", field_count(device, "leases"));
-    table_cell(table, "%s", SIZE_TEXT(field_count(device, "memory_used")));
+    add_memory_used(table, device);
     table_cell(table, "%s", SIZE_TEXT(field_count(device, "memory_reserved")));
     table_cell(table, "%s", SIZE_TEXT(field_count(device, "memory")));
     table_cell(table, "%llu%%", field_count(device, "share_reserved"));
@@ -64,7 +73,7 @@ static void add_lease(struct table *table, const json_t *server, const json_t *l
     else
         table_cell(table, "queued %llu", field_count(lease, "position"));
     table_cell(table, "%s", field_text(lease, "tenant"));
-    table_cell(table, "%s", SIZE_TEXT(field_count(lease, "memory_used")));
+    add_memory_used(table, lease);
     table_cell(table, "%s", field_count(lease, "memory") ? SIZE_TEXT(field_count(lease, "memory")) : "-");
     if (field_count(lease, "share") && !is_set(lease, "exclusive"))
         table_cell(table, "%llu%%", field_count(lease, "share"));
@@ -75,7 +84,14 @@ static void add_lease(struct table *table, const json_t *server, const json_t *l
     table_cell(table, "%.1f s", field_number(lease, "gpu_seconds"));
     struct owner owner = owner_from_json(json_object_get(lease, "claimed_owner"));
     table_cell(table, "%s", owner_describe(&owner, (char[OWNER_TEXT_SIZE]){0}));
-    table_cell(table, "%s", field_text(lease, "program"));
+    const char *priority = field_text(lease, "priority");
+    char program[160] = "";
+    text_append(program, sizeof program, "%s", field_text(lease, "program"));
+    if (*priority && strcmp(priority, "normal") != 0)
+        text_append(program, sizeof program, " (%s priority)", priority);
+    if (is_set(lease, "awaits_memory"))
+        text_append(program, sizeof program, " (waits for memory)");
+    table_cell(table, "%s", program);
 }
 
 static void add_all(struct table *table, const json_t *servers, const char *list,

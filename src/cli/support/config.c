@@ -21,7 +21,7 @@
 #define SPACE " \t\r\n"
 #define SYSTEM_FILE "/etc/yonder/yonder.conf"
 #define TENANT_SETTINGS                                                                                                \
-    "key|gpus|memory|default-memory|pinned-memory|share|weight|exclusive|max-time|idle-timeout|admin"
+    "key|gpus|memory|default-memory|pinned-memory|share|weight|priority|exclusive|max-time|idle-timeout|admin"
 
 enum { MOST_BYTES = 1 << 20, MOST_LINE = 128 << 10, NAME_SIZE = 80, MOST_WEIGHT = 10000 };
 
@@ -200,6 +200,8 @@ static bool add_key(struct reader *reader, const char *value)
 /* Returns null, or advice on what is wrong with the value. */
 static const char *parse_tenant_setting(struct tenant *tenant, const char *name, const char *value)
 {
+    if (strcmp(name, "priority") == 0)
+        return priority_parse(value, &tenant->priority) ? NULL : "low, normal or high";
     uint64_t *size = strcmp(name, "memory") == 0           ? &tenant->memory
                      : strcmp(name, "default-memory") == 0 ? &tenant->default_memory
                      : strcmp(name, "pinned-memory") == 0  ? &tenant->pinned_memory

@@ -8,13 +8,13 @@
 
 #include <limits.h>
 
-static bool shows(const json_t *status, unsigned long long id)
+static json_t *find_lease(const json_t *status, unsigned long long id)
 {
     const json_t *leases = json_object_get(status, "leases");
     for (size_t i = 0; i < json_array_size(leases); i++)
         if (field_count(json_array_get(leases, i), "lease") == id)
-            return true;
-    return false;
+            return json_array_get(leases, i);
+    return NULL;
 }
 
 /* Returns the name of the only server that shows the lease. A server that does not answer might have one of that number
@@ -25,7 +25,7 @@ static const char *find_server(const json_t *servers, unsigned id)
     const char *found = NULL;
     size_t count = 0, failures = fanout_warn_of_failures(servers);
     for (size_t i = 0; i < json_array_size(servers); i++) {
-        if (!shows(json_array_get(servers, i), id))
+        if (!find_lease(json_array_get(servers, i), id))
             continue;
         found = field_text(json_array_get(servers, i), "server");
         text_append(names, sizeof names, "%s%s", count++ ? ", " : "", found);
@@ -74,14 +74,22 @@ json_t *numbered_lease_ask(const char *number, json_t *question)
     return answer;
 }
 
-bool numbered_lease_is_active(const json_t *answer)
+json_t *numbered_lease_describe(const json_t *answer)
 {
     struct pool_config config;
     if (pool_read_options(&config) < 0)
-        return false;
+        return NULL;
     json_t *status = ask_by_name(&config, field_text(answer, "server"), json_pack("{s:s}", "ask", "status"));
-    bool active = shows(status, field_count(answer, "lease"));
+    json_t *lease = json_incref(find_lease(status, field_count(answer, "lease")));
     json_decref(status);
     pool_config_fini(&config);
+    return lease;
+}
+
+bool numbered_lease_is_active(const json_t *answer)
+{
+    json_t *lease = numbered_lease_describe(answer);
+    bool active = lease != NULL;
+    json_decref(lease);
     return active;
 }

@@ -9,5 +9,8 @@
  * Returns the answer with its "server", or logs why there is none and returns null. */
 json_t *numbered_lease_ask(const char *number, json_t *question);
 
+/* The lease as the server that gave that answer now shows it, or null. The caller owns it. */
+json_t *numbered_lease_describe(const json_t *answer);
+
 /* Whether the server that gave that answer still shows the lease. */
 bool numbered_lease_is_active(const json_t *answer);

@@ -23,6 +23,7 @@ struct server_config {
     bool state_is_optional;
     bool reads_energy;
     bool logs_leases;        /* at the default level; a private server does not */
+    uint64_t swap_size;      /* the host memory for swapped leases; 0 for no swapping */
     struct sandbox *sandbox; /* null if the workers are the user's own */
 
     /* Runs on SIGHUP, and may change the fields below. Returns false if the old ones had to stay. Null if there is
@@ -34,5 +35,6 @@ struct server_config {
     unsigned warm_workers;
     unsigned warm_idle_s;
     uint64_t cache_size;
+    double suspend_after;     /* in seconds; 0 for never */
     double watts, idle_watts; /* negative unless stated */
 };

@@ -33,6 +33,7 @@ bool tenants_add_owner(struct tenant_table *tenants, const struct key *key)
         if (!tenant)
             return false;
         tenant->admin = true;
+        tenant->priority = PRIORITY_HIGH;
     }
     return tenants_add_key(tenants, key);
 }

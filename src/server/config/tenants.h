@@ -2,14 +2,16 @@
 #pragma once
 
 #include "link/core/key.h"
+#include "pool/priority.h"
 
 /* A ceiling of 0 means that there is none. Each covers all the tenant's leases on this server. */
 struct tenant {
     char name[64];
-    bool admin;     /* sees every lease and all usage, and may kill any lease and drain the server */
-    bool exclusive; /* may ask for exclusive leases */
-    unsigned gpus;  /* a device counts once for each lease on it */
-    unsigned share; /* of any one device */
+    bool admin;             /* sees every lease and all usage, and may kill any lease and drain the server */
+    bool exclusive;         /* may ask for exclusive leases */
+    unsigned gpus;          /* a device counts once for each lease on it */
+    unsigned share;         /* of any one device */
+    enum priority priority; /* the highest that its leases may ask for */
     uint64_t memory;
     uint64_t default_memory;       /* for each device of a lease that states none */
     uint64_t pinned_memory;        /* for each lease */

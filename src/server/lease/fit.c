@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "pool/policy.h"
+#include "server/lease/lending.h"
 
 #include <math.h>
 #include <string.h>
@@ -78,7 +79,7 @@ static bool may_be_exclusive(const struct tenant *tenant)
 static unsigned allowance(const struct tenant *tenant, const struct lease_request *request, struct holdings holdings)
 {
     uint64_t most = ACCOUNT_MAX_DEVICES;
-    if (request->exclusive && !may_be_exclusive(tenant))
+    if ((request->exclusive && !may_be_exclusive(tenant)) || request->priority > tenant->priority)
         return 0;
     if (tenant->gpus)
         most = least(most, less(tenant->gpus, holdings.gpus));
@@ -107,6 +108,14 @@ static bool has_room(const struct lease_table *table, const struct tenant *tenan
     bool reserves = stated_memory(tenant, request) || tenant->memory;
     return fit_has_room(table->config->inventory.devices[device].memory, all, request,
                         reserves ? least_memory(tenant, request) : 0);
+}
+
+/* A lease that would reserve whatever its tenant has left is not worth a swap. */
+static bool has_room_by_swapping(const struct lease_table *table, const struct tenant *tenant,
+                                 const struct lease_request *request, unsigned device, const struct occupancy *all)
+{
+    return !all->exclusive && (stated_memory(tenant, request) || !tenant->memory) &&
+           lending_admits(table, device, request, stated_memory(tenant, request));
 }
 
 static bool could_use(const struct lease_table *table, const struct tenant *tenant, const struct lease_request *request,
@@ -144,6 +153,9 @@ static void insert(struct device_list *list, double costs[], unsigned device, do
     costs[at] = cost;
 }
 
+/* A device that must swap costs more than any that need not. */
+#define SWAPPING_COST 1e9
+
 static void list_available(const struct lease_table *table, const struct tenant *tenant,
                            const struct lease_request *request, const struct precedence *ahead,
                            const struct device_list *possible, struct device_list *out)
@@ -155,15 +167,16 @@ static void list_available(const struct lease_table *table, const struct tenant 
         unsigned device = possible->numbers[i];
         struct occupancy all = lease_table_occupancy(table, device, NULL);
         struct occupancy own = tenant->share ? lease_table_occupancy(table, device, tenant->name) : vacant;
-        if (closed & 1U << device || !has_room(table, tenant, request, device, &all) ||
+        bool swaps = !has_room(table, tenant, request, device, &all);
+        if (closed & 1U << device || (swaps && !has_room_by_swapping(table, tenant, request, device, &all)) ||
             !is_within_share(tenant, request, &own))
             continue;
         /* A request for all devices gets them in the server's order, so they all cost the same. */
         struct contention contention = {all.leases, all.load, all.utilisation};
-        insert(out, costs, device,
-               !request->gpus  ? 0
-               : request->pack ? policy_pack_cost(contention)
-                               : policy_spread_cost(contention));
+        double cost = !request->gpus  ? 0
+                      : request->pack ? policy_pack_cost(contention)
+                                      : policy_spread_cost(contention);
+        insert(out, costs, device, cost + (swaps ? SWAPPING_COST : 0));
     }
 }
 
@@ -186,6 +199,8 @@ static bool name_ceiling(const struct lease_table *table, const struct tenant *t
         text_append(text, capacity, "does not allow this tenant --exclusive");
         if (tenant->exclusive)
             text_append(text, capacity, ", since it may have at most a share of %u", tenant->share);
+    } else if (request->priority > tenant->priority) {
+        text_append(text, capacity, "allows this tenant at most the priority %s", priority_name(tenant->priority));
     } else if (tenant->gpus && held.gpus + wanted > tenant->gpus) {
         text_append(text, capacity, "allows this tenant at most %u device%s", tenant->gpus,
                     tenant->gpus == 1 ? "" : "s");
@@ -269,8 +284,12 @@ void fit_find(const struct lease_table *table, const char *tenant_name, const st
     }
     out->devices = request->devices.count ? request->devices : out->available ? available : possible;
     out->devices.count = (uint8_t)(out->available ? out->available : out->possible);
-    if (!fit_wanted(request, out->available))
+    if (!fit_wanted(request, out->available)) {
         explain(table, tenant, request, out);
+        return;
+    }
+    struct occupancy first = lease_table_occupancy(table, out->devices.numbers[0], NULL);
+    out->swaps = !has_room(table, tenant, request, out->devices.numbers[0], &first);
 }
 
 static struct contender *contender_on(struct lease *lease, unsigned device)
@@ -324,6 +343,8 @@ void fit_weigh(struct lease_table *table, unsigned device)
         if (!contender)
             continue;
         const struct tenant *tenant = tenant_of(lease);
+        contender->priority = lease->request.priority;
+        contender->share = by_shares ? lease->request.share / 100.0 : 0;
         contender->group = by_shares && lease->request.share ? NULL : tenant;
         if (!by_shares || lease->request.share)
             contender->weight = by_shares ? lease->request.share : tenant->weight;

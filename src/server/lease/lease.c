@@ -5,12 +5,17 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* A worker whose device work has had no break for this long is not counted on to swap out. */
+enum { UNBROKEN_WORK_US = 1000000 };
+
 /* What the server last read from a slot. */
 struct slot_reading {
     bool is_cuda;
     int64_t read_at;
     uint64_t bytes_sent, bytes_received, round_trips;
     uint64_t busy[ACCOUNT_MAX_DEVICES];
+    uint64_t work; /* see struct swap_slot */
+    int64_t work_changed_at;
 };
 
 bool lease_retake_slot(struct lease *lease, unsigned slot, enum request_kind kind)
@@ -19,8 +24,14 @@ bool lease_retake_slot(struct lease *lease, unsigned slot, enum request_kind kin
     if (!reading)
         return false;
     const struct account_slot *counts = &lease->account->slots[slot];
-    *reading = (struct slot_reading){kind == REQUEST_CUDA,   deadline_in(0),      counts->bytes_sent,
-                                     counts->bytes_received, counts->round_trips, {0}};
+    *reading = (struct slot_reading){kind == REQUEST_CUDA,
+                                     deadline_in(0),
+                                     counts->bytes_sent,
+                                     counts->bytes_received,
+                                     counts->round_trips,
+                                     {0},
+                                     0,
+                                     0};
     for (unsigned i = 0; i < lease->devices.count; i++)
         reading->busy[i] = account_busy_us(counts, i, reading->read_at);
     lease->readings[slot] = reading;
@@ -74,15 +85,43 @@ static void read_slot(struct lease *lease, unsigned number, int64_t now)
                                .bytes_received = rise(&reading->bytes_sent, slot->bytes_sent, most),
                                .round_trips = rise(&reading->round_trips, slot->round_trips, most),
                            });
+    /* A worker that waits for memory could not use the device's time, so none is kept free for it. */
+    bool could_run = !slot->swap.swapped && slot->swap.question == slot->swap.answered;
     for (unsigned i = 0; i < lease->devices.count; i++) {
         struct contender *contender = &lease->claims[i].contender;
         contender->busy +=
             (double)rise(&reading->busy[i], account_busy_us(slot, i, now), (uint64_t)(now - reading->read_at));
-        contender->waiting = contender->waiting || slot->waiting[i];
+        contender->waiting = contender->waiting || (slot->waiting[i] && could_run);
         if (contender->busy > 0 || contender->waiting)
             lease->active_at = now;
     }
     reading->read_at = now;
+}
+
+static void read_swap_slot(struct lease *lease, unsigned number, int64_t now)
+{
+    struct residence *residence = &lease->residence;
+    struct slot_reading *reading = lease->readings[number];
+    const struct swap_slot *slot = &lease->account->slots[number].swap;
+    uint64_t work = slot->work, host = slot->host;
+    if (work != reading->work)
+        reading->work_changed_at = now;
+    reading->work = work;
+    residence->host += host < 1ULL << 50 ? host : 0;
+    if (slot->moving)
+        residence->moved_at = now;
+}
+
+bool lease_is_stuck(const struct lease *lease)
+{
+    for (unsigned number = 0; number < lease->reading_count; number++) {
+        const struct slot_reading *reading = lease->readings[number];
+        const struct swap_slot *slot = &lease->account->slots[number].swap;
+        if (reading && (slot->unable || (reading->work % 2 && slot->work == reading->work &&
+                                         deadline_in(0) - reading->work_changed_at >= UNBROKEN_WORK_US)))
+            return true;
+    }
+    return false;
 }
 
 void lease_free_slot(struct lease *lease, unsigned slot)
@@ -100,10 +139,16 @@ void lease_collect(struct lease *lease)
     int64_t now = deadline_in(0);
     for (unsigned i = 0; i < lease->devices.count; i++)
         lease->claims[i].contender.waiting = false;
-    for (unsigned slot = 0; slot < lease->reading_count; slot++)
-        if (lease->readings[slot])
-            read_slot(lease, slot, now);
+    lease->residence.host = 0;
+    for (unsigned slot = 0; slot < lease->reading_count; slot++) {
+        if (!lease->readings[slot])
+            continue;
+        read_slot(lease, slot, now);
+        read_swap_slot(lease, slot, now);
+    }
     if (lease->state == LEASE_ACTIVE) {
+        if (lease_memory_swapped(lease))
+            lease->residence.swapped_seconds += (double)(now - lease->metered_until) / 1e6;
         lease_add_usage(lease, (struct usage){.lease_seconds = (double)(now - lease->metered_until) / 1e6});
         lease->metered_until = now;
         lease->ended = lease->started + lease->total.lease_seconds;
@@ -152,6 +197,16 @@ uint64_t lease_memory_used(const struct lease *lease, unsigned claim)
     const uint64_t most = 1ULL << 50; /* so that sums cannot wrap, whatever a worker writes */
     uint64_t used = lease->account ? account_memory_used(lease->account, claim) : 0;
     return used < most ? used : most;
+}
+
+uint64_t lease_memory_swapped(const struct lease *lease)
+{
+    uint64_t sum = 0;
+    for (unsigned slot = 0; lease->account && slot < lease->reading_count; slot++) {
+        uint64_t swapped = lease->account->slots[slot].swap.swapped;
+        sum += swapped < 1ULL << 50 ? swapped : 0;
+    }
+    return sum;
 }
 
 struct claim *lease_claim_on(struct lease *lease, unsigned device)

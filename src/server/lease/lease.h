@@ -4,6 +4,8 @@
 #include "account/account.h"
 #include "link/core/key.h"
 #include "pool/owner.h"
+#include "pool/priority.h"
+#include "server/lease/residence.h"
 #include "server/lease/scheduler.h"
 
 #include <sys/queue.h>
@@ -13,6 +15,7 @@ struct lease_request {
     unsigned gpus;              /* how many it chooses; 0 for all that it can */
     uint64_t memory;            /* on each device; 0 for no reservation */
     unsigned share;             /* percent of each device's time; 0 for none */
+    enum priority priority;
     bool exclusive;
     bool pack;
     bool implicit; /* a process's own lease, which only its workers hold */
@@ -69,6 +72,7 @@ struct lease {
 
     struct device_list devices;
     struct claim claims[ACCOUNT_MAX_DEVICES];
+    struct residence residence;
     struct account *account;
     int account_fd;
     struct slot_reading *readings[ACCOUNT_SLOTS];
@@ -106,6 +110,9 @@ void lease_free_slot(struct lease *lease, unsigned slot);
 /* Reads the workers' slots, and brings the lease's usage and its contenders' inputs up to date. */
 void lease_collect(struct lease *lease);
 
+/* Whether a worker of this active lease has long had device work with no break, or has failed to swap out. */
+bool lease_is_stuck(const struct lease *lease);
+
 /* Adds to both the total and what is still to be recorded. */
 void lease_add_usage(struct lease *lease, struct usage more);
 
@@ -118,6 +125,9 @@ double lease_delay(const struct lease *lease);
 void usage_add(struct usage *sum, const struct usage *more);
 
 uint64_t lease_memory_used(const struct lease *lease, unsigned claim);
+
+/* How much of that lies in host memory. */
+uint64_t lease_memory_swapped(const struct lease *lease);
 
 /* The lease's claim on a device, or null. */
 struct claim *lease_claim_on(struct lease *lease, unsigned device);

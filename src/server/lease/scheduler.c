@@ -13,6 +13,8 @@ enum {
      * RIVAL_SPAN it still counts as contending. */
     CREDITOR_SPAN = 100000,
     RIVAL_SPAN = 1000000,
+    /* For URGENT_SPAN after its work has ended, a lease still keeps lower ones out: its next is probably on the way. */
+    URGENT_SPAN = 1000,
     STUCK_SPAN = 2000000,
     REPRIEVE = 20000,
     /* The time constants of the moving averages. */
@@ -52,6 +54,24 @@ static void measure(struct contender **contenders, size_t count, double elapsed)
     }
 }
 
+/* An outranked lease is allotted no more than its share, so the higher ones owe it nothing else. */
+static void rank_by_priority(struct contender **contenders, size_t count, double elapsed)
+{
+    enum priority working = PRIORITY_LOW, recent = PRIORITY_LOW;
+    for (size_t i = 0; i < count; i++) {
+        if (contenders[i]->quiet < URGENT_SPAN && contenders[i]->priority > working)
+            working = contenders[i]->priority;
+        if (contenders[i]->quiet < RIVAL_SPAN && contenders[i]->priority > recent)
+            recent = contenders[i]->priority;
+    }
+    for (size_t i = 0; i < count; i++) {
+        struct contender *contender = contenders[i];
+        contender->outranked = contender->priority < working;
+        contender->is_watched = contender->priority < recent && contender->quiet < RIVAL_SPAN;
+        contender->claimed = fmin(contender->wanted, contender->outranked ? contender->share * elapsed : elapsed);
+    }
+}
+
 static uintptr_t group_of(const struct contender *contender)
 {
     return (uintptr_t)(contender->group ? contender->group : contender);
@@ -81,7 +101,7 @@ static struct group first_group(struct contender **contenders, size_t count)
     for (double most = -1; group.size < count && group_of(contenders[group.size]) == group_of(*contenders);
          group.size++) {
         const struct contender *member = contenders[group.size];
-        group.wanted += member->wanted;
+        group.wanted += member->claimed;
         group.attained += member->attained;
         if (member->wanted > most) {
             most = member->wanted;
@@ -96,7 +116,7 @@ static struct group first_group(struct contender **contenders, size_t count)
 static double sort_for_allotting(bool by_credit, struct contender **contenders, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
-        contenders[i]->rank = by_credit ? contenders[i]->wanted : contenders[i]->attained;
+        contenders[i]->rank = by_credit ? contenders[i]->claimed : contenders[i]->attained;
         contenders[i]->group_rank = 0;
     }
     qsort(contenders, count, sizeof *contenders, by_rank);
@@ -122,7 +142,7 @@ static void allot(enum scheduler scheduler, struct contender **contenders, size_
         weights -= group.weight;
         for (size_t end = i + group.size; i < end; i++) {
             struct contender *contender = contenders[i];
-            double allotted = fmin(contender->wanted, by_credit ? due / (double)(end - i) : due);
+            double allotted = fmin(contender->claimed, by_credit ? due / (double)(end - i) : due);
             contender->credit = fmax(-MOST_DEBT, contender->credit + allotted - contender->used);
             debts += fmax(0, -contender->credit);
             due -= allotted;
@@ -162,19 +182,26 @@ static bool is_reprieved(struct contender *contender, double elapsed)
     return contender->stuck >= span;
 }
 
+static bool must_yield(const struct contender *contender)
+{
+    return contender->outranked && (contender->share == 0 || contender->credit <= 0);
+}
+
 static void decide(struct contender **contenders, size_t count, double elapsed)
 {
     const struct contender *richest = NULL; /* wants the device; never held, so the device never idles */
     size_t rivals = 0;
     for (size_t i = 0; i < count; i++) {
         rivals += contenders[i]->quiet < RIVAL_SPAN;
-        if (contenders[i]->wanted > 0 && (!richest || contenders[i]->credit > richest->credit))
+        if (contenders[i]->wanted > 0 && !must_yield(contenders[i]) &&
+            (!richest || contenders[i]->credit > richest->credit))
             richest = contenders[i];
     }
     for (size_t i = 0; i < count; i++) {
         struct contender *contender = contenders[i];
         contender->contended = rivals > (contender->quiet < RIVAL_SPAN);
         bool owes = richest && contender != richest && contender->credit < (contender->held ? 0 : -QUANTUM);
+        owes = owes || must_yield(contender);
         contender->held = owes && !is_reprieved(contender, elapsed);
         if (!owes)
             contender->stuck = contender->reprieves = 0;
@@ -184,6 +211,7 @@ static void decide(struct contender **contenders, size_t count, double elapsed)
 void scheduler_step(enum scheduler scheduler, struct contender **contenders, size_t count, double elapsed)
 {
     measure(contenders, count, elapsed);
+    rank_by_priority(contenders, count, elapsed);
     allot(scheduler, contenders, count, elapsed);
     forgive(contenders, count);
     decide(contenders, count, elapsed);

@@ -251,12 +251,13 @@ void state_save_lease(struct state *state, const struct lease *lease)
         json_array_append_new(claims, json_pack("{s:s, s:I}", "device", state->inventory->devices[claim->device].uuid,
                                                 "memory", (json_int_t)claim->memory));
     store(state, name_of("lease", lease->id, (char[NAME_SIZE]){0}),
-          json_pack("{s:I, s:s, s:o, s:o, s:I, s:f, s:I, s:i, s:b, s:b, s:s, s:s, s:f, s:o}", "id",
+          json_pack("{s:I, s:s, s:o, s:o, s:I, s:f, s:I, s:i, s:b, s:b, s:s, s:s, s:f, s:o, s:s}", "id",
                     (json_int_t)lease->id, "key", key, "token", hex(lease->token, sizeof lease->token), "claims",
                     claims, "pinned", (json_int_t)lease->account->terms[ACCOUNT_HOST].limit, "started", lease->started,
                     "memory", (json_int_t)request->memory, "share", request->share, "exclusive", request->exclusive,
                     "implicit", request->implicit, "program", request->program, "job", request->job, "latency",
-                    request->latency, "owner", owner_to_json(&request->owner)));
+                    request->latency, "owner", owner_to_json(&request->owner), "priority",
+                    priority_name(request->priority)));
 }
 
 void state_drop_lease(struct state *state, int64_t id)
@@ -307,6 +308,9 @@ static bool parse_lease(const struct state *state, json_t *record, void *into)
     request->share = (unsigned)share;
     request->exclusive = exclusive;
     request->implicit = implicit;
+    const char *priority = json_string_value(json_object_get(record, "priority"));
+    if (!priority || !priority_parse(priority, &request->priority))
+        return false;
     request->owner = owner_from_json(json_object_get(record, "owner"));
     return out->devices.count > 0 && copy(out->key, sizeof out->key, key) &&
            unhex(token, out->token, sizeof out->token) && copy(request->program, sizeof request->program, program) &&

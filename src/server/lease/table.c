@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "link/servers.h"
 #include "server/lease/fit.h"
+#include "server/lease/swap.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -87,6 +88,10 @@ static void grant(struct lease *lease, const struct fit *fit)
         contender_init(&claim->contender);
         if (claim->memory)
             lease->account->terms[i].limit = lease->account->terms[i].size = claim->memory;
+        struct occupancy all = lease_table_occupancy(table, claim->device, NULL);
+        if (lease->devices.count == 1 &&
+            !fit_has_room(table->config->inventory.devices[claim->device].memory, &all, &lease->request, claim->memory))
+            swap_admit(lease);
         reserved += claim->memory;
     }
     if (tenant->pinned_memory || reserved)
@@ -106,19 +111,21 @@ static void grant(struct lease *lease, const struct fit *fit)
 static void set_terms(struct lease_table *table, unsigned device)
 {
     fit_weigh(table, device);
+    swap_review(table, device);
     struct occupancy all = lease_table_occupancy(table, device, NULL);
     uint64_t memory = table->config->inventory.devices[device].memory;
     struct lease *lease;
     TAILQ_FOREACH (lease, &table->leases, entry) {
         struct claim *claim = lease->state == LEASE_ACTIVE ? lease_claim_on(lease, device) : NULL;
-        if (!claim || claim->memory)
+        if (!claim || claim->memory || lease->residence.is_limited || table->is_adopting)
             continue;
         /* A lease with no reservation may use what is neither reserved nor used by others. While nobody reserves
-         * anything, only the device limits it. */
+         * anything or is swapped, only the device limits it. */
         unsigned index = (unsigned)(claim - lease->claims);
         uint64_t own = lease_memory_used(lease, index);
         uint64_t taken = all.reserved + (all.used_unreserved > own ? all.used_unreserved - own : 0);
-        lease->account->terms[index].limit = !all.reserved ? UINT64_MAX : memory > taken ? memory - taken : 0;
+        uint64_t left = memory > taken ? memory - taken : 0;
+        lease->account->terms[index].limit = all.reserved || all.is_swapping ? left : UINT64_MAX;
     }
 }
 
@@ -214,6 +221,7 @@ struct lease *lease_table_restore(struct lease_table *table, const struct lease_
             lease->account->terms[i].limit = lease->account->terms[i].size = claim->memory;
     }
     lease->account->terms[ACCOUNT_HOST].limit = record->pinned_limit;
+    swap_adopt(lease);
     lease->started = record->started;
     lease->ended = fmax(pace_wall_clock(), lease->started);
     lease->total.lease_seconds = lease->ended - lease->started;
@@ -310,6 +318,8 @@ static struct occupancy add_up(const struct lease_table *table, unsigned device,
         sum.reserved += claim->memory;
         sum.used += used;
         sum.used_unreserved += claim->memory ? 0 : used;
+        sum.swapped += lease_memory_swapped(lease);
+        sum.is_swapping = sum.is_swapping || sum.swapped || lease->residence.evicted_at;
         sum.load += claim->contender.load;
         sum.utilisation += claim->contender.utilisation;
     }

@@ -15,6 +15,7 @@ struct lease_table {
     struct lease_list leases; /* active and ended, oldest first */
     struct lease_list queue;
     int64_t last_id;
+    bool is_adopting; /* some leases are not in the table yet, so nobody may be given their memory */
     struct drain drain;
     struct reasons reasons;
     struct counters counters;
@@ -28,7 +29,9 @@ struct occupancy {
     unsigned leases, unshared_leases; /* the latter reserve no share */
     bool exclusive;
     unsigned share;
-    uint64_t reserved, used, used_unreserved;
+    uint64_t reserved, used, used_unreserved; /* with what is swapped */
+    uint64_t swapped;
+    bool is_swapping; /* some lease is swapped, or is about to be */
     double load, utilisation;
 };
 
@@ -44,6 +47,7 @@ struct fit {
     struct device_list devices;   /* the available ones, best first; else the possible ones */
     char reason[256];             /* why not all, as the rest of a sentence that starts with the server's name */
     enum refusal_cause cause;
+    bool swaps; /* even the best device has room only by swapping */
 };
 
 void lease_table_fit(const struct lease_table *table, const char *tenant, const struct lease_request *request,

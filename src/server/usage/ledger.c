@@ -41,6 +41,8 @@ static const char *const migrations[] = {
     "ALTER TABLE leases ADD host TEXT; ALTER TABLE leases ADD user TEXT; ALTER TABLE leases ADD pid INTEGER;"
     "ALTER TABLE leases ADD slurm_job TEXT; ALTER TABLE leases ADD reserved INTEGER;"
     "ALTER TABLE leases ADD end_reason TEXT; ALTER TABLE leases ADD namespace TEXT; ALTER TABLE leases ADD pod TEXT;"
+    "ALTER TABLE leases ADD priority TEXT; ALTER TABLE leases ADD swaps INTEGER;"
+    "ALTER TABLE leases ADD swapped_seconds REAL;"
     "PRAGMA user_version = 2;",
 };
 
@@ -49,7 +51,8 @@ enum { SCHEMA_VERSION = sizeof migrations / sizeof *migrations };
 /* A temporary view hides the table of the same name, and is not written to the file. */
 static const char view_of_version_1[] =
     "CREATE TEMP VIEW leases AS SELECT *, NULL AS host, NULL AS user, NULL AS pid, NULL AS slurm_job,"
-    " NULL AS reserved, NULL AS end_reason, NULL AS namespace, NULL AS pod FROM main.leases";
+    " NULL AS reserved, NULL AS end_reason, NULL AS namespace, NULL AS pod, NULL AS priority, NULL AS swaps,"
+    " NULL AS swapped_seconds FROM main.leases";
 
 /* A backup has this view, and a server that takes the file over drops it. */
 #define BACKUP_MARK "backup_taken"
@@ -179,9 +182,10 @@ enum { WRITE_LEASE, WRITE_USAGE, WRITE_IDLE, WRITE_COUNT };
 static const char *const writes[WRITE_COUNT] = {
     "INSERT INTO leases VALUES (:id, :tenant, :program, :job, :device, :gpus, :memory, :share, :exclusive, :latency,"
     " :started, :ended, :processes, :status, :delayed, :host, :user, :pid, :slurm_job, :reserved, :end_reason,"
-    " :namespace, :pod)"
+    " :namespace, :pod, :priority, :swaps, :swapped_seconds)"
     " ON CONFLICT DO UPDATE SET ended = :ended, processes = max(processes, :processes),"
-    " status = ifnull(:status, status), delayed = max(delayed, :delayed), end_reason = ifnull(:end_reason, end_reason)",
+    " status = ifnull(:status, status), delayed = max(delayed, :delayed), end_reason = ifnull(:end_reason, end_reason),"
+    " swaps = max(ifnull(swaps, 0), :swaps), swapped_seconds = max(ifnull(swapped_seconds, 0), :swapped_seconds)",
 
     "INSERT INTO usage VALUES (:id, :hour, :lease_seconds, :gpu_seconds, :bytes_sent, :bytes_received, :round_trips,"
     " :joules, :estimated) ON CONFLICT DO UPDATE SET lease_seconds = lease_seconds + :lease_seconds,"

@@ -105,7 +105,8 @@ json_t *ledger_lease_totals(struct ledger *ledger, int64_t id)
     sqlite3_stmt *statement = ledger_prepare(
         ledger,
         "SELECT total(gpu_seconds) AS gpu_seconds, total(joules) AS joules, sum(bytes_sent) AS bytes_sent,"
-        " sum(bytes_received) AS bytes_received, sum(round_trips) AS round_trips, max(delayed) AS delayed"
+        " sum(bytes_received) AS bytes_received, sum(round_trips) AS round_trips, max(delayed) AS delayed,"
+        " max(swaps) AS swaps, max(swapped_seconds) AS swapped_seconds"
         " FROM usage JOIN leases ON lease = id WHERE lease = ?",
         "i", id);
     json_t *totals = sqlite3_step(statement) == SQLITE_ROW ? row_to_json(statement) : json_object();

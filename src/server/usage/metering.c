@@ -2,6 +2,7 @@
 
 #include "base/deadline.h"
 #include "base/log.h"
+#include "server/lease/swap.h"
 #include "server/process/spawn.h"
 
 #include <errno.h>
@@ -18,7 +19,9 @@
 
 /* Periods, in microseconds. */
 enum {
+    STEP_URGENT = 500, /* leases of different priorities contend, so a hold should begin within a short kernel or two */
     STEP_CONTENDED = 2000,
+    STEP_SWAPPING = 4000,
     STEP_SHARED = 20000, /* two leases have workers on a device, and may start to contend */
     STEP_CALM = 250000,
     STEP_VACANT = 1000000,
@@ -64,6 +67,16 @@ static void note_rivals(struct lease_table *table, struct lease *lease, unsigned
     }
 }
 
+/* Whether a lease of a higher priority has a process on the device, and so could have work at any moment. */
+static bool is_outranked(struct lease_table *table, const struct lease *lease, unsigned device)
+{
+    struct lease *other;
+    TAILQ_FOREACH (other, &table->leases, entry)
+        if (other->request.priority > lease->request.priority && other->cuda_workers && lease_claim_on(other, device))
+            return true;
+    return false;
+}
+
 /* Returns how soon the device needs the next step. */
 static int step_device(struct metering *metering, unsigned device, double elapsed)
 {
@@ -79,6 +92,7 @@ static int step_device(struct metering *metering, unsigned device, double elapse
         if (lease_claim_on(lease, device))
             note_rivals(metering->table, lease, device, used);
     unsigned occupied = 0, contending = 0;
+    bool is_urgent = false;
     TAILQ_FOREACH (lease, &metering->table->leases, entry) {
         struct claim *claim = lease_claim_on(lease, device);
         if (!claim)
@@ -91,12 +105,17 @@ static int step_device(struct metering *metering, unsigned device, double elapse
         if (!lease->account)
             continue;
         unsigned index = (unsigned)(claim - lease->claims);
-        account_hold(lease->account, index, claim->contender.held);
+        lease->account->terms[index].held = claim->contender.held;
         lease->account->terms[index].contended = claim->contender.contended;
+        lease->account->terms[index].yields = is_outranked(metering->table, lease, device);
+        is_urgent |= lease->workers > 0 && claim->contender.is_watched;
         occupied += lease->workers > 0;
         contending += lease->workers > 0 && claim->contender.contended;
     }
-    return occupied < 2 ? STEP_CALM : contending == occupied ? STEP_CONTENDED : STEP_SHARED;
+    int period = occupied < 2 ? STEP_CALM : contending == occupied ? STEP_CONTENDED : STEP_SHARED;
+    if (swap_review(metering->table, device) && period > STEP_SWAPPING)
+        period = STEP_SWAPPING;
+    return is_urgent ? STEP_URGENT : period;
 }
 
 static void wake_in(struct metering *metering, int64_t microseconds)
@@ -309,6 +328,9 @@ static json_t *describe_lease(const struct metering *metering, const struct leas
                   lease->started, "ended", lease->ended, "processes", lease->processes, "status",
                   lease->status == LEASE_NO_STATUS ? NULL : json_integer(lease->status), "delayed", lease_delay(lease));
     json_object_update_new(record, owner_to_json(&request->owner));
+    json_object_update_new(record, json_pack("{s:s, s:I, s:f}", "priority", priority_name(request->priority), "swaps",
+                                             (json_int_t)lease->residence.swaps, "swapped_seconds",
+                                             lease->residence.swapped_seconds));
     if (*lease->end_reason)
         json_object_set_new(record, "end_reason", json_string(lease->end_reason));
     json_object_update_new(
@@ -359,6 +381,8 @@ void metering_recall(struct metering *metering, struct lease *lease)
     };
     for (unsigned i = 0; i < lease->devices.count; i++)
         lease->claims[i].contender.delayed = 1e6 * json_number_value(json_object_get(totals, "delayed"));
+    lease->residence.swaps = (uint64_t)json_number_value(json_object_get(totals, "swaps"));
+    lease->residence.swapped_seconds = json_number_value(json_object_get(totals, "swapped_seconds"));
     json_decref(totals);
 }
 

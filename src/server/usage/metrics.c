@@ -17,6 +17,7 @@ static const struct family device_families[] = {
     {"memory_bytes", "The device's memory."},
     {"memory_reserved_bytes", "Memory that leases have reserved."},
     {"memory_used_bytes", "Memory that leases have allocated."},
+    {"memory_swapped_bytes", "The part of that which lies in host memory."},
     {"share_reserved_ratio", "The part of the device's time that leases have reserved."},
     {"leases", "Leases on the device."},
     {"busy_seconds_total", "Time for which the device has had work."},
@@ -71,6 +72,7 @@ static void print_devices(struct evbuffer *out, const struct metering *metering)
                 (double)inventory->devices[device].memory,
                 (double)all.reserved,
                 (double)all.used,
+                (double)all.swapped,
                 all.share / 100.0,
                 all.leases,
                 counters->gpu_seconds,
@@ -170,6 +172,9 @@ static void print_server(struct evbuffer *out, const struct metering *metering)
         [ENDING_WORKERS_KILLED] = "workers_killed",
     };
     const struct counters *counters = &metering->table->counters;
+    print_number(out, "swap_size_bytes", "The most host memory for swapped leases.",
+                 (double)metering->table->config->swap_size);
+    print_number(out, "swaps_total", "Times that a lease was swapped out.", (double)counters->swaps);
     introduce(out, "", &(struct family){"build_info", "The server's release and protocol."});
     evbuffer_add_printf(out, "yonder_build_info{version=\"" YONDER_VERSION "\",protocol=\"%d.%d\"} 1\n",
                         PROTOCOL_LINK_VERSION, PROTOCOL_CALL_VERSION);

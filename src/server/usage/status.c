@@ -1,5 +1,8 @@
 #include "server/usage/status.h"
 
+#include "server/lease/lending.h"
+
+#include <math.h>
 #include <string.h>
 
 static json_t *describe_device(const struct metering *metering, unsigned device)
@@ -8,33 +11,53 @@ static json_t *describe_device(const struct metering *metering, unsigned device)
     const struct energy *energy = &metering->devices[device].energy;
     struct occupancy all = lease_table_occupancy(metering->table, device, NULL);
     bool metered = energy->source != ENERGY_UNKNOWN;
-    return json_pack("{s:i, s:s, s:s, s:I, s:I, s:I, s:i, s:i, s:b, s:f, s:o?, s:o?, s:s?, s:[ii]}", "number", device,
-                     "name", facts->name, "uuid", facts->uuid, "memory", (json_int_t)facts->memory, "memory_reserved",
-                     (json_int_t)all.reserved, "memory_used", (json_int_t)all.used, "share_reserved", all.share,
-                     "leases", all.leases, "exclusive", all.exclusive, "utilisation", all.utilisation, "watts",
-                     metered ? json_real(energy->watts) : NULL, "idle_watts",
+    return json_pack("{s:i, s:s, s:s, s:I, s:I, s:I, s:i, s:i, s:b, s:f, s:o?, s:o?, s:s?, s:[ii], s:I}", "number",
+                     device, "name", facts->name, "uuid", facts->uuid, "memory", (json_int_t)facts->memory,
+                     "memory_reserved", (json_int_t)all.reserved, "memory_used", (json_int_t)all.used, "share_reserved",
+                     all.share, "leases", all.leases, "exclusive", all.exclusive, "utilisation", all.utilisation,
+                     "watts", metered ? json_real(energy->watts) : NULL, "idle_watts",
                      metered ? json_real(metering_idle_watts(metering, device)) : NULL, "energy_source",
-                     energy_source_name(energy->source), "compute_capability", facts->major, facts->minor);
+                     energy_source_name(energy->source), "compute_capability", facts->major, facts->minor,
+                     "memory_swapped", (json_int_t)all.swapped);
 }
 
 void status_add_outside(json_t *status, const struct lease_table *table, const char *cluster)
 {
     for (unsigned device = 0; device < table->config->inventory.count; device++) {
         struct occupancy outside = lease_table_occupancy_outside(table, device, cluster);
+        uint64_t memory = outside.reserved + outside.used_unreserved;
         json_object_set_new(json_array_get(json_object_get(status, "devices"), device), "outside",
                             json_pack("{s:i, s:b, s:I, s:i}", "leases", outside.leases, "exclusive", outside.exclusive,
-                                      "memory", (json_int_t)(outside.reserved + outside.used_unreserved), "share",
-                                      outside.share));
+                                      "memory", (json_int_t)memory, "share", outside.share));
     }
 }
 
 static json_t *describe_request(const struct lease *lease)
 {
     const struct lease_request *request = &lease->request;
-    return json_pack("{s:s, s:s, s:I, s:i, s:b, s:o}", "tenant", lease->key.tenant, "program", request->program,
+    return json_pack("{s:s, s:s, s:I, s:i, s:b, s:s, s:o}", "tenant", lease->key.tenant, "program", request->program,
                      "memory", (json_int_t)(lease->state == LEASE_ACTIVE ? lease->claims[0].memory : request->memory),
-                     "share", request->share, "exclusive", request->exclusive, "claimed_owner",
-                     owner_to_json(&request->owner));
+                     "share", request->share, "exclusive", request->exclusive, "priority",
+                     priority_name(request->priority), "claimed_owner", owner_to_json(&request->owner));
+}
+
+static json_t *describe_residence(const struct lease *lease)
+{
+    const struct residence *residence = &lease->residence;
+    struct footprint footprint = {0};
+    lending_footprint(lease, lease->claims[0].device, &footprint);
+    double out_us = 0, in_us = 0;
+    for (unsigned slot = 0; slot < lease->reading_count; slot++) {
+        out_us = fmax(out_us, lease->account->slots[slot].swap.out_us);
+        in_us = fmax(in_us, lease->account->slots[slot].swap.in_us);
+    }
+    return json_pack("{s:I, s:I, s:I, s:I, s:f, s:f, s:b, s:b, s:f, s:f}", "memory_swapped",
+                     (json_int_t)footprint.swapped, "memory_swappable",
+                     (json_int_t)(lease_is_stuck(lease) ? 0 : footprint.movable), "swap_held",
+                     (json_int_t)residence->host, "swaps", (json_int_t)residence->swaps, "swapped_seconds",
+                     residence->swapped_seconds, "idle_seconds", (double)lending_idle_us(lease) / 1e6, "swapping_out",
+                     residence->evicted_at && !residence->left_at, "awaits_memory", residence->question.is_open,
+                     "last_swap_out_seconds", out_us / 1e6, "last_swap_in_seconds", in_us / 1e6);
 }
 
 static json_t *describe_lease(const struct metering *metering, const struct lease *lease)
@@ -60,6 +83,7 @@ static json_t *describe_lease(const struct metering *metering, const struct leas
                   "bytes_received", (json_int_t)total->bytes_received, "round_trips", (json_int_t)total->round_trips,
                   "joules", metered ? json_real(total->joules) : NULL));
     json_object_set_new(description, "delayed_seconds", json_real(lease_delay(lease)));
+    json_object_update_new(description, describe_residence(lease));
     return description;
 }
 
@@ -101,10 +125,10 @@ json_t *status_describe(const struct metering *metering, const char *tenant)
             json_array_append_new(queue, description);
         }
     }
-    return json_pack("{s:s, s:s, s:s, s:b, s:o?, s:i, s:o, s:o, s:o}", "release", YONDER_VERSION, "kind",
+    return json_pack("{s:s, s:s, s:s, s:b, s:o?, s:i, s:I, s:o, s:o, s:o}", "release", YONDER_VERSION, "kind",
                      inventory_kind_name(&table->config->inventory), "scheduler",
                      table->config->scheduler == SCHEDULER_CREDIT ? "credit" : "least-attained", "draining",
                      table->drain.is_on, "drain_deadline",
-                     table->drain.deadline ? json_real(table->drain.deadline) : NULL, "waiting", waiting, "devices",
-                     devices, "leases", leases, "queue", queue);
+                     table->drain.deadline ? json_real(table->drain.deadline) : NULL, "waiting", waiting, "swap_size",
+                     (json_int_t)table->config->swap_size, "devices", devices, "leases", leases, "queue", queue);
 }

@@ -82,6 +82,10 @@ CUresult worker_ydExportChunk(struct job *job, yd_export_ref *ref, CUdeviceptr a
     if (!ref || !chunk || !chunk->physical.charge)
         return CUDA_ERROR_INVALID_VALUE;
     const struct physical *physical = &chunk->physical;
+    /* Another process may map this very memory from now on, so it can never be swapped again. */
+    if (physical->charge->is_swappable && !account_fix(physical->charge->bytes))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    physical->charge->is_swappable = false;
     int fds[SHAREABLE_MOST];
     for (unsigned i = 0; i < physical->count; i++) {
         CUresult result = driver.cuMemExportToShareableHandle(&fds[i], physical->pieces[i],

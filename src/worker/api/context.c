@@ -8,6 +8,7 @@
 #include "worker/core/job.h"
 #include "worker/limits/quota.h"
 #include "worker/limits/throttle.h"
+#include "worker/memory/stash.h"
 #include "worker/mirror/coherence.h"
 #include "worker/profile/timing.h"
 #include "worker/queue/depth.h"
@@ -34,6 +35,7 @@ static void release_own_resources(CUcontext context)
     transfer_cancel(context);
     transfer_drop_context(context);
     coherence_drop_context(context);
+    stash_drop_context(context);
     context_enter(before);
 }
 
@@ -69,6 +71,7 @@ CUresult worker_cuDevicePrimaryCtxRetain(struct job *job, CUcontext *pctx, CUdev
     CUresult result = retain_primary(pctx, dev);
     if (!result && !retained[dev]) {
         retained[dev] = true;
+        stash_add_context(*pctx);
         account_count_context(dev, 1);
     }
     return result;
@@ -135,6 +138,7 @@ CUresult worker_cuCtxCreate_v4(struct job *job, CUcontext *pctx, CUctxCreatePara
     if (!result) {
 
         account_count_context(dev, 1);
+        stash_add_context(*pctx);
         driver.cuCtxPopCurrent_v2(&(CUcontext){NULL});
     }
     return result;

@@ -41,6 +41,14 @@ static struct busy_stream *find_locked(CUcontext context, CUstream stream)
     return NULL;
 }
 
+/* The server learns from this whether the device's work ever ends. */
+static void set_busy_devices_locked(uint64_t devices)
+{
+    if (!busy_devices != !devices)
+        account_swap_slot()->work++;
+    busy_devices = devices;
+}
+
 static void remove_locked(struct busy_stream *busy)
 {
     CUdevice device = busy->id.device;
@@ -54,7 +62,7 @@ static void remove_locked(struct busy_stream *busy)
         metered |= busy_at(i)->id.device == device && busy_at(i)->metered;
     }
     if (!any)
-        busy_devices &= ~(1ULL << device);
+        set_busy_devices_locked(busy_devices & ~(1ULL << device));
     if (!metered)
         account_set_busy(device, false);
 }
@@ -87,7 +95,7 @@ static void note_work_locked(struct stream_id id, bool metered)
     if (!busy && !(busy = buffer_extend(&list, sizeof *busy)))
         outbox_exit(-ENOMEM);
     *busy = (struct busy_stream){id, metered, NULL};
-    busy_devices |= 1ULL << id.device;
+    set_busy_devices_locked(busy_devices | 1ULL << id.device);
     if (metered)
         account_set_busy(id.device, true);
 }

@@ -20,6 +20,11 @@ bool device_is_started(void)
     return started;
 }
 
+int device_count(void)
+{
+    return present;
+}
+
 CUresult device_start(int *count)
 {
     if (!started) {

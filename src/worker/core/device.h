@@ -13,6 +13,9 @@ void device_load(const char *path);
 CUresult device_start(int *count);
 bool device_is_started(void);
 
+/* 0 until the driver has started. */
+int device_count(void);
+
 /* Sets the client's ordinal for each of DEVICE_LIMIT devices; a negative one hides the device. Works only once. */
 bool device_choose(const int *ordinals);
 

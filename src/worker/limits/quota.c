@@ -22,7 +22,10 @@ void quota_release(struct charge *charge)
 {
     if (!charge || --charge->references)
         return;
-    account_refund(charge->device, charge->bytes);
+    if (charge->is_swappable)
+        account_refund_swappable(charge->bytes);
+    else
+        account_refund(charge->device, charge->bytes);
     free(charge);
 }
 
@@ -35,7 +38,7 @@ struct charge *quota_adopt(unsigned device, uint64_t bytes)
 {
     struct charge *charge = malloc(sizeof *charge);
     if (charge)
-        *charge = (struct charge){{release_attachment}, device, bytes, 1};
+        *charge = (struct charge){{release_attachment}, device, bytes, 1, false};
     return charge;
 }
 
@@ -46,6 +49,18 @@ struct charge *quota_charge(unsigned device, uint64_t bytes)
     struct charge *charge = quota_adopt(device, bytes);
     if (!charge)
         account_refund(device, bytes);
+    return charge;
+}
+
+struct charge *quota_charge_swappable(uint64_t bytes)
+{
+    if (!account_charge_swappable(bytes) && !(pool_quota_reclaim() && account_charge_swappable(bytes)))
+        return NULL;
+    struct charge *charge = quota_adopt(0, bytes);
+    if (charge)
+        charge->is_swappable = true;
+    else
+        account_refund_swappable(bytes);
     return charge;
 }
 

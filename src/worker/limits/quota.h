@@ -10,10 +10,12 @@ struct charge {
     unsigned device; /* or ACCOUNT_HOST */
     uint64_t bytes;
     atomic_uint references;
+    bool is_swappable; /* see account/swap.h */
 };
 
 /* Call it before allocating. Returns null if the lease has no room, even after its pools have been trimmed. */
 struct charge *quota_charge(unsigned device, uint64_t bytes);
+struct charge *quota_charge_swappable(uint64_t bytes);
 void quota_release(struct charge *charge);
 
 /* A charge for bytes that the account has been charged already. Returns null for lack of host memory. */

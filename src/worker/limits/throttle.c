@@ -11,13 +11,12 @@
 #include <sys/param.h>
 
 enum {
-    POLL_US = 250,
     /* Work that is queued on the device cannot be held back, so while another lease wants the device, at most two
      * batches of launches are queued. A batch must outlast the device's time slice of about 2 ms: a lease whose work
      * ran out early in each slice would be charged for time that it never had. */
-    SHORTEST_BATCH_US = 4000,
     BATCH_US = 8000,
-    LONGEST_BATCH_US = 16000,
+    /* Beside a lease of a higher priority, what counts is how soon the queue is empty. */
+    YIELDING_BATCH_US = 400,
     LARGEST_BATCH = 256,
     SPIN_US = 200,
     /* A batch may itself be waiting for a later call of the client's, so the wait for it must end some time. */
@@ -39,6 +38,9 @@ static struct pacing pacings[DEVICE_LIMIT];
 static struct stream_id given;
 static bool paced;
 
+static uint32_t kept_devices; /* a bit for each on which calls have been put off under the present hold */
+static int64_t kept_since_ns; /* when the first was, until a call runs again */
+
 /* ---- Batches */
 
 static void clear_locked(struct marker *marker)
@@ -57,17 +59,17 @@ static bool is_pending(const struct marker *marker)
 }
 
 /* Waits until the older of the two queued batches has ended. The length of that wait sets the size of the next batch,
- * aiming at BATCH_US. */
-static void await_room(struct pacing *pacing)
+ * aiming at `batch_us`. */
+static void await_room(struct pacing *pacing, int64_t batch_us)
 {
     int64_t since = pace_now_us(), waited = 0;
     for (; waited < TIMEOUT_US && is_pending(&pacing->older); waited = pace_now_us() - since)
         if (!pace_spin(since, SPIN_US))
             pace_sleep(pace_nap_us(since));
-    if (waited < SHORTEST_BATCH_US || waited >= TIMEOUT_US)
+    if (waited < batch_us / 2 || waited >= TIMEOUT_US)
         pacing->batch = MIN(pacing->batch + pacing->batch / 4 + 1, LARGEST_BATCH);
-    else if (waited > LONGEST_BATCH_US)
-        pacing->batch = pacing->batch * BATCH_US / waited;
+    else if (waited > 2 * batch_us)
+        pacing->batch = pacing->batch * batch_us / waited;
 }
 
 /* Ends the batch with an event. An event in the legacy stream makes other streams wait, but directly behind a launch it
@@ -84,22 +86,54 @@ static void close_batch(struct pacing *pacing)
     pacing->launches = 0;
 }
 
+/* ---- Holds */
+
+bool throttle_is_holding(void)
+{
+    for (int device = 0; device < device_count(); device++)
+        if (account_is_held(device))
+            return true;
+    return false;
+}
+
+bool throttle_keeps(CUcontext context, CUstream stream)
+{
+    CUdevice device = context && throttle_is_holding() ? context_device(context) : CU_DEVICE_INVALID;
+    if (device < 0 || !account_is_held(device) || (stream && context_is_capturing(stream)))
+        return false;
+    if (!kept_since_ns)
+        kept_since_ns = clock_now_ns();
+    kept_devices |= 1U << device;
+    account_set_waiting(device, true);
+    return true;
+}
+
+bool throttle_poll(void)
+{
+    uint32_t before = kept_devices;
+    for (int device = 0; kept_devices && device < device_count(); device++) {
+        if (!(kept_devices & 1U << device) || account_is_held(device))
+            continue;
+        kept_devices &= ~(1U << device);
+        account_set_waiting(device, false);
+    }
+    return kept_devices != before;
+}
+
 /* ---- Calls */
 
 void throttle_begin(const struct job *job)
 {
     given = activity_stream_of(job);
-    paced = given.device >= 0 && (account_is_contended(given.device) || account_is_held(given.device)) &&
+    if (kept_since_ns && !kept_devices) {
+        if (job->frame.flags & FRAME_TAGGED)
+            timing_note_held(job, kept_since_ns);
+        kept_since_ns = 0;
+    }
+    paced = given.device >= 0 && (account_is_contended(given.device) || account_yields(given.device)) &&
             !context_is_capturing(given.stream);
-    if (!paced)
-        return;
-    if (pacings[given.device].launches == 0)
-        await_room(&pacings[given.device]);
-    int64_t since = job->frame.flags & FRAME_TAGGED ? clock_now_ns() : 0;
-    while (!account_await_turn(given.device, activity_poll(false) ? POLL_US : -1))
-        continue;
-    if (since)
-        timing_note_held(job, since);
+    if (paced && pacings[given.device].launches == 0)
+        await_room(&pacings[given.device], account_yields(given.device) ? YIELDING_BATCH_US : BATCH_US);
 }
 
 void throttle_end(void)

@@ -18,14 +18,20 @@ static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static STAILQ_HEAD(, chunk) leaving = STAILQ_HEAD_INITIALIZER(leaving);
 static uint64_t queued, unmapped;
 
+static CUresult unmap_pieces(const struct chunk *chunk)
+{
+    size_t piece = chunk->physical.count ? chunk->span.size / chunk->physical.count : 0;
+    CUresult result = CUDA_SUCCESS;
+    for (unsigned i = 0; i < chunk->physical.count && !result; i++)
+        result = driver.cuMemUnmap(chunk->span.start + i * piece, piece);
+    return result;
+}
+
 /* If the driver will not unmap a chunk, its memory is not free, and so it stays charged. */
 static void destroy(const struct chunk *chunk)
 {
-    size_t piece = chunk->physical.count ? chunk->span.size / chunk->physical.count : 0;
-    for (unsigned i = 0; i < chunk->physical.count; i++)
-        if (driver.cuMemUnmap(chunk->span.start + i * piece, piece))
-            return;
-    physical_release(&chunk->physical);
+    if (!unmap_pieces(chunk))
+        physical_release(&chunk->physical);
 }
 
 static void *unmapper_main(void *unused)
@@ -69,6 +75,11 @@ struct span arena_open(void)
     return (struct span){start, ADDRESS_UNIT};
 }
 
+bool arena_is_open(void)
+{
+    return base;
+}
+
 bool arena_overlaps(struct span span)
 {
     return base && (span.start - base < ADDRESS_UNIT || base - span.start < span.size);
@@ -86,7 +97,7 @@ bool arena_has_room(struct span span)
            (span.start | span.size) % YD_GRANULE == 0 && !spans_find(&chunks, span.start, span.size);
 }
 
-CUresult arena_map(struct span span, CUdevice device, const struct physical *physical)
+static CUresult map_pieces(struct span span, CUdevice device, const struct physical *physical)
 {
     const CUmemAccessDesc access = {{.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
                                     CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
@@ -97,9 +108,15 @@ CUresult arena_map(struct span span, CUdevice device, const struct physical *phy
         mapped++;
     if (!result)
         result = driver.cuMemSetAccess(span.start, span.size, &access, 1);
+    while (result && mapped--)
+        driver.cuMemUnmap(span.start + mapped * piece, piece);
+    return result;
+}
+
+CUresult arena_map(struct span span, CUdevice device, const struct physical *physical)
+{
+    CUresult result = map_pieces(span, device, physical);
     if (result) {
-        while (mapped--)
-            driver.cuMemUnmap(span.start + mapped * piece, piece);
         physical_release(physical);
         return result;
     }
@@ -139,4 +156,27 @@ void arena_await_unmapped(void)
     for (uint64_t goal = queued; unmapped < goal;)
         pthread_cond_wait(&changed, &lock);
     pthread_mutex_unlock(&lock);
+}
+
+/* ---- Swapping */
+
+struct chunk *arena_chunk_at(size_t index)
+{
+    return index < spans_count(&chunks) ? spans_at(&chunks, index) : NULL;
+}
+
+CUresult arena_vacate(struct chunk *chunk)
+{
+    CUresult result = unmap_pieces(chunk);
+    if (!result)
+        physical_vacate(&chunk->physical);
+    return result;
+}
+
+CUresult arena_refill(struct chunk *chunk)
+{
+    CUresult result = physical_refill(chunk->span.size, &chunk->physical);
+    if (!result && (result = map_pieces(chunk->span, 0, &chunk->physical)))
+        physical_vacate(&chunk->physical);
+    return result;
 }

@@ -13,6 +13,7 @@ struct chunk {
 /* Reserves the addresses, the first time. The span is empty if the driver cannot back an arena. */
 struct span arena_open(void);
 
+bool arena_is_open(void);
 bool arena_overlaps(struct span span);
 
 /* An address of the arena as one that nothing is mapped at, and any other as it is. The driver's functions for virtual
@@ -34,3 +35,11 @@ void arena_unmap(CUdeviceptr address);
 
 /* Waits for the chunks that have been given to arena_unmap so far. */
 void arena_await_unmapped(void);
+
+/* The chunks in the order of their addresses, and then null. */
+struct chunk *arena_chunk_at(size_t index);
+
+/* For swapping: the first takes the memory from under a chunk of this process's, which keeps its place and its charge.
+ * The second puts new memory there. */
+CUresult arena_vacate(struct chunk *chunk);
+CUresult arena_refill(struct chunk *chunk);

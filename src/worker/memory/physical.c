@@ -39,7 +39,7 @@ bool physical_init(void)
 
 CUresult physical_create(size_t size, struct physical *physical)
 {
-    *physical = (struct physical){.count = 1, .charge = quota_charge(0, size)};
+    *physical = (struct physical){.count = 1, .charge = quota_charge_swappable(size)};
     CUresult result =
         physical->charge ? driver.cuMemCreate(physical->pieces, size, &properties, 0) : CUDA_ERROR_OUT_OF_MEMORY;
     if (result)
@@ -53,6 +53,7 @@ CUresult physical_take_reserved(size_t size, struct physical *physical)
     struct charge *charge = count <= MIN(reserved, PHYSICAL_MOST_PIECES) ? quota_adopt(0, size) : NULL;
     if (!charge)
         return CUDA_ERROR_OUT_OF_MEMORY;
+    charge->is_swappable = true;
     *physical = (struct physical){.count = count, .charge = charge};
     for (size_t i = 0; i < count; i++)
         physical->pieces[i] = reserve[--reserved];
@@ -69,9 +70,9 @@ void physical_release(const struct physical *physical)
 uint64_t physical_fill_reserve(uint64_t available)
 {
     uint64_t before = physical_reserve_size(), wanted = MIN((available + before) / YD_SLACK_SHARE, YD_MOST_RESERVED);
-    while (physical_reserve_size() + YD_GRANULE <= wanted && account_charge(0, YD_GRANULE)) {
+    while (physical_reserve_size() + YD_GRANULE <= wanted && account_charge_swappable(YD_GRANULE)) {
         if (driver.cuMemCreate(&reserve[reserved], YD_GRANULE, &properties, 0)) {
-            account_refund(0, YD_GRANULE);
+            account_refund_swappable(YD_GRANULE);
             break;
         }
         reserved++;
@@ -81,13 +82,42 @@ uint64_t physical_fill_reserve(uint64_t available)
 
 void physical_drop_reserve(void)
 {
-    while (reserved) {
-        driver.cuMemRelease(reserve[--reserved]);
-        account_refund(0, YD_GRANULE);
-    }
+    account_refund_swappable(physical_vacate_reserve());
 }
 
 uint64_t physical_reserve_size(void)
 {
     return (uint64_t)reserved * YD_GRANULE;
+}
+
+/* ---- Swapping */
+
+void physical_vacate(struct physical *physical)
+{
+    while (physical->count)
+        driver.cuMemRelease(physical->pieces[--physical->count]);
+}
+
+CUresult physical_refill(size_t size, struct physical *physical)
+{
+    CUresult result = driver.cuMemCreate(physical->pieces, size, &properties, 0);
+    physical->count = !result;
+    return result;
+}
+
+uint64_t physical_vacate_reserve(void)
+{
+    uint64_t size = physical_reserve_size();
+    while (reserved)
+        driver.cuMemRelease(reserve[--reserved]);
+    return size;
+}
+
+CUresult physical_refill_reserve(uint64_t size)
+{
+    CUresult result = CUDA_SUCCESS;
+    while (physical_reserve_size() < size &&
+           !(result = driver.cuMemCreate(&reserve[reserved], YD_GRANULE, &properties, 0)))
+        reserved++;
+    return result;
 }

@@ -29,3 +29,9 @@ uint64_t physical_fill_reserve(uint64_t available);
 
 void physical_drop_reserve(void);
 uint64_t physical_reserve_size(void);
+
+/* For swapping: these give the memory back to the driver and take new memory, and leave the charge as it is. */
+void physical_vacate(struct physical *physical);
+CUresult physical_refill(size_t size, struct physical *physical);
+uint64_t physical_vacate_reserve(void);
+CUresult physical_refill_reserve(uint64_t size);

@@ -4,6 +4,7 @@
 #include "worker/core/commands.h"
 #include "worker/core/context.h"
 #include "worker/core/outbox.h"
+#include "worker/limits/throttle.h"
 #include "worker/queue/claims.h"
 #include "worker/queue/depth.h"
 
@@ -45,6 +46,7 @@ struct entry {
 
 struct queue {
     uint64_t stream; /* see job_stream_handle */
+    CUcontext context;
     CUdevice device;
     TAILQ_HEAD(, entry) entries;
     size_t calls, bytes;
@@ -106,9 +108,20 @@ static bool has_room(uint64_t stream)
     return !depth_is_full(object_find(stream, handle_kind(stream) == KIND_STREAM ? KIND_STREAM : KIND_CONTEXT));
 }
 
+/* Whether the call is work that the server holds back. */
+static bool is_held_back(const struct frame *frame, uint64_t stream, CUcontext context)
+{
+    if (!(wire_calls[frame->type].flags & CALL_METERED))
+        return false;
+    const struct object *object = object_find(stream, KIND_STREAM);
+    return throttle_keeps(context, object ? (CUstream)object->raw : NULL);
+}
+
 static bool can_run(const struct entry *entry)
 {
     if (entry->is_work && !has_room(entry->queue->stream))
+        return false;
+    if (is_held_back(entry->frame, entry->queue->stream, entry->queue->context))
         return false;
     for (size_t i = 0; i < entry->hold_count; i++)
         if (conflicts(entry->holds[i].claim, entry->number))
@@ -133,7 +146,8 @@ static struct queue *queue_for(const struct frame *frame)
     struct queue *queue = find_queue(claims.stream);
     if (!queue) {
         queue = checked(malloc(sizeof *queue));
-        *queue = (struct queue){.stream = claims.stream, .device = context_device(claims.context)};
+        *queue = (struct queue){
+            .stream = claims.stream, .context = claims.context, .device = context_device(claims.context)};
         TAILQ_INIT(&queue->entries);
         LIST_INSERT_HEAD(&streams, queue, link);
     }
@@ -237,6 +251,8 @@ static bool must_wait(const struct frame *frame)
     if (claims.stream &&
         (find_queue(claims.stream) || (wire_calls[frame->type].flags & CALL_WORK && !has_room(claims.stream))))
         return true;
+    if (claims.stream && is_held_back(frame, claims.stream, claims.context))
+        return true;
     const struct claim *list = (const struct claim *)claims.list.bytes;
     for (size_t i = 0; i < claims.list.size / sizeof *list; i++)
         if (conflicts(list[i], UINT64_MAX))
@@ -320,7 +336,7 @@ static struct entry *find_runnable(void)
 
 bool backlog_next(struct backlog_call *call)
 {
-    changed = changed || depth_poll();
+    changed = throttle_poll() || changed || depth_poll();
     running = changed ? find_runnable() : NULL;
     changed = running != NULL;
     if (!running)

@@ -1,7 +1,7 @@
-/* The calls that the dispatcher has put off: work for a stream that is full (see depth.h), and whatever must follow
- * such work (see claims.h). All other calls go on meanwhile, as other threads' calls do while the driver blocks one.
- * The client is told of a stream with a long backlog, and then makes the threads that add to it wait. Only the
- * dispatcher may call these functions. */
+/* The calls that the dispatcher has put off: work for a stream that is full (see depth.h), work that the server holds
+ * back (see limits/throttle.h), and whatever must follow such work (see claims.h). All other calls go on meanwhile, as
+ * other threads' calls do while the driver blocks one. The client is told of a stream with a long backlog, and then
+ * makes the threads that add to it wait. Only the dispatcher may call these functions. */
 #pragma once
 
 #include "worker/core/job.h"
@@ -12,7 +12,7 @@ struct backlog_call {
     struct job *rest;
 };
 
-/* While this is false, nothing else here need be called but backlog_pause. */
+/* While this is false, nothing else here need be called but backlog_pause and, under a hold, backlog_take. */
 bool backlog_is_active(void);
 
 /* Whether the backlog is so large that no more calls should be read. A client that heeds what it is told stays below

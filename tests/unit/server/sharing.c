@@ -22,6 +22,8 @@ struct program {
     double weight, kernel, pause;
     double start;
     const void *tenant;
+    enum priority priority;
+    double share;
     struct contender contender;
     double left, ready_at, served;
 };
@@ -34,6 +36,8 @@ static void simulate(enum scheduler scheduler, struct program *programs, size_t 
         contender_init(contenders[i] = &programs[i].contender);
         contenders[i]->weight = programs[i].weight;
         contenders[i]->group = programs[i].tenant;
+        contenders[i]->priority = programs[i].priority;
+        contenders[i]->share = programs[i].share;
         programs[i].ready_at = programs[i].start;
     }
     for (int now = TICK; now <= duration; now += TICK) {
@@ -91,6 +95,33 @@ static void time_goes_to_tenants_first_and_then_to_their_leases(void **state)
                     assert_float_equal(programs[i].served, ((1 - part) / (5 - idle)), 0.015);
             }
         }
+    }
+}
+
+static void a_higher_priority_gets_all_that_it_wants_and_the_lower_the_rest(void **state)
+{
+    (void)state;
+    for (enum scheduler scheduler = SCHEDULER_CREDIT; scheduler <= SCHEDULER_LEAST_ATTAINED; scheduler++) {
+        for (int pause = 0; pause <= 100000; pause += 100000) {
+            struct program programs[] = {{.weight = 90, .kernel = 200, .priority = PRIORITY_LOW},
+                                         {.weight = 10, .kernel = 100000, .pause = pause}};
+            simulate(scheduler, programs, 2, 10 * SECOND);
+            assert_float_equal(programs[1].served, (pause ? 0.5 : 1), 0.015);
+            assert_float_equal(programs[0].served, (pause ? 0.5 : 0), 0.025);
+        }
+    }
+}
+
+static void a_share_holds_against_a_higher_priority(void **state)
+{
+    (void)state;
+    for (int share = 10; share <= 90; share += 20) {
+        struct program programs[] = {{.weight = share, .share = share / 100.0, .kernel = 500, .priority = PRIORITY_LOW},
+                                     {.weight = 100 - share, .kernel = 500, .priority = PRIORITY_HIGH},
+                                     {.weight = 100 - share, .kernel = 500}};
+        simulate(SCHEDULER_CREDIT, programs, 3, 10 * SECOND);
+        assert_float_equal(programs[0].served, (share / 100.0), 0.015);
+        assert_float_equal(programs[1].served, (1 - share / 100.0), 0.015);
     }
 }
 
@@ -235,6 +266,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(shares_hold_whatever_the_kernels),
         cmocka_unit_test(time_goes_to_tenants_first_and_then_to_their_leases),
+        cmocka_unit_test(a_higher_priority_gets_all_that_it_wants_and_the_lower_the_rest),
+        cmocka_unit_test(a_share_holds_against_a_higher_priority),
         cmocka_unit_test(overshoot_is_repaid),
         cmocka_unit_test(what_one_leaves_goes_to_the_others_by_weight),
         cmocka_unit_test(a_lone_lease_is_never_held),

@@ -1,0 +1,97 @@
+#include "account/swap.h"
+
+#include "account/attachment.h"
+
+static atomic_bool asking;
+
+const struct swap_terms *account_swap_terms(void)
+{
+    static const struct swap_terms none = {.resident_limit = UINT64_MAX, .fixed_limit = UINT64_MAX};
+    const struct account *account = account_attached;
+    return account ? &account->swap : &none;
+}
+
+struct swap_slot *account_swap_slot(void)
+{
+    static struct swap_slot none;
+    return account_attached ? &account_own->swap : &none;
+}
+
+/* A worker can write anything, so each figure is capped where a sum cannot wrap. */
+static uint64_t capped(uint64_t bytes)
+{
+    return bytes < 1ULL << 50 ? bytes : 1ULL << 50;
+}
+
+uint64_t account_resident(const struct account *account)
+{
+    uint64_t sum = 0;
+    for (unsigned slot = 0; slot < account->slot_count && slot < ACCOUNT_SLOTS; slot++) {
+        uint64_t swapped = account->slots[slot].swap.swapped, used = capped(account->slots[slot].memory[0]);
+        sum += used > swapped ? used - swapped : 0;
+    }
+    return sum;
+}
+
+uint64_t account_fixed(const struct account *account)
+{
+    uint64_t sum = 0;
+    for (unsigned slot = 0; slot < account->slot_count && slot < ACCOUNT_SLOTS; slot++)
+        sum += capped(account->slots[slot].swap.fixed);
+    return sum;
+}
+
+void account_note_swapped(uint64_t bytes)
+{
+    account_swap_slot()->swapped = bytes;
+}
+
+/* As with a charge, the worker writes first and then looks at the limit. The server lowers the limit first and then
+ * looks at the slots, so one of the two sees the other. */
+bool account_charge_return(void)
+{
+    const struct account *account = account_attached;
+    if (!account)
+        return true;
+    uint64_t swapped = account_own->swap.swapped;
+    if (account_resident(account) + swapped > account->swap.resident_limit)
+        return false;
+    account_own->swap.swapped = 0;
+    if (account_resident(account) <= account->swap.resident_limit)
+        return true;
+    account_own->swap.swapped = swapped;
+    return false;
+}
+
+/* With no server, a lease on an overcommitted device waits for the next: it has been promised its memory. */
+bool account_may_ask(void)
+{
+    const struct swap_terms *terms = account_swap_terms();
+    return terms->attended || terms->resident_limit != UINT64_MAX;
+}
+
+bool account_ask(struct shortage shortage)
+{
+    if (atomic_exchange(&asking, true))
+        return false;
+    struct swap_slot *slot = account_swap_slot();
+    slot->asked_bytes = shortage.bytes;
+    slot->asked_fixed = shortage.is_fixed;
+    slot->asked_resident = shortage.is_resident;
+    slot->asked_physical = shortage.is_physical;
+    slot->question++;
+    return true;
+}
+
+enum answer account_answer(void)
+{
+    struct swap_slot *slot = account_swap_slot();
+    bool answered = slot->answered == slot->question;
+    if (!answered && account_may_ask())
+        return ANSWER_NONE_YET;
+    answered = slot->answered == slot->question;
+    enum answer answer = answered && slot->granted ? ANSWER_GRANTED : ANSWER_REFUSED;
+    slot->answered = slot->question;
+    asking = false;
+    return answer;
+}

@@ -1,0 +1,213 @@
+#include "server/lease/lending.h"
+
+#include "base/deadline.h"
+
+#include <sys/param.h>
+
+/* A context takes 520 MiB on an H100. The rest is for modules' code, kernels' stacks and warm workers. */
+enum { GPU_CONTEXT_BYTES = 1 << 30, LEAST_NEED = 1 << 20 };
+
+static uint64_t less(uint64_t a, uint64_t b)
+{
+    return a > b ? a - b : 0;
+}
+
+static uint64_t context_bytes(const struct lease_table *table)
+{
+    return table->config->inventory.kind == DEVICE_GPU ? GPU_CONTEXT_BYTES : 0;
+}
+
+static uint64_t capacity(const struct lease_table *table, unsigned device)
+{
+    return table->config->inventory.devices[device].memory;
+}
+
+/* A share is a promise of time, which a lease that takes turns in memory would not get. */
+static bool is_firm(const struct lease_request *request, unsigned devices)
+{
+    return request->exclusive || request->share || devices != 1;
+}
+
+int64_t lending_idle_us(const struct lease *lease)
+{
+    const struct residence *residence = &lease->residence;
+    int64_t since = residence->question.is_open ? residence->question.asked_at : lease->active_at;
+    return deadline_in(0) - MAX(since, MAX(residence->granted_at, residence->moved_at));
+}
+
+bool lending_footprint(const struct lease *lease, unsigned device, struct footprint *out)
+{
+    const struct claim *claim = lease->state == LEASE_ACTIVE ? lease_claim_on((struct lease *)lease, device) : NULL;
+    if (!claim)
+        return false;
+    const struct residence *residence = &lease->residence;
+    uint64_t used = lease_memory_used(lease, (unsigned)(claim - lease->claims));
+    uint64_t resident = lease->devices.count == 1 ? MIN(account_resident(lease->account), used) : used;
+    uint64_t fixed = lease->devices.count == 1 ? account_fixed(lease->account) : used;
+    *out = (struct footprint){
+        .is_firm = is_firm(&lease->request, lease->devices.count),
+        .need = MAX(claim->memory, used),
+        .used = used,
+        .swapped = used - resident,
+        .movable = less(resident, fixed),
+        .resident = MAX(resident, residence->room),
+        .fixed = MAX(fixed, residence->fixed_room),
+        .contexts = MAX(lease->cuda_workers, 1) * context_bytes(lease->table),
+    };
+    if (!claim->memory)
+        out->need = MAX(used + residence->question.growth, out->swapped + out->resident);
+    if (out->is_firm)
+        out->resident = out->fixed = out->need;
+    return true;
+}
+
+struct footprint lending_total(const struct lease_table *table, unsigned device)
+{
+    struct footprint sum = {0}, each;
+    const struct lease *lease;
+    TAILQ_FOREACH (lease, &table->leases, entry) {
+        if (!lending_footprint(lease, device, &each))
+            continue;
+        sum.need += each.need;
+        sum.used += each.used;
+        sum.swapped += each.swapped;
+        sum.movable += each.movable;
+        sum.resident += each.resident;
+        sum.fixed += each.fixed;
+        sum.contexts += each.contexts;
+    }
+    return sum;
+}
+
+/* ---- Host memory */
+
+/* A lease on a device whose need is to change, or with null a new one. */
+struct change {
+    unsigned device;
+    const struct lease *lease;
+    uint64_t need, contexts;
+};
+
+static void note_largest(uint64_t largest[2], uint64_t need)
+{
+    largest[1] = MAX(largest[1], MIN(largest[0], need));
+    largest[0] = MAX(largest[0], need);
+}
+
+/* The most that can be swapped at once. Leases leave until the one that is to return has room, and it frees its host
+ * memory only once it is back. So beyond the excess there may be that lease, and the last that has left for it. */
+static uint64_t most_swapped(const struct lease_table *table, unsigned device, const struct change *change)
+{
+    bool changes = change && change->device == device;
+    uint64_t need = changes ? change->need : 0, swappable = need, contexts = changes ? change->contexts : 0;
+    uint64_t largest[2] = {need};
+    struct footprint each;
+    const struct lease *lease;
+    TAILQ_FOREACH (lease, &table->leases, entry) {
+        if (!lending_footprint(lease, device, &each))
+            continue;
+        contexts += each.contexts;
+        if (changes && lease == change->lease)
+            continue;
+        need += each.need;
+        swappable += each.is_firm ? 0 : each.need;
+        note_largest(largest, each.is_firm ? 0 : each.need);
+    }
+    uint64_t excess = less(need + contexts, capacity(table, device));
+    return need > capacity(table, device) ? MIN(swappable, excess + largest[0] + largest[1]) : 0;
+}
+
+static uint64_t swapped_or_leaving(const struct lease_table *table, unsigned device)
+{
+    uint64_t sum = 0;
+    struct footprint each;
+    const struct lease *lease;
+    TAILQ_FOREACH (lease, &table->leases, entry)
+        if (lending_footprint(lease, device, &each))
+            sum += each.swapped + (lease->residence.evicted_at ? each.movable : 0);
+    return sum;
+}
+
+static bool host_suffices(const struct lease_table *table, const struct change *change, unsigned device, uint64_t bytes)
+{
+    uint64_t sum = 0;
+    for (unsigned i = 0; i < table->config->inventory.count; i++) {
+        uint64_t promised = most_swapped(table, i, change), taken = swapped_or_leaving(table, i);
+        sum += MAX(promised, taken + (i == device ? bytes : 0));
+    }
+    return table->config->swap_size && sum <= table->config->swap_size;
+}
+
+bool lending_has_host_room(const struct lease_table *table, unsigned device, uint64_t bytes)
+{
+    return host_suffices(table, NULL, device, bytes);
+}
+
+/* ---- Device memory */
+
+/* Only bytes that are known to be swappable are lent. The unused part of a reservation is not, since its lease may yet
+ * fill it with fixed memory. */
+static uint64_t lendable(const struct lease *lease, const struct footprint *footprint, bool idle_only)
+{
+    bool stays = lease_is_stuck(lease) || (idle_only && lending_idle_us(lease) < LENDING_IDLE_US);
+    return footprint->is_firm ? 0 : footprint->swapped + (stays ? 0 : footprint->movable);
+}
+
+static uint64_t reach(const struct lease_table *table, const struct change *change, bool idle_only)
+{
+    uint64_t kept = change->contexts;
+    struct footprint each;
+    const struct lease *lease;
+    TAILQ_FOREACH (lease, &table->leases, entry)
+        if (lending_footprint(lease, change->device, &each))
+            kept += each.contexts + (lease == change->lease ? 0 : less(each.need, lendable(lease, &each, idle_only)));
+    return less(capacity(table, change->device), kept);
+}
+
+/* Whether each lease before `end`, or each of all if that is null, could have its whole need on the device if
+ * `taker` took `bytes` more that never leave. */
+static bool all_can_return(const struct lease_table *table, unsigned device, const struct lease *taker,
+                           const struct lease *end, uint64_t bytes)
+{
+    struct footprint total = lending_total(table, device), each;
+    for (const struct lease *lease = TAILQ_FIRST(&table->leases); lease != end; lease = TAILQ_NEXT(lease, entry))
+        if (lease != taker && lending_footprint(lease, device, &each) &&
+            each.need + less(total.fixed, each.fixed) + total.contexts + bytes > capacity(table, device))
+            return false;
+    return true;
+}
+
+static bool allows(const struct lease_table *table, const struct change *change, bool idle_only)
+{
+    return table->config->swap_size && change->need <= reach(table, change, idle_only) &&
+           all_can_return(table, change->device, change->lease, NULL, change->contexts) &&
+           host_suffices(table, change, change->device, 0);
+}
+
+bool lending_admits(const struct lease_table *table, unsigned device, const struct lease_request *request,
+                    uint64_t reservation)
+{
+    unsigned devices = request->devices.count ? request->devices.count : request->gpus;
+    const struct change change = {device, NULL, MAX(reservation, LEAST_NEED), context_bytes(table)};
+    return !is_firm(request, devices ? devices : table->config->inventory.count) && allows(table, &change, false);
+}
+
+uint64_t lending_reach(const struct lease *lease)
+{
+    return reach(lease->table, &(struct change){.device = lease->claims[0].device, .lease = lease}, false);
+}
+
+bool lending_allows_growth(const struct lease *lease, uint64_t bytes, bool idle_only)
+{
+    const struct change change = {lease->claims[0].device, lease, lease_memory_used(lease, 0) + bytes, 0};
+    return allows(lease->table, &change, idle_only);
+}
+
+bool lending_allows_fixed(const struct lease *lease, uint64_t fixed)
+{
+    unsigned device = lease->claims[0].device;
+    struct footprint own;
+    return lending_footprint(lease, device, &own) &&
+           (fixed <= own.fixed ||
+            all_can_return(lease->table, device, lease, lease->claims[0].memory ? lease : NULL, fixed - own.fixed));
+}

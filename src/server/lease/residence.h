@@ -1,0 +1,38 @@
+/* Where a lease's memory is, and what the server has arranged about it. lease/swap.h keeps this up to date. Times are
+ * on the monotonic clock. */
+#pragma once
+
+#include "account/swap.h"
+
+struct residence {
+    /* While the device is overcommitted, the resident and fixed bytes that the lease may have; otherwise 0. The account
+     * has the same figures, but a worker can write those. */
+    bool is_limited;
+    uint64_t room, fixed_room;
+    int64_t granted_at; /* when it last got more of either */
+    int64_t turn_began;
+
+    int64_t evicted_at; /* when its workers were told to swap out; 0 if they are not */
+    int64_t left_at;    /* when they had all done so, or 0 */
+    bool is_suspending; /* that order is for the lease's own sake, and not for another's */
+    bool is_wanted_out; /* within a review: the order is still needed */
+
+    /* What lease_collect has seen. */
+    int64_t moved_at;
+    uint64_t host; /* the host memory that its workers hold for swapping */
+
+    /* The question that is being answered. A lease's workers take turns. */
+    struct question {
+        bool is_open;
+        unsigned slot, number;
+        struct shortage shortage;
+        uint64_t growth; /* by which a lease with no reservation is to grow */
+        bool idle_only;  /* only idle leases may be swapped for it */
+        int64_t asked_at;
+        uint64_t swaps_before;
+        bool is_reported, is_visited;
+    } question;
+
+    uint64_t swaps;
+    double swapped_seconds;
+};

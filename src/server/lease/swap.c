@@ -1,0 +1,492 @@
+#include "server/lease/swap.h"
+
+#include "base/deadline.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "server/lease/lending.h"
+
+#include <inttypes.h>
+#include <sys/param.h>
+
+/* Times are in microseconds. */
+enum {
+    /* A lease that is at work keeps the device for a turn: a second for each GiB that would have to move, so that even
+     * a slow bus spends a small part of the time on swapping. One that pauses for PAUSE_US has given up its turn. */
+    SHORTEST_TURN_US = 2000000,
+    TURN_BYTES_A_US = 1024,
+    PAUSE_US = 250000,
+    /* Room that a lease has been given and has not used is taken back after the first if another waits, and else after
+     * the second. */
+    GRANT_US = 100000,
+    SPARE_GRANT_US = 1000000,
+    /* A lease that has left stays out this long, so that the one that it has left for is first to the driver. */
+    LINGER_US = 20000,
+    OVERDUE_US = 3000000,
+    SUSPENSION_US = 15000000,
+    REPORT_US = 10000000,
+    /* What a grant has beyond the question, if it can, so that many small allocations need few questions. */
+    EXTRA_BYTES = 256 << 20,
+    EXTRA_FIXED_BYTES = 8 << 20,
+};
+
+/* One review of one device. */
+struct review {
+    struct lease_table *table;
+    unsigned device;
+    int64_t now;
+    bool is_overcommitted;
+    unsigned questions; /* that are open */
+    bool has_head;      /* a question waits for room that is on its way, which later ones must not take */
+};
+
+static uint64_t less(uint64_t a, uint64_t b)
+{
+    return a > b ? a - b : 0;
+}
+
+/* Iterates over the active leases that have this device and no other. */
+static struct lease *next_lease(const struct review *review, struct lease *lease)
+{
+    lease = lease ? TAILQ_NEXT(lease, entry) : TAILQ_FIRST(&review->table->leases);
+    while (lease &&
+           (lease->state != LEASE_ACTIVE || lease->devices.count != 1 || lease->claims[0].device != review->device))
+        lease = TAILQ_NEXT(lease, entry);
+    return lease;
+}
+
+#define FOR_EACH_LEASE(each, review) for (struct lease *each = NULL; ((each) = next_lease(review, each));)
+
+static struct footprint footprint_of(const struct lease *lease)
+{
+    struct footprint footprint = {0};
+    lending_footprint(lease, lease->claims[0].device, &footprint);
+    return footprint;
+}
+
+/* ---- Limits */
+
+/* A footprint that is read after this counts all that the workers have charged under the old limits. */
+static void set_room(struct lease *lease, uint64_t room, uint64_t fixed_room)
+{
+    struct residence *residence = &lease->residence;
+    residence->is_limited = true;
+    lease->account->swap.fixed_limit = residence->fixed_room = fixed_room;
+    lease->account->swap.resident_limit = residence->room = room;
+}
+
+static void take_back_room(struct lease *lease)
+{
+    set_room(lease, account_resident(lease->account), account_fixed(lease->account));
+}
+
+static void lift_limits(struct lease *lease)
+{
+    struct residence *residence = &lease->residence;
+    residence->is_limited = false;
+    residence->room = residence->fixed_room = 0;
+    lease->account->swap.resident_limit = lease->account->swap.fixed_limit = UINT64_MAX;
+}
+
+void swap_admit(struct lease *lease)
+{
+    set_room(lease, 0, 0);
+}
+
+void swap_adopt(struct lease *lease)
+{
+    if (lease->account->swap.resident_limit != UINT64_MAX)
+        take_back_room(lease);
+}
+
+/* Leases with no reservation can also pass the device's size without the server's doing, with managed memory. That
+ * alone is no reason to swap. */
+static bool is_overcommitted(const struct review *review)
+{
+    struct footprint total = lending_total(review->table, review->device);
+    uint64_t memory = review->table->config->inventory.devices[review->device].memory;
+    bool has_lent = total.swapped || lease_table_occupancy(review->table, review->device, NULL).reserved > memory;
+    FOR_EACH_LEASE (lease, review)
+        has_lent |= lease->residence.is_limited || lease->residence.question.growth;
+    return has_lent && total.need > memory;
+}
+
+static void set_limits(const struct review *review)
+{
+    FOR_EACH_LEASE (lease, review) {
+        const struct residence *residence = &lease->residence;
+        int64_t age = review->now - residence->granted_at;
+        /* While a lease leaves, one of its workers may have to come back for another's work to end. */
+        bool is_leaving = residence->evicted_at && !residence->left_at;
+        if (!review->is_overcommitted || footprint_of(lease).is_firm)
+            lift_limits(lease);
+        else if (!residence->is_limited || (!is_leaving && age >= (review->questions ? GRANT_US : SPARE_GRANT_US)))
+            take_back_room(lease);
+    }
+    FOR_EACH_LEASE (lease, review) {
+        if (!lease->residence.is_limited || lease->claims[0].memory)
+            continue;
+        uint64_t need = footprint_of(lease).need, reach = lending_reach(lease);
+        lease->account->terms[0].limit = MAX(need, reach);
+    }
+}
+
+/* ---- Orders */
+
+static void order_out(struct lease *lease)
+{
+    struct residence *residence = &lease->residence;
+    residence->is_wanted_out = true;
+    if (!residence->evicted_at)
+        residence->evicted_at = deadline_in(0);
+}
+
+static void end_order(struct residence *residence)
+{
+    residence->evicted_at = residence->left_at = 0;
+    residence->is_suspending = false;
+}
+
+static bool is_late(const struct review *review, const struct lease *lease, int64_t limit_us)
+{
+    const struct residence *residence = &lease->residence;
+    return residence->evicted_at && review->now - MAX(residence->evicted_at, residence->moved_at) >= limit_us;
+}
+
+static void follow_order(const struct review *review, struct lease *lease)
+{
+    struct residence *residence = &lease->residence;
+    struct footprint footprint = footprint_of(lease);
+    if (residence->evicted_at && !residence->left_at && !footprint.movable) {
+        residence->left_at = review->now;
+        residence->swaps += footprint.swapped != 0;
+        review->table->counters.swaps += footprint.swapped != 0;
+        if (residence->is_limited)
+            take_back_room(lease);
+        log_info("lease %" PRId64 " has %s swapped out.", lease->id, SIZE_TEXT(footprint.swapped));
+    }
+    if (residence->left_at ? review->now - residence->left_at >= LINGER_US
+                           : residence->is_suspending && is_late(review, lease, SUSPENSION_US))
+        end_order(residence);
+    residence->is_wanted_out = residence->is_suspending || residence->left_at;
+}
+
+const char *swap_suspend(struct lease *lease)
+{
+    struct footprint footprint = footprint_of(lease);
+    struct residence *residence = &lease->residence;
+    if (lease->devices.count != 1)
+        return "cannot swap a lease with several devices";
+    if (!lease->table->config->swap_size)
+        return "does not swap, since its swap-size is 0";
+    if (!footprint.movable)
+        return footprint.swapped ? NULL : "finds no memory in this lease that can be swapped";
+    if (!residence->evicted_at && !lending_has_host_room(lease->table, lease->claims[0].device, footprint.movable))
+        return "has too little of its swap-size left for this lease";
+    if (residence->left_at)
+        end_order(residence);
+    residence->is_suspending = true;
+    order_out(lease);
+    lease->table->on_change(lease->table->context);
+    return NULL;
+}
+
+static void suspend_if_idle(struct lease *lease)
+{
+    double after = lease->table->config->suspend_after;
+    const struct residence *residence = &lease->residence;
+    if (after && !residence->evicted_at && !lease_is_stuck(lease) && !residence->question.is_open &&
+        (double)lending_idle_us(lease) / 1e6 >= after)
+        swap_suspend(lease);
+}
+
+/* Workers may keep their host memory after they have come back, as long as there is enough for every lease at once. */
+static bool host_holds_all(const struct lease_table *table)
+{
+    uint64_t need = 0;
+    for (unsigned device = 0; device < table->config->inventory.count; device++)
+        need += lending_total(table, device).need;
+    return need <= table->config->swap_size;
+}
+
+/* Whether the lease's memory would pass the swap-size only because other leases have yet to free what they kept. */
+static bool awaits_host(const struct lease *victim)
+{
+    uint64_t held = 0, kept = 0;
+    const struct lease *lease;
+    TAILQ_FOREACH (lease, &victim->table->leases, entry) {
+        if (lease->state != LEASE_ACTIVE || lease->devices.count != 1)
+            continue;
+        struct footprint each = footprint_of(lease);
+        const struct residence *residence = &lease->residence;
+        bool leaves = lease == victim || residence->evicted_at;
+        held += MAX(residence->host, each.swapped + (leaves ? each.movable : 0));
+        kept += leaves || lease_is_stuck(lease) ? 0 : less(residence->host, each.swapped);
+    }
+    return kept && held > victim->table->config->swap_size;
+}
+
+/* ---- Choosing who leaves */
+
+static bool could_leave(const struct review *review, const struct lease *lease, const struct lease *asker)
+{
+    struct footprint footprint = footprint_of(lease);
+    if (lease == asker || footprint.is_firm || !footprint.movable)
+        return false;
+    if (lease->residence.evicted_at)
+        return true;
+    return (!asker->residence.question.idle_only || lending_idle_us(lease) >= LENDING_IDLE_US) &&
+           (review->is_overcommitted || lending_has_host_room(review->table, review->device, footprint.movable));
+}
+
+static bool has_turn(const struct review *review, const struct lease *lease)
+{
+    int64_t length = MAX(SHORTEST_TURN_US, (int64_t)(footprint_of(lease).movable / TURN_BYTES_A_US));
+    return lease->residence.turn_began && review->now - lease->residence.turn_began < length;
+}
+
+static bool may_leave_now(const struct review *review, const struct lease *lease, const struct lease *asker)
+{
+    enum priority own = lease->request.priority, other = asker->request.priority;
+    return lending_idle_us(lease) >= PAUSE_US || own < other || (own == other && !has_turn(review, lease));
+}
+
+/* Those that are leaving already come first, then the longest idle, the lower priority, and the oldest turn. */
+static bool leaves_sooner(const struct lease *a, const struct lease *b)
+{
+    int64_t idle_a = lending_idle_us(a), idle_b = lending_idle_us(b);
+    if (!a->residence.evicted_at != !b->residence.evicted_at)
+        return a->residence.evicted_at;
+    if (idle_a >= PAUSE_US || idle_b >= PAUSE_US)
+        return idle_a > idle_b;
+    if (a->request.priority != b->request.priority)
+        return a->request.priority < b->request.priority;
+    return a->residence.turn_began < b->residence.turn_began;
+}
+
+static struct lease *choose_victim(const struct review *review, const struct lease *asker)
+{
+    struct lease *victim = NULL;
+    FOR_EACH_LEASE (lease, review)
+        if (!lease->residence.is_wanted_out && could_leave(review, lease, asker) &&
+            (lease->residence.evicted_at || may_leave_now(review, lease, asker)) &&
+            (!victim || leaves_sooner(lease, victim)))
+            victim = lease;
+    return victim;
+}
+
+/* What the lease would free by leaving, and by giving back room that it has not used. */
+static uint64_t yield_of(const struct review *review, const struct lease *lease, const struct lease *asker)
+{
+    struct footprint footprint = footprint_of(lease);
+    if (lease == asker || footprint.is_firm || is_late(review, lease, OVERDUE_US))
+        return 0;
+    return less(footprint.resident, footprint.used - footprint.swapped) +
+           (could_leave(review, lease, asker) ? footprint.movable : 0);
+}
+
+/* Orders leases out until `lack` bytes are on their way, as far as their turns allow. A lease that is overdue keeps its
+ * order, but is not counted on. */
+static void make_room(const struct review *review, const struct lease *asker, uint64_t lack)
+{
+    FOR_EACH_LEASE (lease, review) {
+        struct footprint each = footprint_of(lease);
+        if (lease->residence.is_wanted_out)
+            lack = less(lack, yield_of(review, lease, asker));
+        else if (lease != asker && !each.is_firm && !lease->residence.evicted_at)
+            lack = less(lack, less(each.resident, each.used - each.swapped));
+    }
+    for (struct lease *victim; lack && (victim = choose_victim(review, asker)) && !awaits_host(victim);) {
+        order_out(victim);
+        lack = less(lack, is_late(review, victim, OVERDUE_US) ? 0 : footprint_of(victim).movable);
+    }
+}
+
+/* ---- Questions */
+
+static void answer(struct review *review, struct lease *lease, bool granted)
+{
+    struct question *question = &lease->residence.question;
+    struct swap_slot *slot = &lease->account->slots[question->slot].swap;
+    slot->granted = granted;
+    slot->answered = question->number;
+    *question = (struct question){.slot = question->slot, .is_visited = true};
+    review->questions--;
+}
+
+/* A lease with no reservation has been promised only what it has, so whether it may grow is settled at once. */
+static void consider_growth(struct review *review, struct lease *lease)
+{
+    struct question *question = &lease->residence.question;
+    const struct shortage *shortage = &question->shortage;
+    if (lease->claims[0].memory || (!shortage->bytes && lease->account->slots[question->slot].swap.swapped))
+        return;
+    uint64_t growth = shortage->is_resident ? 0 : shortage->bytes;
+    uint64_t memory = review->table->config->inventory.devices[review->device].memory;
+    bool fits = !shortage->is_physical && lending_total(review->table, review->device).need + growth <= memory;
+    bool is_within_room = !shortage->is_physical && lease_memory_used(lease, 0) + growth <= footprint_of(lease).need;
+    question->idle_only = !lease->residence.is_limited;
+    if (fits || is_within_room ||
+        (!footprint_of(lease).is_firm && lending_allows_growth(lease, growth, question->idle_only) &&
+         (!shortage->is_fixed || lending_allows_fixed(lease, account_fixed(lease->account) + shortage->bytes))))
+        question->growth = growth;
+    else
+        answer(review, lease, false);
+}
+
+static void take_question(struct review *review, struct lease *lease)
+{
+    struct question *question = &lease->residence.question;
+    question->is_visited = false;
+    if (question->is_open && lease->account->slots[question->slot].swap.question != question->number)
+        *question = (struct question){0}; /* its worker has died */
+    review->questions += question->is_open;
+    for (unsigned i = 1; !question->is_open && i <= lease->reading_count; i++) {
+        unsigned index = (question->slot + i) % lease->reading_count;
+        const struct swap_slot *slot = &lease->account->slots[index].swap;
+        unsigned number = slot->question;
+        if (!lease->readings[index] || number == slot->answered)
+            continue;
+        uint64_t bytes = slot->asked_bytes;
+        *question = (struct question){
+            .is_open = true,
+            .slot = index,
+            .number = number,
+            .shortage = {MIN(bytes, 1ULL << 50), slot->asked_fixed, slot->asked_resident, slot->asked_physical},
+            .asked_at = review->now,
+            .swaps_before = review->table->counters.swaps,
+        };
+        review->questions++;
+        consider_growth(review, lease);
+        break;
+    }
+    /* To wait for memory is not to be idle. */
+    if (question->is_open)
+        lease->active_at = review->now;
+}
+
+static void report(const struct review *review, struct lease *lease, const char *cause)
+{
+    struct question *question = &lease->residence.question;
+    if (question->is_reported || review->now - question->asked_at < REPORT_US)
+        return;
+    question->is_reported = true;
+    log_warn("lease %" PRId64 " waits for memory, since %s. It goes on when they free some, or end.", lease->id, cause);
+}
+
+static void grant(struct review *review, struct lease *lease, uint64_t room, uint64_t fixed, uint64_t spare)
+{
+    struct residence *residence = &lease->residence;
+    struct footprint own = footprint_of(lease);
+    if (residence->is_limited) {
+        uint64_t extra = review->questions > 1 ? 0 : MIN(spare, EXTRA_BYTES), reserved = lease->claims[0].memory;
+        if (!reserved && !lending_allows_growth(lease, residence->question.growth + extra, false))
+            extra = 0;
+        if (fixed > own.fixed && lending_allows_fixed(lease, fixed + EXTRA_FIXED_BYTES))
+            fixed += EXTRA_FIXED_BYTES;
+        room = MAX(room + extra, own.resident);
+        set_room(lease, reserved ? MIN(room, reserved) : room, MAX(fixed, own.fixed));
+    }
+    if (own.swapped || !own.movable || (residence->question.shortage.is_physical && !has_turn(review, lease)))
+        residence->turn_began = review->now;
+    residence->granted_at = review->now;
+    answer(review, lease, true);
+}
+
+static void serve(struct review *review, struct lease *lease)
+{
+    struct residence *residence = &lease->residence;
+    const struct question *question = &residence->question;
+    const struct shortage *shortage = &question->shortage;
+    struct footprint own = footprint_of(lease), total = lending_total(review->table, review->device);
+    /* A lease that is leaving for another's sake gets nothing until it has left, unless that is overdue. */
+    if (residence->is_wanted_out && !residence->is_suspending && !is_late(review, lease, OVERDUE_US))
+        return;
+    uint64_t fixed = account_fixed(lease->account) + (shortage->is_fixed ? shortage->bytes : 0);
+    if (residence->is_limited && !lending_allows_fixed(lease, fixed)) {
+        if (lease->claims[0].memory)
+            report(review, lease, "it asks for some that cannot be swapped, and older leases may need that");
+        else
+            answer(review, lease, false);
+        return;
+    }
+    /* All the lease's workers get room together, since their work may depend on each other's. */
+    uint64_t room = own.used + (shortage->is_resident ? 0 : shortage->bytes);
+    if (lease->claims[0].memory)
+        room = MIN(room, MAX(lease->claims[0].memory, own.used));
+    uint64_t memory = review->table->config->inventory.devices[review->device].memory;
+    uint64_t more = residence->is_limited ? less(room, own.resident) : 0, obtainable = 0;
+    uint64_t lack = more ? less(total.resident + total.contexts + more, memory) : 0;
+    bool is_overdue = false;
+    FOR_EACH_LEASE (other, review) {
+        obtainable += yield_of(review, other, lease);
+        is_overdue |= other != lease && is_late(review, other, OVERDUE_US);
+    }
+    /* The contexts are only estimated. Once nothing else can leave, it is for the driver to say whether there is room.
+     */
+    if (lack > obtainable && total.resident + more <= memory + obtainable)
+        lack = obtainable;
+    if (!lack && shortage->is_physical && review->table->counters.swaps == question->swaps_before) {
+        if (!obtainable) {
+            answer(review, lease, false);
+            return;
+        }
+        lack = 1;
+    }
+    if (more && review->has_head && (own.swapped || !has_turn(review, lease)))
+        return;
+    if (!lack) {
+        grant(review, lease, room, fixed, less(memory, total.resident + total.contexts + more));
+    } else if (lack > obtainable) {
+        FOR_EACH_LEASE (other, review)
+            other->residence.is_wanted_out |= other != lease && is_late(review, other, OVERDUE_US);
+        report(review, lease,
+               is_overdue ? "other leases' work on the device does not end" : "other leases' cannot be swapped");
+    } else if (!review->has_head) {
+        review->has_head = true;
+        make_room(review, lease, lack);
+    }
+}
+
+/* The higher priority first, and then the older question. */
+static struct lease *next_asker(const struct review *review)
+{
+    struct lease *first = NULL;
+    FOR_EACH_LEASE (lease, review) {
+        const struct question *question = &lease->residence.question;
+        if (question->is_open && !question->is_visited &&
+            (!first || lease->request.priority > first->request.priority ||
+             (lease->request.priority == first->request.priority &&
+              question->asked_at < first->residence.question.asked_at)))
+            first = lease;
+    }
+    return first;
+}
+
+bool swap_review(struct lease_table *table, unsigned device)
+{
+    struct review review = {.table = table, .device = device, .now = deadline_in(0)};
+    if (table->is_adopting || !next_lease(&review, NULL))
+        return false;
+    FOR_EACH_LEASE (lease, &review) {
+        follow_order(&review, lease);
+        take_question(&review, lease);
+    }
+    review.is_overcommitted = is_overcommitted(&review);
+    set_limits(&review);
+    for (struct lease *lease; (lease = next_asker(&review));) {
+        lease->residence.question.is_visited = true;
+        serve(&review, lease);
+    }
+    bool is_busy = review.is_overcommitted || review.questions, keeps_host = host_holds_all(table);
+    bool is_shared = table->config->swap_size && lease_table_occupancy(table, device, NULL).leases > 1;
+    FOR_EACH_LEASE (lease, &review) {
+        if (!lease->residence.is_wanted_out)
+            end_order(&lease->residence);
+        suspend_if_idle(lease);
+        lease->account->swap.evicted = lease->residence.evicted_at != 0;
+        lease->account->swap.attended = is_shared;
+        lease->account->swap.keeps_host = keeps_host;
+        is_busy |= lease->residence.evicted_at != 0;
+    }
+    return is_busy;
+}

@@ -1,0 +1,211 @@
+#include "worker/memory/stash.h"
+
+#include "account/swap.h"
+#include "base/log.h"
+#include "worker/core/context.h"
+#include "worker/core/outbox.h"
+#include "worker/memory/arena.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <sys/mman.h>
+
+static bool is_out;
+static uint64_t reserve_out; /* the size that the reserve had. It holds no data, so it is only made again. */
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards what follows */
+static struct buffer contexts;
+static uint8_t *host; /* the swappable chunks' bytes, in the order of their addresses */
+static uint64_t host_size;
+static bool is_pinned; /* in the first of the contexts */
+
+static CUcontext first_context_locked(void)
+{
+    return contexts.size ? *(CUcontext *)contexts.bytes : NULL;
+}
+
+/* The context that was current is not restored, since it may have ended. Each call enters its own. */
+static bool enter_locked(void)
+{
+    context_prepare_thread();
+    context_enter(first_context_locked());
+    return first_context_locked();
+}
+
+/* Returns the next chunk that can be swapped, or null. `index` starts at 0. */
+static struct chunk *next_chunk(size_t *index)
+{
+    struct chunk *chunk;
+    while ((chunk = arena_chunk_at((*index)++)) && !(chunk->physical.charge && chunk->physical.charge->is_swappable))
+        continue;
+    return chunk;
+}
+
+bool stash_has_any(void)
+{
+    return !is_out && (physical_reserve_size() || next_chunk(&(size_t){0}));
+}
+
+bool stash_is_out(void)
+{
+    return is_out;
+}
+
+/* ---- Host memory */
+
+static void free_host_locked(void)
+{
+    if (is_pinned) {
+        CUcontext before = context_enter(first_context_locked());
+        driver.cuMemHostUnregister(host);
+        context_enter(before);
+    }
+    if (host)
+        munmap(host, host_size);
+    host = NULL;
+    is_pinned = false;
+    account_swap_slot()->host = host_size = 0;
+}
+
+/* Memory that the driver will not pin serves as well, only more slowly. */
+static bool obtain_host_locked(uint64_t size)
+{
+    if (size == host_size)
+        return true;
+    free_host_locked();
+    if (!size)
+        return true;
+    void *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (bytes == MAP_FAILED)
+        return false;
+    madvise(bytes, size, MADV_HUGEPAGE);
+    madvise(bytes, size, MADV_DONTDUMP);
+    host = bytes;
+    account_swap_slot()->host = host_size = size;
+    is_pinned = driver.cuMemHostRegister_v2(host, size, CU_MEMHOSTREGISTER_PORTABLE) == CUDA_SUCCESS;
+    return true;
+}
+
+/* ---- Moving */
+
+/* The stream does not synchronise with the legacy stream, so a capture that the client has begun stays valid. */
+static CUresult copy_all_locked(bool to_host)
+{
+    CUstream stream;
+    CUresult result = driver.cuStreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, 0);
+    if (result)
+        return result;
+    uint8_t *place = host;
+    size_t index = 0;
+    for (const struct chunk *chunk; !result && (chunk = next_chunk(&index)); place += chunk->span.size)
+        result = to_host ? driver.cuMemcpyDtoHAsync_v2(place, chunk->span.start, chunk->span.size, stream)
+                         : driver.cuMemcpyHtoDAsync_v2(chunk->span.start, place, chunk->span.size, stream);
+    CUresult waited = driver.cuStreamSynchronize(stream);
+    driver.cuStreamDestroy_v2(stream);
+    return result ? result : waited;
+}
+
+static void require(CUresult result, const char *deed)
+{
+    if (!result)
+        return;
+    log_error("a worker cannot %s its swapped memory: the driver gives error %d. See dmesg on this server.", deed,
+              result);
+    outbox_exit(-EIO);
+}
+
+/* Takes the memory from under the swappable chunks that lie before `end`, or all if that is null. */
+static void vacate_until(const struct chunk *end)
+{
+    size_t index = 0;
+    for (struct chunk *chunk; (chunk = next_chunk(&index)) != end;)
+        require(arena_vacate(chunk), "unmap");
+}
+
+static uint64_t save_locked(void)
+{
+    uint64_t size = 0;
+    size_t index = 0;
+    for (const struct chunk *chunk; (chunk = next_chunk(&index));)
+        size += chunk->span.size;
+    if (!obtain_host_locked(size) || copy_all_locked(true)) {
+        free_host_locked();
+        return 0;
+    }
+    vacate_until(NULL);
+    reserve_out = physical_vacate_reserve();
+    return size + reserve_out;
+}
+
+uint64_t stash_save(void)
+{
+    arena_await_unmapped();
+    pthread_mutex_lock(&lock);
+    uint64_t size = enter_locked() ? save_locked() : 0;
+    pthread_mutex_unlock(&lock);
+    is_out = size != 0;
+    return size;
+}
+
+static CUresult restore_locked(void)
+{
+    CUresult result = CUDA_SUCCESS;
+    struct chunk *chunk;
+    for (size_t index = 0; (chunk = next_chunk(&index)) && !(result = arena_refill(chunk));)
+        continue;
+    if (!result)
+        result = physical_refill_reserve(reserve_out);
+    if (!result)
+        result = copy_all_locked(false);
+    if (result) {
+        physical_vacate_reserve();
+        vacate_until(chunk);
+    }
+    return result;
+}
+
+bool stash_restore(void)
+{
+    pthread_mutex_lock(&lock);
+    enter_locked();
+    CUresult result = restore_locked();
+    pthread_mutex_unlock(&lock);
+    is_out = result == CUDA_ERROR_OUT_OF_MEMORY;
+    require(is_out ? CUDA_SUCCESS : result, "restore");
+    return !is_out;
+}
+
+void stash_trim(void)
+{
+    pthread_mutex_lock(&lock);
+    enter_locked();
+    free_host_locked();
+    pthread_mutex_unlock(&lock);
+}
+
+/* ---- Contexts. One ends only within a call, and so while nothing is out. */
+
+void stash_add_context(CUcontext context)
+{
+    pthread_mutex_lock(&lock);
+    CUcontext *last = buffer_extend(&contexts, sizeof context);
+    if (!last)
+        outbox_exit(-ENOMEM);
+    *last = context;
+    pthread_mutex_unlock(&lock);
+}
+
+void stash_drop_context(CUcontext context)
+{
+    pthread_mutex_lock(&lock);
+    if (context == first_context_locked())
+        free_host_locked();
+    CUcontext *all = (CUcontext *)contexts.bytes;
+    for (size_t i = contexts.size / sizeof context; i-- > 0;) {
+        if (all[i] != context)
+            continue;
+        contexts.size -= sizeof context;
+        all[i] = all[contexts.size / sizeof context];
+    }
+    pthread_mutex_unlock(&lock);
+}

@@ -1,0 +1,155 @@
+#include "worker/memory/swap.h"
+
+#include "base/pace.h"
+#include "worker/core/activity.h"
+#include "worker/memory/arena.h"
+#include "worker/memory/stash.h"
+
+#include <sys/param.h>
+
+enum {
+    /* Calls are held back for this long at first, and then let through for twice as long. Each time that the device's
+     * work outlasts the pause, the next is doubled. */
+    FIRST_PAUSE_US = 100000,
+    LONGEST_PAUSE_US = 6400000,
+    POLL_US = 500,
+    RETRY_US = 100000,
+    ATTENDED_NAP_US = 20000,
+    CALM_NAP_US = 250000,
+};
+
+static atomic_int helping; /* helpers that run a call, but for those that wait for room */
+static _Thread_local bool is_dispatcher;
+
+/* The present order's pause, and the time after it in which calls pass. `pause_us` is 0 while there is no order. */
+static int64_t pause_us, pause_ends, reprieve_ends;
+static bool has_returned; /* in this reprieve, which must then run its course */
+
+void swap_begin_helping(void)
+{
+    helping++;
+}
+
+void swap_end_helping(void)
+{
+    helping--;
+}
+
+static bool is_quiet(void)
+{
+    return !activity_poll(false) && !helping;
+}
+
+static void begin_pause(int64_t length_us)
+{
+    pause_us = length_us;
+    pause_ends = pace_now_us() + pause_us;
+    reprieve_ends = pause_ends + 2 * pause_us;
+    has_returned = false;
+}
+
+static void swap_out(void)
+{
+    struct swap_slot *slot = account_swap_slot();
+    slot->moving = true;
+    int64_t since = pace_now_us();
+    uint64_t bytes = stash_save();
+    slot->out_us = (uint32_t)(pace_now_us() - since);
+    account_note_swapped(bytes);
+    slot->unable = !bytes;
+    slot->moving = false;
+    /* The lease's other workers get a whole pause in which to follow. After a failure, calls go on for a long while. */
+    begin_pause(bytes ? pause_us : LONGEST_PAUSE_US);
+    if (!bytes) {
+        pause_ends = 0;
+        has_returned = true;
+    }
+}
+
+bool swap_holds_calls(void)
+{
+    const struct swap_terms *terms = account_swap_terms();
+    is_dispatcher = true;
+    bool evicted = terms->evicted && (stash_is_out() || stash_has_any());
+    bool trims = !evicted && !stash_is_out() && account_swap_slot()->host && !terms->keeps_host;
+    if (!evicted && !trims) {
+        pause_us = 0;
+        return false;
+    }
+    if (!pause_us || pace_now_us() >= reprieve_ends)
+        begin_pause(pause_us ? MIN(2 * pause_us, LONGEST_PAUSE_US) : FIRST_PAUSE_US);
+    if (!stash_is_out() && !has_returned && is_quiet()) {
+        if (trims) {
+            stash_trim();
+            return false;
+        }
+        swap_out();
+    }
+    return pace_now_us() < pause_ends;
+}
+
+/* A dispatcher that waits still gives up its memory when told to, or two that wait for each other's would never end. */
+static void nap(int64_t microseconds)
+{
+    if (is_dispatcher) {
+        activity_poll(false);
+        swap_holds_calls();
+    }
+    pace_sleep(microseconds);
+}
+
+static bool ask(struct shortage shortage)
+{
+    int64_t since = pace_now_us();
+    while (!account_ask(shortage))
+        nap(POLL_US);
+    enum answer answer;
+    while ((answer = account_answer()) == ANSWER_NONE_YET)
+        nap(pace_now_us() - since < RETRY_US ? POLL_US : 10 * POLL_US);
+    return answer == ANSWER_GRANTED;
+}
+
+void swap_bring_back(void)
+{
+    struct swap_slot *slot = account_swap_slot();
+    while (stash_is_out()) {
+        uint64_t bytes = slot->swapped;
+        if (!account_charge_return()) {
+            ask((struct shortage){0});
+            continue;
+        }
+        slot->moving = true;
+        int64_t since = pace_now_us();
+        bool is_back = stash_restore();
+        slot->in_us = (uint32_t)(pace_now_us() - since);
+        if (is_back && !account_swap_terms()->keeps_host)
+            stash_trim();
+        account_note_swapped(is_back ? 0 : bytes);
+        slot->moving = false;
+        has_returned = is_back;
+        /* Programs that do not use Yonder may have taken the memory. All that can be done then is to wait for it. */
+        if (!is_back && !ask((struct shortage){.is_physical = true}))
+            nap(RETRY_US);
+    }
+}
+
+int64_t swap_nap_us(void)
+{
+    if (!arena_is_open())
+        return -1;
+    const struct swap_terms *terms = account_swap_terms();
+    return terms->evicted && !stash_is_out() ? 2 * POLL_US : terms->attended ? ATTENDED_NAP_US : CALM_NAP_US;
+}
+
+/* No call that a helper tries again touches the arena, so it need not wait for that to come back. */
+bool swap_make_room(struct shortage shortage)
+{
+    if (!account_may_ask())
+        return false;
+    helping -= !is_dispatcher;
+    bool granted = ask(shortage);
+    helping += !is_dispatcher;
+    if (is_dispatcher)
+        swap_bring_back();
+    return granted;
+}

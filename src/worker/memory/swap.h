@@ -1,0 +1,27 @@
+/* Decides when this worker's memory leaves the device and when it comes back; memory/stash.h moves it.
+ *
+ * Why a program sees only a pause. Memory leaves only while no stream has work and no helper runs a call, and it is the
+ * dispatcher that moves it, so no call starts meanwhile. It is back, at the same addresses, before the dispatcher runs
+ * another. To let the device's work end, the dispatcher holds back calls, but only for a while, since that work may
+ * itself be waiting for one of them.
+ *
+ * Only the dispatcher may call these functions, except the last three. */
+#pragma once
+
+#include "account/swap.h"
+
+/* Carries out the server's orders, as far as it can without waiting. Returns whether calls must wait for now. */
+bool swap_holds_calls(void);
+
+/* Call it before running any call. It waits until the memory is on the device. */
+void swap_bring_back(void);
+
+/* How long an idle dispatcher may sleep before it looks for orders again, or -1. */
+int64_t swap_nap_us(void);
+
+/* For a call that has run out of memory. Has the server make room, and returns whether to try the call again. */
+bool swap_make_room(struct shortage shortage);
+
+/* Go around each call that a helper runs. */
+void swap_begin_helping(void);
+void swap_end_helping(void);

@@ -1,0 +1,188 @@
+"""Leases that give up their device memory, by hand or for each other."""
+
+import contextlib
+import signal
+import sqlite3
+
+import pytest
+from support import suites
+from support.harness import CPU_DRIVER, ROOT, Server, sanitizer_environment, scratch_folder, wait_until
+from support.pools import Node, RestartablePort, tenant
+from support.swapping import (
+    AMPLE,
+    MIB,
+    OUT_OF_MEMORY,
+    Holder,
+    check_in_turn,
+    check_making_room,
+    check_suspending,
+    check_while_swapped,
+    leave_only,
+    status,
+)
+from support.toolchain import compile_program
+
+
+@pytest.fixture
+def stack():
+    with contextlib.ExitStack() as each:
+        yield each
+
+
+@pytest.fixture
+def small(stack, tmp_path):
+    """A server whose device has 100 MiB."""
+    node = stack.enter_context(Node(tmp_path, "", *AMPLE))
+    leave_only(stack, node, 100)
+    return node
+
+
+def filled(stack, server, name, *flags):
+    holder = Holder(stack, server, name, *flags)
+    holder.do("plain 60")
+    return holder
+
+
+def test_a_suspended_program_finds_its_memory_as_it_was(own_server):
+    check_suspending(own_server, 16)
+
+
+@pytest.mark.parametrize(("transport", "seed"), [("tcp", "5"), ("shm", "6")])
+def test_random_programs_that_are_swapped_at_random_moments(own_server, transport, seed):
+    check_while_swapped(own_server, transport, [[suites.program("random"), seed, "1", "150"]])
+
+
+def test_cases_that_are_swapped_at_random_moments(own_server):
+    """These are the quick ones. tests/long has them all."""
+    quick = ["processes", "graphs", "streams", "modules"]
+    check_while_swapped(own_server, "tcp", [[suites.program(suite), "--share"] for suite in quick])
+
+
+def test_status_metrics_and_the_ledger_show_a_swap(stack, tmp_path):
+    ledger = tmp_path / "ledger.db"
+    with Node(tmp_path, tenant("bob"), "--metrics", "127.0.0.1:0", "--ledger", ledger) as node:
+        holder = filled(stack, node, "holder")
+        assert "no lease 1" in node.user("bob").attempt("suspend", "1").stderr
+        assert "62 MiB is in host memory, and 0 " in holder.suspend().stdout
+        assert "62 MiB (62 MiB swapped)" in node.admin.do("status")
+        metrics = node.metrics()
+        assert (metrics['yonder_device_memory_swapped_bytes{device="0"}'], metrics["yonder_swaps_total"]) == (
+            62 * MIB,
+            1,
+        )
+        holder.finish()
+    with contextlib.closing(sqlite3.connect(ledger)) as database:
+        assert database.execute("SELECT swaps, swapped_seconds > 0 FROM leases").fetchall() == [(1, 1)]
+
+
+def test_an_idle_lease_is_suspended_after_the_stated_time(stack, tmp_path):
+    node = stack.enter_context(Node(tmp_path, "[server]\nsuspend-after = 0.2s\n"))
+    holder = filled(stack, node, "holder")
+    assert wait_until(lambda: holder.swapped() == 62 * MIB)
+    holder.do("check")
+    assert 'suspend-after is "5"' in node.reload("[server]\nsuspend-after = 5\n")
+
+
+@pytest.mark.parametrize(("size", "cause"), [("0", "swap-size is 0"), ("32M", "too little of its swap-size")])
+def test_the_swap_size_bounds_suspending_and_admission(stack, tmp_path, size, cause):
+    node = stack.enter_context(Node(tmp_path, "", "--swap-size", size))
+    leave_only(stack, node, 100)
+    holder = filled(stack, node, "holder", "--memory", "70M")
+    assert cause in holder.suspend().stderr
+    assert "30 MiB and a share of 99 free" in node.admin.refusal("--memory", "70M")
+
+
+def test_reservations_that_do_not_fit_together_are_all_there(stack, small):
+    holders = [filled(stack, small, name, "--memory", "70M") for name in ("first", "second")]
+    check_in_turn(holders, 1)
+    answer = holders[0].do("check")
+    assert (answer["free"], answer["total"]) == (8 * MIB, 70 * MIB)
+    assert holders[0].ask("plain 10")["error"] == OUT_OF_MEMORY
+    holders[0].do("plain 8", "check")
+
+
+def test_busy_leases_take_turns(stack, small):
+    holders = [filled(stack, small, name, "--memory", "70M") for name in ("first", "second")]
+    before = holders[1].lease()["swaps"]
+    holders[1].process.tell("work 1000")
+    assert wait_until(lambda: holders[1].lease()["idle_seconds"] < 0.1)
+    holders[0].do("check")
+    assert wait_until(lambda: holders[0].swapped() > 0 and holders[1].swapped() == 0)
+    assert holders[1].lease()["swaps"] > before
+
+
+def test_a_lease_with_no_reservation_grows_into_idle_memory(stack, small):
+    check_making_room(Holder(stack, small, "first"), Holder(stack, small, "second"), 60)
+
+
+def test_room_is_made_when_it_is_the_driver_that_has_none(stack, key):
+    flags = ["-shared", "-fPIC", "-Wl,--no-as-needed", str(CPU_DRIVER), f"-Wl,-rpath,{CPU_DRIVER.parent}"]
+    library = compile_program(ROOT / "tests/support/crowded_driver.c", *flags)
+    folder = scratch_folder()
+    (folder / "libcuda.so.1").symlink_to(library)
+    env = {**sanitizer_environment(), "LD_LIBRARY_PATH": f"{folder}:{library.parent}:{CPU_DRIVER.parent}"}
+    server = stack.enter_context(Server(key, "--device", "gpu", *AMPLE, env=env))
+    check_making_room(Holder(stack, server, "first"), Holder(stack, server, "second"), 60)
+
+
+@pytest.mark.parametrize("steps", [["managed 60"], ["plain 60", "export"], []])
+def test_memory_that_cannot_be_swapped_is_not_lent(stack, small, steps):
+    holder = Holder(stack, small, "holder", "--memory", "70M")
+    holder.do("check", *steps)
+    assert "30 MiB and a share of 99 free" in small.admin.refusal("--memory", "70M")
+
+
+def test_work_that_does_not_end_keeps_its_memory(stack, small):
+    holder = filled(stack, small, "holder", "--memory", "70M")
+    holder.do("block")
+    assert wait_until(lambda: holder.lease()["memory_swappable"] == 0)
+    small.admin.refusal("--memory", "70M")
+    with small.admin.start("suspend", str(holder.lease()["lease"])) as suspend:
+        assert wait_until(lambda: holder.lease()["swapping_out"])
+        assert holder.lease()["swaps"] == 0
+        holder.do("unblock")
+        assert suspend.finish().returncode == 0
+    holder.do("check")
+
+
+@pytest.mark.parametrize("flags", [["--share", "10"], ["--exclusive"]])
+def test_a_share_or_an_exclusive_lease_is_never_swapped_for_another(stack, tmp_path, flags):
+    node = stack.enter_context(Node(tmp_path, "", *AMPLE))
+    filled(stack, node, "holder", "--memory", "70M", *flags)
+    node.admin.refusal("--memory", str(status(node)["devices"][0]["memory"] - 30 * MIB))
+
+
+def test_a_younger_lease_waits_rather_than_keep_an_older_one_out(stack, small):
+    older = filled(stack, small, "older", "--memory", "70M")
+    younger = Holder(stack, small, "younger", "--memory", "70M")
+    younger.do("managed 20", "plain 20")
+    younger.process.tell("managed 20")
+    assert wait_until(lambda: younger.lease()["awaits_memory"])
+    older.do("check", "plain 8")
+    assert younger.lease()["awaits_memory"] and younger.swapped() > 0
+    older.finish()
+    younger.succeed()
+    younger.do("check")
+
+
+def test_swapped_leases_outlast_their_server(stack, tmp_path, key):
+    port = stack.enter_context(RestartablePort(tmp_path, key))
+    port.start(*AMPLE)
+    server = Server.__new__(Server)
+    server.address, server.key, server.process = port.user.servers, key, port.server
+    leave_only(stack, server, 100)
+    first, second = (filled(stack, server, name, "--memory", "70M", "--priority", "low") for name in ("1", "2"))
+    port.stop(signal.SIGKILL)
+    second.do("check")
+    first.process.tell("check")
+    assert "adopted 3 leases" in port.start(*AMPLE)
+    first.succeed()
+    assert second.swapped() > 0 and second.lease()["priority"] == "low"
+    check_in_turn([second, first], 1)
+    second.finish()
+
+    assert first.suspend().returncode == 0
+    port.stop(signal.SIGKILL)
+    first.do("check")
+    port.start(*AMPLE)
+    assert first.swapped() == 0
