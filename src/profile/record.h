@@ -47,6 +47,9 @@ struct work_tag {
     uint8_t reserved;
 };
 
+/* The `value` of a RECORD_HELD for the time in which the process was swapped out. */
+enum { RECORD_HELD_BY_SWAP = 1 };
+
 struct work_record {
     struct record head;
     struct work_tag tag;

@@ -80,7 +80,8 @@ static char *describe(const struct process *process, const struct record *record
     case RECORD_GRAPH:
         return strdup("graph");
     case RECORD_HELD:
-        return strdup("held for other leases");
+        return strdup(((const struct work_record *)record)->value == RECORD_HELD_BY_SWAP ? "swapped out"
+                                                                                         : "held for other leases");
     case RECORD_TRIP:
         return strdup("round trip");
     case RECORD_CALL: /* as programs write it, with no _v2 or _ptsz */

@@ -1,9 +1,11 @@
 #include "worker/memory/swap.h"
 
 #include "base/pace.h"
+#include "profile/clock.h"
 #include "worker/core/activity.h"
 #include "worker/memory/arena.h"
 #include "worker/memory/stash.h"
+#include "worker/profile/timing.h"
 
 #include <sys/param.h>
 
@@ -23,6 +25,7 @@ static _Thread_local bool is_dispatcher;
 
 /* The present order's pause, and the time after it in which calls pass. `pause_us` is 0 while there is no order. */
 static int64_t pause_us, pause_ends, reprieve_ends;
+static int64_t left_at_ns;
 static bool has_returned; /* in this reprieve, which must then run its course */
 
 void swap_begin_helping(void)
@@ -53,6 +56,7 @@ static void swap_out(void)
     struct swap_slot *slot = account_swap_slot();
     slot->moving = true;
     int64_t since = pace_now_us();
+    left_at_ns = clock_now_ns();
     uint64_t bytes = stash_save();
     slot->out_us = (uint32_t)(pace_now_us() - since);
     account_note_swapped(bytes);
@@ -127,6 +131,8 @@ void swap_bring_back(void)
         account_note_swapped(is_back ? 0 : bytes);
         slot->moving = false;
         has_returned = is_back;
+        if (is_back)
+            timing_note_swapped(left_at_ns);
         /* Programs that do not use Yonder may have taken the memory. All that can be done then is to wait for it. */
         if (!is_back && !ask((struct shortage){.is_physical = true}))
             nap(RETRY_US);

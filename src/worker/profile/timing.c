@@ -12,7 +12,8 @@ enum { SHORTEST_HOLD_NS = 20000 };
 
 static pthread_mutex_t changing = PTHREAD_MUTEX_INITIALIZER; /* held to start, gather and stop */
 static _Atomic enum yd_timing method;
-static bool is_rest; /* the job between timing_begin and timing_end had been paused */
+static unsigned last_device; /* as the client numbers it. A worker that swaps has only one. */
+static bool is_rest;         /* the job between timing_begin and timing_end had been paused */
 
 /* ---- What a call's work is, from its arguments in the order of api/protocol.h and cuda.h */
 
@@ -105,6 +106,7 @@ static CUstream stream_of(const struct job *job)
 void timing_begin(struct job *job)
 {
     job->has_events = false;
+    last_device = job->tag.device;
     if (type_of(job) == RECORD_TYPES)
         return;
     is_rest = job->deferred.run != NULL;
@@ -131,6 +133,14 @@ void timing_note_held(const struct job *job, int64_t since)
     struct work_record work = {.head = {.type = RECORD_HELD, .start = since, .end = clock_now_ns()}, .tag = job->tag};
     if (method && work.head.end - since >= SHORTEST_HOLD_NS)
         records_add(&work);
+}
+
+void timing_note_swapped(int64_t since)
+{
+    if (method)
+        records_add(&(struct work_record){.head = {.type = RECORD_HELD, .start = since, .end = clock_now_ns()},
+                                          .tag.device = last_device,
+                                          .value = RECORD_HELD_BY_SWAP});
 }
 
 /* ---- The profile */

@@ -10,6 +10,9 @@ void timing_end(struct job *job, CUresult result);
 /* Such a job has waited from `since` until now for its lease's turn. */
 void timing_note_held(const struct job *job, int64_t since);
 
+/* The process's memory has been off the device from `since` until now. Only the dispatcher may call it. */
+void timing_note_swapped(int64_t since);
+
 /* Returns how work will be timed. */
 enum yd_timing timing_start(void);
 

@@ -21,6 +21,7 @@ from support.swapping import (
     status,
 )
 from support.toolchain import compile_program
+from support.traces import Trace
 
 
 @pytest.fixture
@@ -45,6 +46,15 @@ def filled(stack, server, name, *flags):
 
 def test_a_suspended_program_finds_its_memory_as_it_was(own_server):
     check_suspending(own_server, 16)
+
+
+def test_a_profile_shows_the_time_swapped_out(stack, own_server, tmp_path):
+    holder = Holder(stack, own_server, "holder", "--profile", str(tmp_path / "trace.json"))
+    holder.do("plain 4")
+    assert wait_until(lambda: holder.suspend() and holder.lease()["swaps"], 30)
+    holder.do("check")
+    holder.finish()
+    assert Trace(tmp_path / "trace.json").of("held", "swapped out")
 
 
 @pytest.mark.parametrize(("transport", "seed"), [("tcp", "5"), ("shm", "6")])
