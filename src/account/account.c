@@ -8,7 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { CHARGE_ATTEMPTS = 64, LEAVING_US = 10000000, LEAVING_NAP_US = 1000 };
+enum { LEAVING_US = 10000000, LEAVING_NAP_US = 1000 };
 
 _Atomic(struct account *) account_attached;
 struct account_slot *account_own;
@@ -79,11 +79,16 @@ void account_leave(void)
         account_own->leaving = true;
 }
 
-static void await_leaving_workers(const struct account *account, unsigned device)
+static bool holds_memory(const struct account_slot *slot, unsigned device)
+{
+    return slot->memory[device] || (device == 0 && slot->spill.spilled);
+}
+
+void account_await_leaving_workers(const struct account *account, unsigned device)
 {
     int64_t deadline = deadline_in(LEAVING_US);
     for (unsigned slot = 0; slot < account->slot_count && slot < ACCOUNT_SLOTS; slot++)
-        while (account->slots[slot].leaving && account->slots[slot].memory[device] && deadline_in(0) < deadline)
+        while (account->slots[slot].leaving && holds_memory(&account->slots[slot], device) && deadline_in(0) < deadline)
             usleep(LEAVING_NAP_US);
 }
 
@@ -115,10 +120,10 @@ static bool charge(unsigned device, uint64_t bytes, bool is_fixed)
     if (device > ACCOUNT_HOST)
         return false;
     if (bytes > room(account, device))
-        await_leaving_workers(account, device);
+        account_await_leaving_workers(account, device);
     uint64_t fixed = is_fixed ? bytes : 0;
     bool charged = false;
-    for (int attempt = 0; attempt < CHARGE_ATTEMPTS && !charged; attempt++) {
+    for (int attempt = 0; attempt < ACCOUNT_CHARGE_ATTEMPTS && !charged; attempt++) {
         if (bytes > room(account, device) || !fits_swap_terms(account, device, bytes, fixed))
             continue; /* the room may be taken only by another worker's charge that is about to be taken back */
         add(device, bytes, fixed);
@@ -127,10 +132,12 @@ static bool charge(unsigned device, uint64_t bytes, bool is_fixed)
         if (!charged)
             add(device, -bytes, -fixed);
     }
-    /* Nothing helps a lease that would pass its own reservation. */
+    /* Nothing helps a lease that would pass its own reservation, unless it can spill to make room. */
     if (device == 0) {
         bool is_beyond = !charged && account->terms[0].size && bytes > room(account, 0);
-        last_charge = (struct shortage){.bytes = is_beyond ? 0 : bytes, .is_fixed = is_fixed, .is_physical = charged};
+        bool is_hopeless = is_beyond && !(is_fixed && account->spill);
+        last_charge = (struct shortage){
+            .bytes = is_hopeless ? 0 : bytes, .is_fixed = is_fixed, .is_physical = charged, .is_beyond = is_beyond};
     }
     return charged;
 }
@@ -207,7 +214,7 @@ void account_adjust_memory(unsigned device, uint64_t *available, uint64_t *total
     if (!account || device > ACCOUNT_HOST)
         return;
     if (account->terms[device].limit != UINT64_MAX)
-        await_leaving_workers(account, device);
+        account_await_leaving_workers(account, device);
     uint64_t size = account->terms[device].size, left = room(account, device);
     if (size && size < *total)
         *total = size;
@@ -248,10 +255,21 @@ bool account_yields(unsigned device)
     return account && device < ACCOUNT_MAX_DEVICES && account->terms[device].yields;
 }
 
+static bool is_busy_elsewhere(const struct account *account, unsigned device)
+{
+    for (unsigned slot = 0; slot < account->slot_count && slot < ACCOUNT_SLOTS; slot++)
+        for (unsigned other = 0; other < ACCOUNT_MAX_DEVICES; other++)
+            if (other != device && account->slots[slot].busy[other] & 1)
+                return true;
+    return false;
+}
+
 bool account_is_held(unsigned device)
 {
     const struct account *account = account_attached;
-    return account && device < ACCOUNT_MAX_DEVICES && account->terms[device].held;
+    if (!account || device >= ACCOUNT_MAX_DEVICES)
+        return false;
+    return account->terms[device].held || (account->terms[device].held_if_idle && !is_busy_elsewhere(account, device));
 }
 
 void account_set_waiting(unsigned device, bool waiting)
@@ -267,6 +285,7 @@ void account_lift_holds(void)
         account->terms[device].contended = false;
         account->terms[device].yields = false;
         account->terms[device].held = false;
+        account->terms[device].held_if_idle = false;
     }
     if (account)
         account->swap.attended = account->swap.evicted = false;

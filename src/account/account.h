@@ -7,6 +7,7 @@
  * safe from any thread. */
 #pragma once
 
+#include "account/spill.h"
 #include "account/swap.h"
 
 #include <stdatomic.h>
@@ -53,7 +54,8 @@ bool account_is_contended(unsigned device);
 /* Whether a lease of a higher priority uses the device. A worker then keeps still less work queued. */
 bool account_yields(unsigned device);
 
-/* Whether the server holds the lease back, because it has had more than its share of the device for now. */
+/* Whether the server holds the lease back, because it has had more than its share of a device for now. Work on one of
+ * a lease's devices may spin until a launch on another, so most holds give way for as long as there is any. */
 bool account_is_held(unsigned device);
 
 /* Says whether this worker keeps back work because of a hold. If a lease's queued work does not end meanwhile, the
@@ -87,6 +89,7 @@ struct account_slot {
     _Atomic uint32_t client_pid;
     _Atomic uint64_t client_pid_namespace;
     struct swap_slot swap;
+    struct spill_slot spill;
 };
 
 struct account {
@@ -94,11 +97,15 @@ struct account {
         _Atomic uint64_t limit;
         _Atomic uint64_t size; /* the total memory to report for the device; 0 for its real size */
         atomic_bool held, contended, yields;
+        atomic_bool held_if_idle; /* as `held`, but only while the lease has no work on another device */
     } terms[ACCOUNT_HOST + 1];
     struct swap_terms swap;
     atomic_uint slot_count; /* slots from this one on have never been used */
+    _Atomic uint64_t spill; /* how much the lease may spill */
     struct account_slot slots[ACCOUNT_SLOTS];
 };
+
+_Static_assert(sizeof(struct account) == 832 + ACCOUNT_SLOTS * 768, "a new layout needs a new STATE_VERSION");
 
 /* Makes an account, and gives the descriptor that workers attach to. Returns null with errno set. */
 struct account *account_create(int *fd);

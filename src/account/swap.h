@@ -16,6 +16,7 @@ struct shortage {
     bool is_fixed;
     bool is_resident; /* they are on the device already, and are to become fixed */
     bool is_physical; /* the account had room, and the driver had none */
+    bool is_beyond;   /* the lease's own reservation has none, so only spilling can help */
 };
 
 /* ---- Charges. account_charge and its like count memory as fixed. */
@@ -57,6 +58,7 @@ struct swap_terms {
     atomic_bool attended;                         /* the server looks for questions and orders swaps promptly */
     atomic_bool evicted;                          /* the lease's workers are to swap out */
     atomic_bool keeps_host;                       /* they may keep their host memory for the next swap */
+    atomic_bool spills;                           /* see account/spill.h */
 };
 
 /* Written by the worker, but for the answer. */

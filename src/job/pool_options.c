@@ -21,6 +21,18 @@ int pool_read_options(struct pool_config *out)
     return status;
 }
 
+/* A spill of 0 is none, so that a flag can undo a variable or the file. */
+static int read_spill(struct request *request)
+{
+    const char *spill = option_text(OPTION_SPILL);
+    if (spill && (!option_parse_size(spill, &request->spill) || request->spill > MOST_SPILL ||
+                  (request->spill && request->spill < LEAST_MEMORY)))
+        return option_refuse(OPTION_SPILL, "a size from 1M to 1T, such as 24G, or 0");
+    if (request->spill && !request->memory)
+        return option_refuse(OPTION_SPILL, "it together with --memory, which says how much stays on the device");
+    return 0;
+}
+
 static int read_amounts(struct request *request)
 {
     const char *gpus = option_text(OPTION_GPUS), *share = option_text(OPTION_SHARE);
@@ -33,7 +45,7 @@ static int read_amounts(struct request *request)
     const char *memory = option_text(OPTION_MEMORY);
     if (memory && (!option_parse_size(memory, &request->memory) || request->memory < LEAST_MEMORY))
         return option_refuse(OPTION_MEMORY, "a size of 1M or more, such as 20G");
-    return 0;
+    return read_spill(request);
 }
 
 struct owner owner_read(void)
@@ -63,9 +75,9 @@ int request_read(char **argv, struct request *out)
 
 bool request_is_stated(void)
 {
-    static const enum option_id stating[] = {OPTION_SERVER,  OPTION_KEY,     OPTION_DEVICE,    OPTION_GPUS,
-                                             OPTION_MEMORY,  OPTION_SHARE,   OPTION_EXCLUSIVE, OPTION_POLICY,
-                                             OPTION_DRY_RUN, OPTION_PRIORITY};
+    static const enum option_id stating[] = {OPTION_SERVER,  OPTION_KEY,      OPTION_DEVICE,    OPTION_GPUS,
+                                             OPTION_MEMORY,  OPTION_SHARE,    OPTION_EXCLUSIVE, OPTION_POLICY,
+                                             OPTION_DRY_RUN, OPTION_PRIORITY, OPTION_SPILL};
     for (size_t i = 0; i < sizeof stating / sizeof *stating; i++)
         if (option_flag(stating[i]))
             return true;

@@ -35,14 +35,23 @@ void request_name_job(struct request *request, const char *name, char *const *ar
     text_clean(request->program, sizeof request->program, name ? name : argv ? basename(argv[0]) : "");
 }
 
+/* A server that cannot spill would ignore a field of its own and grant less than was asked. This form it refuses. */
+static json_t *memory_to_json(const struct request *request)
+{
+    if (!request->spill)
+        return json_integer((json_int_t)request->memory);
+    return json_pack("{s:I, s:I}", "device", (json_int_t)request->memory, "spill", (json_int_t)request->spill);
+}
+
 json_t *request_to_json(const struct request *request, const char *ask)
 {
-    return json_pack("{s:s, s:i, s:I, s:i, s:b, s:b, s:s, s:s, s:b, s:b, s:b, s:o, s:s*}", "ask", ask, "gpus",
-                     request->gpus, "memory", (json_int_t)request->memory, "share", request->share, "exclusive",
+    return json_pack("{s:s, s:i, s:o, s:i, s:b, s:b, s:s, s:s, s:b, s:b, s:b, s:o, s:s*, s:o*}", "ask", ask, "gpus",
+                     request->gpus, "memory", memory_to_json(request), "share", request->share, "exclusive",
                      request->exclusive, "pack", request->policy == POLICY_PACK, "program", request->program, "job",
                      request->job, "wait", request->wait, "implicit", request->implicit, "trial", request->trial,
                      "owner", owner_to_json(&request->owner), "priority",
-                     request->states_priority ? priority_name(request->priority) : NULL);
+                     request->states_priority ? priority_name(request->priority) : NULL, "peers",
+                     request->gpus > 1 ? json_true() : NULL);
 }
 
 void request_describe(const struct request *request, unsigned gpus, char *text, size_t capacity)
@@ -51,6 +60,8 @@ void request_describe(const struct request *request, unsigned gpus, char *text, 
              gpus > 1 ? "s" : "");
     if (request->memory)
         text_append(text, capacity, " with %s", SIZE_TEXT(request->memory));
+    if (request->spill)
+        text_append(text, capacity, " (and %s to spill)", SIZE_TEXT(request->spill));
     if (request->share)
         text_append(text, capacity, " %s a share of %u", request->memory ? "and" : "with", request->share);
 }

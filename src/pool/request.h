@@ -11,10 +11,14 @@
 /* The first two are in the order of the --device option. */
 enum device { DEVICE_GPU, DEVICE_CPU, DEVICE_NONE };
 
+/* A worker's arena has no more addresses than this. */
+#define MOST_SPILL (1ULL << 40)
+
 struct request {
     unsigned gpus; /* 0 for all of one server's */
     bool states_gpus;
     uint64_t memory;
+    uint64_t spill; /* how much more may lie in the server's host memory */
     unsigned share;
     bool states_priority; /* otherwise the server chooses */
     enum priority priority;

@@ -4,6 +4,7 @@
 #include "base/parse/duration.h"
 #include "base/text.h"
 #include "link/servers.h"
+#include "pool/request.h"
 #include "server/ending.h"
 #include "server/lease/fit.h"
 #include "server/lease/swap.h"
@@ -48,31 +49,42 @@ static bool read_devices(const json_t *numbers, struct device_list *list)
     return !numbers || json_is_array(numbers);
 }
 
+/* It is a number, or else an object that has the spill too. */
+static bool read_memory(json_t *field, struct lease_request *out)
+{
+    json_int_t memory = json_integer_value(field), spill = 0;
+    if (field && !json_is_integer(field) && json_unpack(field, "{s:I, s:I}", "device", &memory, "spill", &spill) < 0)
+        return false;
+    out->memory = (uint64_t)memory;
+    out->spill = (uint64_t)spill;
+    return memory >= 0 && out->spill <= MOST_SPILL && (memory || !spill);
+}
+
 /* A request that states no priority gets the normal one, unless its tenant may have only the low. */
 static bool read_request(const struct session *session, json_t *question, struct lease_request *out)
 {
     const struct tenant *tenant = tenants_find(&session->control->table->config->tenants, session->key.tenant);
-    json_int_t gpus = 1, memory = 0, share = 0;
+    json_int_t gpus = 1, share = 0;
     int exclusive = 0, pack = 0, implicit = 0;
     const char *program = "", *job = "", *priority = tenant && tenant->priority == PRIORITY_LOW ? "low" : "normal";
-    json_t *devices = NULL;
+    json_t *devices = NULL, *memory = NULL;
     *out = (struct lease_request){0};
-    if (json_unpack(question, "{s?I, s?I, s?I, s?b, s?b, s?s, s?s, s?F, s?o, s?b, s?s}", "gpus", &gpus, "memory",
+    if (json_unpack(question, "{s?I, s?o, s?I, s?b, s?b, s?s, s?s, s?F, s?o, s?b, s?s}", "gpus", &gpus, "memory",
                     &memory, "share", &share, "exclusive", &exclusive, "pack", &pack, "program", &program, "job", &job,
                     "latency", &out->latency, "devices", &devices, "implicit", &implicit, "priority", &priority) < 0 ||
         !priority_parse(priority, &out->priority))
         return false;
     out->gpus = (unsigned)gpus;
-    out->memory = (uint64_t)memory;
     out->share = (unsigned)share;
     out->exclusive = exclusive;
     out->pack = pack;
+    out->has_peers = is_set(question, "peers");
     out->implicit = implicit;
     out->owner = owner_from_json(json_object_get(question, "owner"));
     out->latency = fmin(fmax(out->latency, 0), 60);
     text_clean(out->program, sizeof out->program, program);
     text_clean(out->job, sizeof out->job, job);
-    return gpus >= 0 && gpus <= UINT16_MAX && memory >= 0 && share >= 0 && share <= 100 &&
+    return gpus >= 0 && gpus <= UINT16_MAX && read_memory(memory, out) && share >= 0 && share <= 100 &&
            read_devices(devices, &out->devices);
 }
 

@@ -10,6 +10,9 @@
 //   block, unblock                       start work that ends only with the second command
 //   spin, stop                           the same with a kernel, which counts as time on the device
 //   launch, query                        start a check; give 600 as the error while it has not ended
+//   by_kernel INDEX, by_graph INDEX      give that allocation to a kernel many times, directly or in a graph
+//   by_node INDEX                        the same in a graph that was made for the first allocation, and then changed
+//   by_copy INDEX, by_end INDEX          copy it many times; give a kernel its last quarter many times
 //   copy MIB                             time copies to and from pinned memory
 #include "measure.h"
 
@@ -18,6 +21,7 @@
 #include <vector>
 
 constexpr size_t STRIDE = 1024; // in words
+constexpr int USES = 16;
 
 struct Block {
     unsigned *words;
@@ -40,6 +44,10 @@ __global__ void advance(unsigned *words, size_t count, unsigned base, bool check
             atomicAdd(wrong, 1);
         words[i] = expected + 1;
     }
+}
+
+__global__ void ignore(unsigned *)
+{
 }
 
 __global__ void spin(volatile int *stop)
@@ -93,6 +101,37 @@ static cudaError_t replay()
     return cudaStreamSynchronize(stream);
 }
 
+static cudaError_t use_in_graph(unsigned *at_first, unsigned *words)
+{
+    cudaGraph_t graph;
+    cudaGraphExec_t exec;
+    cudaGraphNode_t node;
+    void *arguments[] = {&at_first};
+    cudaKernelNodeParams kernel = {(void *)ignore, 1, 1, 0, arguments, nullptr};
+    REQUIRE(!cudaGraphCreate(&graph, 0) && !cudaGraphAddKernelNode(&node, graph, nullptr, 0, &kernel));
+    REQUIRE(!cudaGraphInstantiate(&exec, graph));
+    arguments[0] = &words;
+    REQUIRE(words == at_first || !cudaGraphExecKernelNodeSetParams(exec, node, &kernel));
+    for (int i = 0; i < USES; i++)
+        REQUIRE(!cudaGraphLaunch(exec, stream));
+    REQUIRE(!cudaStreamSynchronize(stream) && !cudaGraphExecDestroy(exec));
+    return cudaGraphDestroy(graph);
+}
+
+static cudaError_t use(const std::string &way, const Block &block)
+{
+    if (way == "by_graph" || way == "by_node")
+        return use_in_graph(way == "by_node" ? blocks[0].words : block.words, block.words);
+    std::vector<unsigned> copy(way == "by_copy" ? block.count : 0);
+    for (int i = 0; i < USES; i++) {
+        if (way == "by_copy")
+            REQUIRE(!cudaMemcpy(copy.data(), block.words, block.count * 4, cudaMemcpyDeviceToHost));
+        else
+            ignore<<<1, 1, 0, stream>>>(block.words + (way == "by_end" ? block.count / 4 * 3 : 0));
+    }
+    return cudaStreamSynchronize(stream);
+}
+
 static void await_release(void *)
 {
     while (!*released)
@@ -119,6 +158,8 @@ static cudaError_t obey(const std::string &command, double amount)
     cudaIpcMemHandle_t handle;
     if (command == "check" || command == "work")
         return work(amount);
+    if (command.rfind("by_", 0) == 0)
+        return use(command, blocks.at(size_t(amount)));
     if (command == "export")
         return cudaIpcGetMemHandle(&handle, blocks.back().words);
     if (command == "free") {

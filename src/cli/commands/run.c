@@ -92,8 +92,9 @@ static int take_leases(struct run *run)
 
 static int attach(void)
 {
-    static const enum option_id asking[] = {OPTION_GPUS,   OPTION_MEMORY, OPTION_SHARE,   OPTION_EXCLUSIVE, OPTION_WAIT,
-                                            OPTION_POLICY, OPTION_NAME,   OPTION_DRY_RUN, OPTION_PRIORITY};
+    static const enum option_id asking[] = {OPTION_GPUS,     OPTION_MEMORY, OPTION_SHARE, OPTION_EXCLUSIVE,
+                                            OPTION_WAIT,     OPTION_POLICY, OPTION_NAME,  OPTION_DRY_RUN,
+                                            OPTION_PRIORITY, OPTION_SPILL};
     for (size_t i = 0; i < sizeof asking / sizeof *asking; i++) {
         if (option_flag(asking[i])) {
             log_error("--attach joins a lease as it is. Leave out --%s.", option_table[asking[i]].flag);

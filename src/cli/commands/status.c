@@ -22,10 +22,12 @@ static bool is_set(const json_t *object, const char *name)
 static void add_memory_used(struct table *table, const json_t *user)
 {
     unsigned long long used = field_count(user, "memory_used"), swapped = field_count(user, "memory_swapped");
+    char notes[80] = "";
     if (swapped)
-        table_cell(table, "%s (%s swapped)", SIZE_TEXT(used), SIZE_TEXT(swapped));
-    else
-        table_cell(table, "%s", SIZE_TEXT(used));
+        text_append(notes, sizeof notes, " (%s swapped)", SIZE_TEXT(swapped));
+    if (field_count(user, "memory_spilled"))
+        text_append(notes, sizeof notes, " + %s spilled", SIZE_TEXT(field_count(user, "memory_spilled")));
+    table_cell(table, "%s%s", SIZE_TEXT(used), notes);
 }
 
 static void add_device(struct table *table, const json_t *server, const json_t *device)

@@ -20,6 +20,9 @@ enum { MOST_CALLS = 8, FIRST_SAMPLE = 256 << 10, LAST_SAMPLE = 64 << 20 };
 /* The part of a run below which a cost is not worth a change. */
 static const double notable = 0.05;
 
+/* The bytes a second at which an H100's kernels read host memory. */
+static const double spilled_rate = 51e9;
+
 struct call {
     const char *name;
     double round_trips, seconds;
@@ -35,6 +38,9 @@ struct costs {
     double scanning,
         untracked; /* seconds spent on the host's writes to mirrored memory, and its bytes compared in full */
     char rivals[400];
+    struct spilling {
+        double allowed, most, named, named_spilled, moved, moving; /* the last in seconds, the rest in bytes */
+    } spilling;
     struct call calls[MOST_CALLS + 1]; /* most round trips first; the last gathers all the others */
 };
 
@@ -137,6 +143,26 @@ static void advise_on_mirror(const struct costs *costs)
     fputs("  - Copy such data to the device, in place of giving kernels its address on the host.\n", stderr);
 }
 
+/* Returns whether the cost is notable. Which bytes a kernel touches is not known, so that part is an estimate. */
+static bool print_spilling(const struct costs *costs)
+{
+    const struct spilling *spilling = &costs->spilling;
+    if (spilling->allowed > 0 && spilling->most == 0)
+        fputs("  Nothing spilled: the program fits its --memory.\n", stderr);
+    if (spilling->most == 0)
+        return false;
+    double reaching = spilling->named_spilled / spilled_rate;
+    fprintf(stderr, "  Up to %s spilled. Moving %s between host and device took %.0f ms (%.0f%%).\n",
+            SIZE_TEXT((uint64_t)spilling->most), SIZE_TEXT((uint64_t)spilling->moved), spilling->moving * 1e3,
+            100 * spilling->moving / costs->seconds);
+    fprintf(stderr,
+            "  Of the bytes that kernels and copies named, %s (%.0f%%) lay in host memory. If each was touched once,\n"
+            "  at an H100's %.0f GB/s, that cost an estimated %.1f ms (%.0f%%).\n",
+            SIZE_TEXT((uint64_t)spilling->named_spilled), 100 * spilling->named_spilled / fmax(spilling->named, 1),
+            spilled_rate / 1e9, reaching * 1e3, 100 * reaching / costs->seconds);
+    return reaching + spilling->moving >= notable * costs->seconds;
+}
+
 static void print_verdict(const struct costs *costs)
 {
     double waiting = costs->round_trips * costs->latency;
@@ -154,12 +180,17 @@ static void print_verdict(const struct costs *costs)
         fprintf(stderr, "  It spent %.1f ms (%.0f%%) finding and sending its writes to host memory that kernels see.\n",
                 costs->scanning * 1e3, 100 * costs->scanning / costs->seconds);
     bool by_latency = waiting >= notable * costs->seconds, by_bandwidth = moving >= notable * costs->seconds;
-    fputs(by_rivals || by_mirror || by_latency || by_bandwidth ? "  What to change:\n"
-                                                               : "  Nothing to change: the link is not the limit.\n",
+    bool by_spilling = print_spilling(costs);
+    fputs(by_rivals || by_mirror || by_latency || by_bandwidth || by_spilling
+              ? "  What to change:\n"
+              : "  Nothing to change: the link is not the limit.\n",
           stderr);
     if (by_rivals)
         fputs("  - Reserve time with --share or --exclusive, or use a device that \"yonder status\" shows less busy.\n",
               stderr);
+    if (by_spilling)
+        fprintf(stderr, "  - Raise --memory: about %s more would hold it all.\n",
+                SIZE_TEXT((uint64_t)costs->spilling.most));
     if (by_mirror)
         advise_on_mirror(costs);
     if (by_latency)
@@ -245,6 +276,20 @@ static void read_leases(const json_t *before, const json_t *after, struct costs 
     }
 }
 
+static struct spilling read_spilling(const json_t *before, const json_t *after)
+{
+    struct spilling spilling = {
+        .allowed = rise(NULL, after, "spill"),
+        .named = rise(before, after, "bytes_named"),
+        .named_spilled = rise(before, after, "bytes_named_spilled"),
+        .moved = rise(before, after, "spill_bytes_moved"),
+        .moving = rise(before, after, "spill_moving_seconds"),
+    };
+    for (size_t i = 0; i < json_array_size(after); i++)
+        spilling.most = fmax(spilling.most, field_number(json_array_get(after, i), "most_spilled"));
+    return spilling;
+}
+
 static void explain_by_calls(json_t *stats, struct costs *costs)
 {
     costs->round_trips = field_number(stats, "round_trips");
@@ -295,6 +340,7 @@ void explain_run(json_t *stats, const json_t *before, double seconds)
         .transport = whole_lease ? NULL : json_string_value(json_object_get(stats, "transport")),
         .scanning = field_number(stats, "scan_us") / 1e6,
         .untracked = field_number(stats, "untracked_bytes"),
+        .spilling = read_spilling(before, after),
         .calls[MOST_CALLS].name = "(others)",
     };
     read_leases(before, after, &costs);

@@ -100,10 +100,22 @@ CUresult cuMemAddressFree(CUdeviceptr address, size_t size)
     return CUDA_SUCCESS;
 }
 
+/* The device's own memory is the host's too. What is made on the host's one NUMA node only lies outside its budget. */
+static bool is_on_host(const CUmemLocation *location)
+{
+    return location->type == CU_MEM_LOCATION_TYPE_HOST_NUMA && location->id == 0;
+}
+
+static size_t budgeted_bytes(size_t size, const CUmemAllocationProp *properties)
+{
+    return is_on_host(&properties->location) ? 0 : size;
+}
+
 static CUresult check_properties(const CUmemAllocationProp *properties)
 {
     REQUIRE(properties && properties->type == CU_MEM_ALLOCATION_TYPE_PINNED);
-    TRY(device_check_location(&properties->location));
+    if (!is_on_host(&properties->location))
+        TRY(device_check_location(&properties->location));
     bool supported = !(properties->requestedHandleTypes & ~CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
     return supported ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
 }
@@ -113,7 +125,7 @@ static CUresult physical_create(int fd, size_t size, const CUmemAllocationProp *
                                 CUmemGenericAllocationHandle *handle)
 {
     struct physical *physical = fd >= 0 ? malloc(sizeof *physical) : NULL;
-    if (!physical || budget_take(size) != CUDA_SUCCESS) {
+    if (!physical || budget_take(budgeted_bytes(size, properties)) != CUDA_SUCCESS) {
         free(physical);
         if (fd >= 0)
             close(fd);
@@ -133,7 +145,7 @@ static void physical_destroy_if_unused(struct physical *physical)
         return;
     object_unregister(&physical->object);
     close(physical->fd);
-    budget_return(physical->size);
+    budget_return(budgeted_bytes(physical->size, &physical->properties));
     free(physical);
 }
 
@@ -231,13 +243,23 @@ CUresult cuMemUnmap(CUdeviceptr address, size_t size)
     return CUDA_SUCCESS;
 }
 
+static bool maps_only_host_memory(CUdeviceptr address, size_t size)
+{
+    for (CUdeviceptr end = address + size; address < end; address += region_find(address)->size)
+        if (!is_on_host(&((const struct physical *)region_find(address)->owner)->properties.location))
+            return false;
+    return true;
+}
+
+/* The host and the device share one mapping, so both get the last access in the list. */
 CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc *access, size_t count)
 {
     DRIVER_ENTER();
     REQUIRE(access && count);
     TRY(check_whole_mappings(address, size));
     for (size_t i = 0; i < count; i++)
-        TRY(device_check_location(&access[i].location));
+        if (!is_on_host(&access[i].location) || !maps_only_host_memory(address, size))
+            TRY(device_check_location(&access[i].location));
     CUmemAccess_flags flags = access[count - 1].flags;
     REQUIRE(flags <= CU_MEM_ACCESS_FLAGS_PROT_READ || flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
     int protection = (flags ? PROT_READ : 0) | (flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE ? PROT_WRITE : 0);

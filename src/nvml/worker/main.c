@@ -73,7 +73,7 @@ static bool show_lease(unsigned device, unsigned long long *total, unsigned long
                        unsigned long long *used)
 {
     uint64_t shown_total = *total, shown_available = *available;
-    account_adjust_memory(device, &shown_available, &shown_total);
+    account_show_memory(device, &shown_available, &shown_total);
     if (shown_total == *total && shown_available == *available)
         return false;
     *total = shown_total;

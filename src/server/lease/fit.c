@@ -260,6 +260,29 @@ static void explain(const struct lease_table *table, const struct tenant *tenant
     }
 }
 
+/* Only a worker with one device has memory that can spill. Returns whether the request is refused for its spill. */
+static bool limit_by_spill(const struct lease_table *table, const struct lease_request *request, struct fit *fit)
+{
+    uint64_t promise = account_spill_promise(request->memory, request->spill), size = table->config->swap_size;
+    bool is_single = fit_wanted(request, 1), was_possible = fit_wanted(request, fit->possible);
+    bool was_available = fit_wanted(request, fit->available);
+    fit->possible = (unsigned)least(fit->possible, promise <= size);
+    fit->available = (unsigned)least(fit->available, lending_has_spill_room(table, request));
+    if (was_possible && !is_single) {
+        fit->cause = REFUSAL_TOO_LARGE;
+        text_append(fit->reason, sizeof fit->reason, "can spill only for a lease with one device");
+    } else if (was_possible && !fit->possible) {
+        fit->cause = REFUSAL_TOO_LARGE;
+        text_append(fit->reason, sizeof fit->reason, "has a swap-size of %s, and this spill takes %s", SIZE_TEXT(size),
+                    SIZE_TEXT(promise));
+    } else if (was_available && !fit->available) {
+        fit->cause = REFUSAL_NO_ROOM;
+        text_append(fit->reason, sizeof fit->reason, "has too little of its swap-size left to spill %s",
+                    SIZE_TEXT(request->spill));
+    }
+    return *fit->reason;
+}
+
 void fit_find(const struct lease_table *table, const char *tenant_name, const struct lease_request *request,
               const struct precedence *ahead, struct fit *out)
 {
@@ -278,6 +301,7 @@ void fit_find(const struct lease_table *table, const char *tenant_name, const st
         list_available(table, tenant, request, ahead, &possible, &available);
     out->possible = (unsigned)least(possible.count, allowance(tenant, request, (struct holdings){0}));
     out->available = (unsigned)least(available.count, allowance(tenant, request, holdings_of(table, tenant)));
+    bool is_explained = request->spill && limit_by_spill(table, request, out);
     if (request->devices.count) {
         out->possible = fit_wanted(request, out->possible);
         out->available = fit_wanted(request, out->available);
@@ -285,7 +309,8 @@ void fit_find(const struct lease_table *table, const char *tenant_name, const st
     out->devices = request->devices.count ? request->devices : out->available ? available : possible;
     out->devices.count = (uint8_t)(out->available ? out->available : out->possible);
     if (!fit_wanted(request, out->available)) {
-        explain(table, tenant, request, out);
+        if (!is_explained)
+            explain(table, tenant, request, out);
         return;
     }
     struct occupancy first = lease_table_occupancy(table, out->devices.numbers[0], NULL);

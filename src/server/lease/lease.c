@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 /* A worker whose device work has had no break for this long is not counted on to swap out. */
 enum { UNBROKEN_WORK_US = 1000000 };
@@ -16,6 +17,7 @@ struct slot_reading {
     uint64_t busy[ACCOUNT_MAX_DEVICES];
     uint64_t work; /* see struct swap_slot */
     int64_t work_changed_at;
+    struct spill_costs spilling;
 };
 
 bool lease_retake_slot(struct lease *lease, unsigned slot, enum request_kind kind)
@@ -31,7 +33,8 @@ bool lease_retake_slot(struct lease *lease, unsigned slot, enum request_kind kin
                                      counts->round_trips,
                                      {0},
                                      0,
-                                     0};
+                                     0,
+                                     {0}};
     for (unsigned i = 0; i < lease->devices.count; i++)
         reading->busy[i] = account_busy_us(counts, i, reading->read_at);
     lease->readings[slot] = reading;
@@ -72,6 +75,17 @@ static uint64_t rise(uint64_t *before, uint64_t now, uint64_t most)
     return step;
 }
 
+/* These are in no ledger, so an adopted worker's count from its start. */
+static void read_spill_slot(struct spill_costs *sum, struct spill_costs *before, const struct spill_slot *slot)
+{
+    const uint64_t most = 1ULL << 50, spilled = (uint64_t)slot->most_mib << 20;
+    sum->most = MAX(sum->most, spilled);
+    sum->named += rise(&before->named, slot->named, most);
+    sum->named_spilled += rise(&before->named_spilled, slot->named_spilled, most);
+    sum->moved += rise(&before->moved, slot->moved, most);
+    sum->moving_ms += rise(&before->moving_ms, slot->moving_ms, most);
+}
+
 static void read_slot(struct lease *lease, unsigned number, int64_t now)
 {
     const uint64_t most = 1ULL << 40;
@@ -85,13 +99,16 @@ static void read_slot(struct lease *lease, unsigned number, int64_t now)
                                .bytes_received = rise(&reading->bytes_sent, slot->bytes_sent, most),
                                .round_trips = rise(&reading->round_trips, slot->round_trips, most),
                            });
+    if (lease->request.spill)
+        read_spill_slot(&lease->spilling, &reading->spilling, &slot->spill);
     /* A worker that waits for memory could not use the device's time, so none is kept free for it. */
     bool could_run = !slot->swap.swapped && slot->swap.question == slot->swap.answered;
     for (unsigned i = 0; i < lease->devices.count; i++) {
         struct contender *contender = &lease->claims[i].contender;
         contender->busy +=
             (double)rise(&reading->busy[i], account_busy_us(slot, i, now), (uint64_t)(now - reading->read_at));
-        contender->waiting = contender->waiting || (slot->waiting[i] && could_run);
+        /* Nor could one that waits for its lease's other devices. */
+        contender->waiting = contender->waiting || (slot->waiting[i] && could_run && !lease->claims[i].is_held_along);
         if (contender->busy > 0 || contender->waiting)
             lease->active_at = now;
     }
@@ -155,6 +172,19 @@ void lease_collect(struct lease *lease)
     }
 }
 
+void lease_publish_holds(struct lease *lease)
+{
+    bool is_joint = false;
+    for (unsigned i = 0; lease->devices.count > 1 && i < lease->devices.count; i++)
+        is_joint |= lease->claims[i].contender.held;
+    for (unsigned i = 0; lease->account && i < lease->devices.count; i++) {
+        struct claim *claim = &lease->claims[i];
+        claim->is_held_along = is_joint && !claim->contender.held;
+        lease->account->terms[i].held_if_idle = is_joint;
+        lease->account->terms[i].held = claim->contender.held && (!is_joint || claim->contender.is_deep_in_debt);
+    }
+}
+
 void lease_note_rival(struct lease *lease, const struct lease *other, double seconds)
 {
     struct rival *rival = lease->rivals, *least = rival;
@@ -207,6 +237,11 @@ uint64_t lease_memory_swapped(const struct lease *lease)
         sum += swapped < 1ULL << 50 ? swapped : 0;
     }
     return sum;
+}
+
+uint64_t lease_memory_spilled(const struct lease *lease)
+{
+    return lease->account && lease->request.spill ? account_spilled(lease->account) : 0;
 }
 
 struct claim *lease_claim_on(struct lease *lease, unsigned device)

@@ -14,11 +14,13 @@ struct lease_request {
     struct device_list devices; /* if empty, the server chooses */
     unsigned gpus;              /* how many it chooses; 0 for all that it can */
     uint64_t memory;            /* on each device; 0 for no reservation */
+    uint64_t spill;             /* only with `memory`, on one device */
     unsigned share;             /* percent of each device's time; 0 for none */
     enum priority priority;
     bool exclusive;
     bool pack;
-    bool implicit; /* a process's own lease, which only its workers hold */
+    bool has_peers; /* its run has several devices, here or on other servers */
+    bool implicit;  /* a process's own lease, which only its workers hold */
     char program[64];
     char job[65];   /* equal for runs that predict each other */
     double latency; /* of the client's link, in seconds */
@@ -36,6 +38,7 @@ struct claim {
     unsigned device;
     uint64_t memory; /* reserved, or 0 */
     struct contender contender;
+    bool is_held_along;          /* it is held only because another of the lease's claims is */
     double unattributed_seconds; /* used since the device's energy was last read */
 };
 
@@ -51,6 +54,11 @@ struct rival {
     int64_t id;
     char tenant[64], program[64];
     double seconds; /* of this lease's delay */
+};
+
+/* What spilling has cost a lease; see struct spill_slot. */
+struct spill_costs {
+    uint64_t most, named, named_spilled, moved, moving_ms;
 };
 
 enum { LEASE_NO_STATUS = -1, LEASE_RIVALS = 8, LEASE_REASON_SIZE = 220 };
@@ -73,6 +81,7 @@ struct lease {
     struct device_list devices;
     struct claim claims[ACCOUNT_MAX_DEVICES];
     struct residence residence;
+    struct spill_costs spilling;
     struct account *account;
     int account_fd;
     struct slot_reading *readings[ACCOUNT_SLOTS];
@@ -110,6 +119,11 @@ void lease_free_slot(struct lease *lease, unsigned slot);
 /* Reads the workers' slots, and brings the lease's usage and its contenders' inputs up to date. */
 void lease_collect(struct lease *lease);
 
+/* Tells the workers what the scheduler has decided for the lease's claims. A lease with several devices is held on all
+ * together, and only while no other has work; see account_is_held. It could escape that by always having some, so a
+ * claim that is deep in debt is held outright. */
+void lease_publish_holds(struct lease *lease);
+
 /* Whether a worker of this active lease has long had device work with no break, or has failed to swap out. */
 bool lease_is_stuck(const struct lease *lease);
 
@@ -128,6 +142,9 @@ uint64_t lease_memory_used(const struct lease *lease, unsigned claim);
 
 /* How much of that lies in host memory. */
 uint64_t lease_memory_swapped(const struct lease *lease);
+
+/* What it has spilled, which the two above leave out. */
+uint64_t lease_memory_spilled(const struct lease *lease);
 
 /* The lease's claim on a device, or null. */
 struct claim *lease_claim_on(struct lease *lease, unsigned device);

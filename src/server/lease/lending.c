@@ -22,10 +22,11 @@ static uint64_t capacity(const struct lease_table *table, unsigned device)
     return table->config->inventory.devices[device].memory;
 }
 
-/* A share is a promise of time, which a lease that takes turns in memory would not get. */
+/* A share is a promise of time, which a lease that takes turns in memory would not get. And while one device of
+ * a run waits for its memory, the others may spin. */
 static bool is_firm(const struct lease_request *request, unsigned devices)
 {
-    return request->exclusive || request->share || devices != 1;
+    return request->exclusive || request->share || request->has_peers || devices != 1;
 }
 
 int64_t lending_idle_us(const struct lease *lease)
@@ -86,6 +87,7 @@ struct change {
     unsigned device;
     const struct lease *lease;
     uint64_t need, contexts;
+    uint64_t spill; /* the host memory that a new one may spill into */
 };
 
 static void note_largest(uint64_t largest[2], uint64_t need)
@@ -128,9 +130,19 @@ static uint64_t swapped_or_leaving(const struct lease_table *table, unsigned dev
     return sum;
 }
 
-static bool host_suffices(const struct lease_table *table, const struct change *change, unsigned device, uint64_t bytes)
+uint64_t lending_spill_promised(const struct lease_table *table)
 {
     uint64_t sum = 0;
+    const struct lease *lease;
+    TAILQ_FOREACH (lease, &table->leases, entry)
+        if (lease->state == LEASE_ACTIVE)
+            sum += account_spill_promise(lease->request.memory, lease->request.spill);
+    return sum;
+}
+
+static bool host_suffices(const struct lease_table *table, const struct change *change, unsigned device, uint64_t bytes)
+{
+    uint64_t sum = lending_spill_promised(table) + (change ? change->spill : 0);
     for (unsigned i = 0; i < table->config->inventory.count; i++) {
         uint64_t promised = most_swapped(table, i, change), taken = swapped_or_leaving(table, i);
         sum += MAX(promised, taken + (i == device ? bytes : 0));
@@ -141,6 +153,13 @@ static bool host_suffices(const struct lease_table *table, const struct change *
 bool lending_has_host_room(const struct lease_table *table, unsigned device, uint64_t bytes)
 {
     return host_suffices(table, NULL, device, bytes);
+}
+
+bool lending_has_spill_room(const struct lease_table *table, const struct lease_request *request)
+{
+    const struct change change = {.device = ACCOUNT_HOST,
+                                  .spill = account_spill_promise(request->memory, request->spill)};
+    return !request->spill || host_suffices(table, &change, 0, 0);
 }
 
 /* ---- Device memory */
@@ -188,7 +207,8 @@ bool lending_admits(const struct lease_table *table, unsigned device, const stru
                     uint64_t reservation)
 {
     unsigned devices = request->devices.count ? request->devices.count : request->gpus;
-    const struct change change = {device, NULL, MAX(reservation, LEAST_NEED), context_bytes(table)};
+    const struct change change = {device, NULL, MAX(reservation, LEAST_NEED), context_bytes(table),
+                                  account_spill_promise(request->memory, request->spill)};
     return !is_firm(request, devices ? devices : table->config->inventory.count) && allows(table, &change, false);
 }
 
@@ -199,7 +219,7 @@ uint64_t lending_reach(const struct lease *lease)
 
 bool lending_allows_growth(const struct lease *lease, uint64_t bytes, bool idle_only)
 {
-    const struct change change = {lease->claims[0].device, lease, lease_memory_used(lease, 0) + bytes, 0};
+    const struct change change = {lease->claims[0].device, lease, lease_memory_used(lease, 0) + bytes, 0, 0};
     return allows(lease->table, &change, idle_only);
 }
 

@@ -39,6 +39,12 @@ bool lending_allows_fixed(const struct lease *lease, uint64_t fixed);
 /* Whether `bytes` more of the device can be swapped out, without host memory that another device's leases may need. */
 bool lending_has_host_room(const struct lease_table *table, unsigned device, uint64_t bytes);
 
+/* The host memory that the active leases may spill into, and so swapping may not use. */
+uint64_t lending_spill_promised(const struct lease_table *table);
+
+/* Whether the swap-size covers what a request may spill, beside all that has been promised. */
+bool lending_has_spill_room(const struct lease_table *table, const struct lease_request *request);
+
 /* For how many microseconds the lease has not used its device. */
 int64_t lending_idle_us(const struct lease *lease);
 

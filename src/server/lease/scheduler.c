@@ -8,6 +8,7 @@ enum {
      * often. */
     QUANTUM = 4000,
     MOST_SAVED = 100000,
+    DEEP_DEBT = 1000000,
     MOST_DEBT = 30000000,
     /* For CREDITOR_SPAN after it last wanted the device, a lease is still owed the time that others overused. For
      * RIVAL_SPAN it still counts as contending. */
@@ -203,6 +204,7 @@ static void decide(struct contender **contenders, size_t count, double elapsed)
         bool owes = richest && contender != richest && contender->credit < (contender->held ? 0 : -QUANTUM);
         owes = owes || must_yield(contender);
         contender->held = owes && !is_reprieved(contender, elapsed);
+        contender->is_deep_in_debt = contender->credit < -DEEP_DEBT;
         if (!owes)
             contender->stuck = contender->reprieves = 0;
     }

@@ -25,6 +25,7 @@ struct contender {
     /* Set by a step. */
     double used;
     bool held, contended;
+    bool is_deep_in_debt;
     bool is_watched;          /* it and a lease of a higher priority have both lately wanted the device */
     double load, utilisation; /* the parts of the time that it has lately wanted, and used */
     double delayed;           /* all the time that it has wanted and others have had */

@@ -251,13 +251,14 @@ void state_save_lease(struct state *state, const struct lease *lease)
         json_array_append_new(claims, json_pack("{s:s, s:I}", "device", state->inventory->devices[claim->device].uuid,
                                                 "memory", (json_int_t)claim->memory));
     store(state, name_of("lease", lease->id, (char[NAME_SIZE]){0}),
-          json_pack("{s:I, s:s, s:o, s:o, s:I, s:f, s:I, s:i, s:b, s:b, s:s, s:s, s:f, s:o, s:s}", "id",
+          json_pack("{s:I, s:s, s:o, s:o, s:I, s:f, s:I, s:i, s:b, s:b, s:s, s:s, s:f, s:o, s:s, s:I, s:b}", "id",
                     (json_int_t)lease->id, "key", key, "token", hex(lease->token, sizeof lease->token), "claims",
                     claims, "pinned", (json_int_t)lease->account->terms[ACCOUNT_HOST].limit, "started", lease->started,
                     "memory", (json_int_t)request->memory, "share", request->share, "exclusive", request->exclusive,
                     "implicit", request->implicit, "program", request->program, "job", request->job, "latency",
                     request->latency, "owner", owner_to_json(&request->owner), "priority",
-                    priority_name(request->priority)));
+                    priority_name(request->priority), "spill", (json_int_t)request->spill, "peers",
+                    request->has_peers));
 }
 
 void state_drop_lease(struct state *state, int64_t id)
@@ -305,9 +306,11 @@ static bool parse_lease(const struct state *state, json_t *record, void *into)
     out->pinned_limit = (uint64_t)pinned;
     request->gpus = out->devices.count;
     request->memory = (uint64_t)memory;
+    request->spill = (uint64_t)json_integer_value(json_object_get(record, "spill"));
     request->share = (unsigned)share;
     request->exclusive = exclusive;
     request->implicit = implicit;
+    request->has_peers = json_is_true(json_object_get(record, "peers"));
     const char *priority = json_string_value(json_object_get(record, "priority"));
     if (!priority || !priority_parse(priority, &request->priority))
         return false;

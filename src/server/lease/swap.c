@@ -176,6 +176,8 @@ const char *swap_suspend(struct lease *lease)
     struct residence *residence = &lease->residence;
     if (lease->devices.count != 1)
         return "cannot swap a lease with several devices";
+    if (lease->request.has_peers)
+        return "cannot swap a lease whose run has devices on other servers";
     if (!lease->table->config->swap_size)
         return "does not swap, since its swap-size is 0";
     if (!footprint.movable)
@@ -202,7 +204,7 @@ static void suspend_if_idle(struct lease *lease)
 /* Workers may keep their host memory after they have come back, as long as there is enough for every lease at once. */
 static bool host_holds_all(const struct lease_table *table)
 {
-    uint64_t need = 0;
+    uint64_t need = lending_spill_promised(table);
     for (unsigned device = 0; device < table->config->inventory.count; device++)
         need += lending_total(table, device).need;
     return need <= table->config->swap_size;
@@ -211,7 +213,7 @@ static bool host_holds_all(const struct lease_table *table)
 /* Whether the lease's memory would pass the swap-size only because other leases have yet to free what they kept. */
 static bool awaits_host(const struct lease *victim)
 {
-    uint64_t held = 0, kept = 0;
+    uint64_t held = lending_spill_promised(victim->table), kept = 0;
     const struct lease *lease;
     TAILQ_FOREACH (lease, &victim->table->leases, entry) {
         if (lease->state != LEASE_ACTIVE || lease->devices.count != 1)
@@ -351,7 +353,7 @@ static void take_question(struct review *review, struct lease *lease)
             .is_open = true,
             .slot = index,
             .number = number,
-            .shortage = {MIN(bytes, 1ULL << 50), slot->asked_fixed, slot->asked_resident, slot->asked_physical},
+            .shortage = {MIN(bytes, 1ULL << 50), slot->asked_fixed, slot->asked_resident, slot->asked_physical, false},
             .asked_at = review->now,
             .swaps_before = review->table->counters.swaps,
         };

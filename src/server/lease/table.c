@@ -72,6 +72,12 @@ static void log_end(const struct lease *lease)
     log_event(lease, event);
 }
 
+static void allow_spilling(struct lease *lease)
+{
+    lease->account->spill = lease->request.spill;
+    lease->account->swap.spills = lease->request.spill != 0;
+}
+
 /* Makes the lease active on the devices that `fit` has found. The caller has taken it out of the queue, if it was
  * there. */
 static void grant(struct lease *lease, const struct fit *fit)
@@ -96,6 +102,7 @@ static void grant(struct lease *lease, const struct fit *fit)
     }
     if (tenant->pinned_memory || reserved)
         lease->account->terms[ACCOUNT_HOST].limit = tenant->pinned_memory ? tenant->pinned_memory : reserved;
+    allow_spilling(lease);
     lease->started = lease->ended = pace_wall_clock();
     lease->metered_until = lease->active_at = deadline_in(0);
     lease->id = ++table->last_id;
@@ -221,6 +228,7 @@ struct lease *lease_table_restore(struct lease_table *table, const struct lease_
             lease->account->terms[i].limit = lease->account->terms[i].size = claim->memory;
     }
     lease->account->terms[ACCOUNT_HOST].limit = record->pinned_limit;
+    allow_spilling(lease);
     swap_adopt(lease);
     lease->started = record->started;
     lease->ended = fmax(pace_wall_clock(), lease->started);

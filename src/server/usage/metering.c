@@ -105,7 +105,6 @@ static int step_device(struct metering *metering, unsigned device, double elapse
         if (!lease->account)
             continue;
         unsigned index = (unsigned)(claim - lease->claims);
-        lease->account->terms[index].held = claim->contender.held;
         lease->account->terms[index].contended = claim->contender.contended;
         lease->account->terms[index].yields = is_outranked(metering->table, lease, device);
         is_urgent |= lease->workers > 0 && claim->contender.is_watched;
@@ -137,6 +136,8 @@ static int step(struct metering *metering)
     int period = STEP_VACANT;
     for (unsigned device = 0; device < table->config->inventory.count; device++)
         period = (int)fmin(period, step_device(metering, device, elapsed));
+    TAILQ_FOREACH (lease, &table->leases, entry)
+        lease_publish_holds(lease);
     if (now - metering->reviewed_at >= REVIEW_PERIOD) {
         metering->reviewed_at = now;
         lease_table_review(table);

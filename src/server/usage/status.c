@@ -35,10 +35,11 @@ void status_add_outside(json_t *status, const struct lease_table *table, const c
 static json_t *describe_request(const struct lease *lease)
 {
     const struct lease_request *request = &lease->request;
-    return json_pack("{s:s, s:s, s:I, s:i, s:b, s:s, s:o}", "tenant", lease->key.tenant, "program", request->program,
-                     "memory", (json_int_t)(lease->state == LEASE_ACTIVE ? lease->claims[0].memory : request->memory),
-                     "share", request->share, "exclusive", request->exclusive, "priority",
-                     priority_name(request->priority), "claimed_owner", owner_to_json(&request->owner));
+    return json_pack("{s:s, s:s, s:I, s:i, s:b, s:s, s:o, s:I}", "tenant", lease->key.tenant, "program",
+                     request->program, "memory",
+                     (json_int_t)(lease->state == LEASE_ACTIVE ? lease->claims[0].memory : request->memory), "share",
+                     request->share, "exclusive", request->exclusive, "priority", priority_name(request->priority),
+                     "claimed_owner", owner_to_json(&request->owner), "spill", (json_int_t)request->spill);
 }
 
 static json_t *describe_residence(const struct lease *lease)
@@ -58,6 +59,15 @@ static json_t *describe_residence(const struct lease *lease)
                      residence->swapped_seconds, "idle_seconds", (double)lending_idle_us(lease) / 1e6, "swapping_out",
                      residence->evicted_at && !residence->left_at, "awaits_memory", residence->question.is_open,
                      "last_swap_out_seconds", out_us / 1e6, "last_swap_in_seconds", in_us / 1e6);
+}
+
+static json_t *describe_spilling(const struct lease *lease)
+{
+    const struct spill_costs *costs = &lease->spilling;
+    return json_pack("{s:I, s:I, s:I, s:I, s:I, s:f}", "memory_spilled", (json_int_t)lease_memory_spilled(lease),
+                     "most_spilled", (json_int_t)costs->most, "bytes_named", (json_int_t)costs->named,
+                     "bytes_named_spilled", (json_int_t)costs->named_spilled, "spill_bytes_moved",
+                     (json_int_t)costs->moved, "spill_moving_seconds", (double)costs->moving_ms / 1e3);
 }
 
 static json_t *describe_lease(const struct metering *metering, const struct lease *lease)
@@ -84,6 +94,7 @@ static json_t *describe_lease(const struct metering *metering, const struct leas
                   "joules", metered ? json_real(total->joules) : NULL));
     json_object_set_new(description, "delayed_seconds", json_real(lease_delay(lease)));
     json_object_update_new(description, describe_residence(lease));
+    json_object_update_new(description, describe_spilling(lease));
     return description;
 }
 

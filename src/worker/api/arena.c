@@ -6,7 +6,9 @@
 #include "worker/core/context.h"
 #include "worker/core/device.h"
 #include "worker/core/outbox.h"
+#include "worker/memory/placement.h"
 
+#include <stdlib.h>
 #include <unistd.h>
 
 CUresult worker_ydOpenArena(struct job *job, yd_arena *arena)
@@ -22,8 +24,10 @@ CUresult worker_ydOpenArena(struct job *job, yd_arena *arena)
 static CUresult map_new(struct span span)
 {
     struct physical physical;
-    CUresult result = physical_create(span.size, &physical);
-    return result ? result : arena_map(span, 0, &physical);
+    CUresult result = account_own_block() ? placement_create(span, &physical) : physical_create(span.size, &physical);
+    if (!result && !(result = arena_map(span, 0, &physical)) && physical.blocks)
+        blocks_clear_spilled(physical.blocks);
+    return result;
 }
 
 CUresult worker_ydMapChunk(struct job *job, CUdeviceptr address, size_t size, int fill, yd_room *room)
@@ -34,7 +38,7 @@ CUresult worker_ydMapChunk(struct job *job, CUdeviceptr address, size_t size, in
         return result;
     size_t available = 0, total = 0;
     if (!driver.cuMemGetInfo_v2(&available, &total))
-        account_adjust_memory(0, &available, &total);
+        account_show_memory(0, &available, &total);
     *room = (yd_room){.available = available, .reserved = fill ? physical_fill_reserve(available) : 0};
     return CUDA_SUCCESS;
 }
@@ -76,27 +80,69 @@ CUresult worker_ydDropReserve(struct job *job)
 
 /* ---- Sharing */
 
-CUresult worker_ydExportChunk(struct job *job, yd_export_ref *ref, CUdeviceptr address)
+static CUresult publish(const struct physical *physical, int *fds, unsigned count, yd_export_ref *ref)
 {
-    const struct chunk *chunk = arena_find(address);
-    if (!ref || !chunk || !chunk->physical.charge)
-        return CUDA_ERROR_INVALID_VALUE;
-    const struct physical *physical = &chunk->physical;
-    /* Another process may map this very memory from now on, so it can never be swapped again. */
-    if (physical->charge->is_swappable && !account_fix(physical->charge->bytes))
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    physical->charge->is_swappable = false;
-    int fds[SHAREABLE_MOST];
-    for (unsigned i = 0; i < physical->count; i++) {
-        CUresult result = driver.cuMemExportToShareableHandle(&fds[i], physical->pieces[i],
-                                                              CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+    for (unsigned i = 0; i < count; i++) {
+        CUmemGenericAllocationHandle piece = physical->blocks ? physical->blocks->each[i].handle : physical->pieces[i];
+        CUresult result =
+            driver.cuMemExportToShareableHandle(&fds[i], piece, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
         if (!result)
             continue;
         while (i--)
             close(fds[i]);
         return result;
     }
-    return shareable_publish(fds, physical->count, physical->charge, ref);
+    return shareable_publish(fds, count, physical->charge, ref);
+}
+
+CUresult worker_ydExportChunk(struct job *job, yd_export_ref *ref, CUdeviceptr address)
+{
+    const struct chunk *chunk = arena_find(address);
+    if (!ref || !chunk || !chunk->physical.charge)
+        return CUDA_ERROR_INVALID_VALUE;
+    const struct physical *physical = &chunk->physical;
+    /* Another process may map this very memory from now on, so it can never be swapped or moved again. */
+    if (physical->charge->is_swappable && !account_fix(physical->charge->bytes))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    physical->charge->is_swappable = false;
+    unsigned count = physical->blocks ? physical->blocks->count : physical->count;
+    int *fds = calloc(count, sizeof *fds);
+    CUresult result = fds ? publish(physical, fds, count, ref) : CUDA_ERROR_OUT_OF_MEMORY;
+    free(fds);
+    return result;
+}
+
+/* An export is one piece, or pieces of a power of two with a last that may be shorter. Only one power gives their
+ * count. */
+static struct blocks *blocks_for(struct span span, unsigned count)
+{
+    size_t unit = YD_GRANULE;
+    while (unit * count < span.size)
+        unit *= 2;
+    return unit * (count - 1) < span.size ? blocks_create(span, unit) : NULL;
+}
+
+static CUresult import_pieces(const int *fds, unsigned count, struct physical *physical)
+{
+    CUresult result = CUDA_SUCCESS;
+    for (unsigned i = 0; i < count && !result; i++)
+        if (!(result = driver.cuMemImportFromShareableHandle(&physical->pieces[i], (void *)(intptr_t)fds[i],
+                                                             CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)))
+            physical->count++;
+    return result;
+}
+
+/* The exporter may spill, whether or not this lease does. */
+static CUresult import(struct span span, const int *fds, unsigned count, struct physical *physical)
+{
+    if (!account_own_block() && (count == 1 || (count == span.size / YD_GRANULE && count <= PHYSICAL_MOST_PIECES)))
+        return import_pieces(fds, count, physical);
+    CUresult result = CUDA_SUCCESS;
+    if (!count || !(physical->blocks = blocks_for(span, count)))
+        return CUDA_ERROR_INVALID_VALUE;
+    for (unsigned i = 0; i < count && !result; i++)
+        result = blocks_import(physical->blocks, i, fds[i]);
+    return result;
 }
 
 /* As with the driver's own IPC handles, the memory counts against the exporter alone. */
@@ -107,16 +153,15 @@ CUresult worker_ydImportChunk(struct job *job, CUdeviceptr address, size_t size,
         return CUDA_ERROR_INVALID_VALUE;
     if (shareable_is_own(ref))
         return CUDA_ERROR_INVALID_CONTEXT;
-    int fds[SHAREABLE_MOST];
-    unsigned count = shareable_fetch(ref, fds, SHAREABLE_MOST);
+    int *fds = calloc(size / YD_GRANULE, sizeof *fds);
+    if (!fds)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    unsigned count = shareable_fetch(ref, fds, size / YD_GRANULE);
     struct physical physical = {0};
-    CUresult result = count == 1 || count == size / YD_GRANULE ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
-    for (unsigned i = 0; i < count; i++) {
-        if (!result && !(result = driver.cuMemImportFromShareableHandle(&physical.pieces[i], (void *)(intptr_t)fds[i],
-                                                                        CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)))
-            physical.count++;
-        close(fds[i]);
-    }
+    CUresult result = import(span, fds, count, &physical);
+    while (count--)
+        close(fds[count]);
+    free(fds);
     if (result)
         physical_release(&physical);
     return result ? result : arena_map(span, context_device(job->origin.context), &physical);

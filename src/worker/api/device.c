@@ -8,6 +8,7 @@
 #include "worker/core/job.h"
 #include "worker/core/space.h"
 #include "worker/limits/pinned.h"
+#include "worker/memory/taps.h"
 
 CUresult worker_ydWelcome(struct job *job, yd_welcome *welcome)
 {
@@ -38,6 +39,7 @@ CUresult worker_ydStart(struct job *job, const yd_variables *variables, const yd
         if (!environment_apply(variables))
             return CUDA_ERROR_OUT_OF_MEMORY;
     }
+    taps_install();
     CUresult result = device_start(count);
     context_prepare_thread();
     for (CUdevice device = 0; !result && device < *count; device++) {

@@ -2,6 +2,7 @@
 #include "generated/worker.h"
 #include "worker/core/job.h"
 #include "worker/core/parameters.h"
+#include "worker/memory/heat.h"
 
 static void report(struct job *job, const CUlaunchConfig *config, CUfunction function, yd_launched *launched)
 {
@@ -28,6 +29,8 @@ CUresult worker_ydLaunch(struct job *job, const CUlaunchConfig *config, CUfuncti
     void **list = extra ? NULL : parameters_unpack(layout, packed, size);
     if ((!extra && !list) || (config->numAttrs && !config->attrs))
         return CUDA_ERROR_INVALID_VALUE;
+    if (heat_listens)
+        heat_name_arguments(packed, size);
     const CUlaunchConfig *c = config;
     if (flags & YD_LAUNCH_COOPERATIVE)
         result = driver.cuLaunchCooperativeKernel(function, c->gridDimX, c->gridDimY, c->gridDimZ, c->blockDimX,

@@ -180,7 +180,7 @@ CUresult worker_cuMemGetInfo_v2(struct job *job, size_t *free, size_t *total)
     if (result || driver.cuCtxGetDevice(&device))
         return result;
     pool_quota_update();
-    account_adjust_memory(device, free ? free : &(uint64_t){0}, total ? total : &(uint64_t){UINT64_MAX});
+    account_show_memory(device, free ? free : &(uint64_t){0}, total ? total : &(uint64_t){UINT64_MAX});
     if (free)
         *free += physical_reserve_size();
     return CUDA_SUCCESS;
@@ -190,7 +190,7 @@ CUresult worker_cuDeviceTotalMem_v2(struct job *job, size_t *bytes, CUdevice dev
 {
     CUresult result = driver.cuDeviceTotalMem_v2(bytes, dev);
     if (!result)
-        account_adjust_memory(dev, &(uint64_t){0}, bytes);
+        account_show_memory(dev, &(uint64_t){0}, bytes);
     return result;
 }
 

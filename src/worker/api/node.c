@@ -4,6 +4,8 @@
 #include "worker/core/parameters.h"
 #include "worker/limits/pool_quota.h"
 #include "worker/limits/quota.h"
+#include "worker/memory/graph_ranges.h"
+#include "worker/memory/heat.h"
 #include "worker/sync/callback.h"
 
 #include <stdlib.h>
@@ -87,8 +89,11 @@ CUresult worker_ydSetNode(struct job *job, CUgraphExec exec, CUgraphNode node, c
         return result;
     if (!exec && flags & YD_NODE_NEWEST && DRIVER_HAS(cuGraphNodeSetParams_v2))
         return driver.cuGraphNodeSetParams_v2(node, &unpacked.params);
-    return exec ? driver.cuGraphExecNodeSetParams(exec, node, &unpacked.params)
-                : driver.cuGraphNodeSetParams(node, &unpacked.params);
+    result = exec ? driver.cuGraphExecNodeSetParams(exec, node, &unpacked.params)
+                  : driver.cuGraphNodeSetParams(node, &unpacked.params);
+    if (heat_listens && !result)
+        graph_ranges_set_node(exec, node, params);
+    return result;
 }
 
 static void pack(const struct layout *layout, const CUDA_KERNEL_NODE_PARAMS *kernel, uint8_t *packed)

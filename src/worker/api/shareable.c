@@ -24,9 +24,9 @@ struct export
 {
     struct charge *charge; /* held, since the descriptor keeps the memory alive */
     yd_export_ref ref;
-    int fds[SHAREABLE_MOST];
-    unsigned count;
     LIST_ENTRY(export) link;
+    unsigned count;
+    int fds[];
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -114,7 +114,7 @@ static void close_all(const int *fds, unsigned count)
 
 CUresult shareable_publish(const int *fds, unsigned count, struct charge *charge, yd_export_ref *ref)
 {
-    struct export *export = create_ref(ref) ? malloc(sizeof *export) : NULL;
+    struct export *export = create_ref(ref) ? malloc(sizeof *export + count * sizeof *fds) : NULL;
     if (!export) {
         close_all(fds, count);
         return CUDA_ERROR_OPERATING_SYSTEM;

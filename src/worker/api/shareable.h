@@ -1,9 +1,7 @@
 /* Passes the driver's descriptors from one worker of a tenant to another. References are sealed. */
 #pragma once
 
-#include "worker/memory/physical.h"
-
-enum { SHAREABLE_MOST = PHYSICAL_MOST_PIECES };
+#include "worker/limits/quota.h"
 
 /* Offers the descriptors to other workers, and holds the charge, if any, meanwhile. They are closed on failure, or when
  * the export ends. */

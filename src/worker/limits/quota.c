@@ -26,6 +26,8 @@ void quota_release(struct charge *charge)
         account_refund_swappable(charge->bytes);
     else
         account_refund(charge->device, charge->bytes);
+    if (charge->spilled)
+        account_refund_spilled(charge->spilled);
     free(charge);
 }
 
@@ -38,7 +40,7 @@ struct charge *quota_adopt(unsigned device, uint64_t bytes)
 {
     struct charge *charge = malloc(sizeof *charge);
     if (charge)
-        *charge = (struct charge){{release_attachment}, device, bytes, 1, false};
+        *charge = (struct charge){{release_attachment}, device, bytes, 1, false, 0};
     return charge;
 }
 

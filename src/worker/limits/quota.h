@@ -11,6 +11,7 @@ struct charge {
     uint64_t bytes;
     atomic_uint references;
     bool is_swappable; /* see account/swap.h */
+    uint64_t spilled;  /* beside `bytes`; see account/spill.h */
 };
 
 /* Call it before allocating. Returns null if the lease has no room, even after its pools have been trimmed. */

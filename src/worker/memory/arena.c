@@ -1,5 +1,6 @@
 #include "worker/memory/arena.h"
 
+#include "account/spill.h"
 #include "base/pace.h"
 #include "wire/address.h"
 #include "worker/core/context.h"
@@ -12,6 +13,7 @@
 
 static _Atomic uint64_t base; /* 0 until the arena is open */
 static struct spans chunks;
+static uint64_t mapped_size;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards what follows */
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
@@ -20,6 +22,8 @@ static uint64_t queued, unmapped;
 
 static CUresult unmap_pieces(const struct chunk *chunk)
 {
+    if (chunk->physical.blocks)
+        return blocks_unmap(chunk->physical.blocks);
     size_t piece = chunk->physical.count ? chunk->span.size / chunk->physical.count : 0;
     CUresult result = CUDA_SUCCESS;
     for (unsigned i = 0; i < chunk->physical.count && !result; i++)
@@ -55,6 +59,17 @@ static void *unmapper_main(void *unused)
     return unused;
 }
 
+/* The part of the arena that the client may use. */
+static uint64_t usable_size(void)
+{
+    return ADDRESS_UNIT - account_own_block();
+}
+
+CUdeviceptr arena_scratch(void)
+{
+    return base + usable_size();
+}
+
 /* The driver fills the window from its top, so the arena lies at the bottom, where it is the same in every worker. */
 struct span arena_open(void)
 {
@@ -62,7 +77,7 @@ struct span arena_open(void)
     CUdeviceptr start;
     if (base || !physical_init() ||
         driver.cuMemAddressReserve(&start, ADDRESS_UNIT, 0, window.start + ADDRESS_UNIT / 64, 0))
-        return (struct span){base, base ? ADDRESS_UNIT : 0};
+        return (struct span){base, base ? usable_size() : 0};
     /* Another place will do, but only in the window, which is what the client keeps free. */
     if (start - window.start > window.size - ADDRESS_UNIT) {
         driver.cuMemAddressFree(start, ADDRESS_UNIT);
@@ -72,7 +87,7 @@ struct span arena_open(void)
     if (error)
         outbox_exit(error);
     base = start;
-    return (struct span){start, ADDRESS_UNIT};
+    return (struct span){start, usable_size()};
 }
 
 bool arena_is_open(void)
@@ -93,7 +108,7 @@ CUdeviceptr arena_hide(CUdeviceptr address)
 bool arena_has_room(struct span span)
 {
     uint64_t offset = span.start - base;
-    return base && offset && offset < ADDRESS_UNIT && span.size && span.size <= ADDRESS_UNIT - offset &&
+    return base && offset && offset < usable_size() && span.size && span.size <= usable_size() - offset &&
            (span.start | span.size) % YD_GRANULE == 0 && !spans_find(&chunks, span.start, span.size);
 }
 
@@ -115,7 +130,7 @@ static CUresult map_pieces(struct span span, CUdevice device, const struct physi
 
 CUresult arena_map(struct span span, CUdevice device, const struct physical *physical)
 {
-    CUresult result = map_pieces(span, device, physical);
+    CUresult result = physical->blocks ? blocks_map(physical->blocks, device) : map_pieces(span, device, physical);
     if (result) {
         physical_release(physical);
         return result;
@@ -125,12 +140,23 @@ CUresult arena_map(struct span span, CUdevice device, const struct physical *phy
         *chunk = (struct chunk){.span = span, .physical = *physical};
     if (!chunk || !spans_add(&chunks, &chunk->span))
         outbox_exit(-ENOMEM);
+    mapped_size += span.size;
     return CUDA_SUCCESS;
+}
+
+const struct chunk *arena_around(CUdeviceptr address)
+{
+    return spans_find(&chunks, address, 1);
+}
+
+uint64_t arena_mapped_size(void)
+{
+    return mapped_size;
 }
 
 const struct chunk *arena_find(CUdeviceptr address)
 {
-    const struct chunk *chunk = spans_find(&chunks, address, 1);
+    const struct chunk *chunk = arena_around(address);
     return chunk && chunk->span.start == address ? chunk : NULL;
 }
 
@@ -143,6 +169,7 @@ void arena_unmap(CUdeviceptr address)
         spans_remove(&chunks, &chunk->span);
     else if (!(chunk = calloc(1, sizeof *chunk)))
         outbox_exit(-ENOMEM);
+    mapped_size -= chunk->span.size;
     pthread_mutex_lock(&lock);
     STAILQ_INSERT_TAIL(&leaving, chunk, link);
     queued++;
@@ -165,8 +192,22 @@ struct chunk *arena_chunk_at(size_t index)
     return index < spans_count(&chunks) ? spans_at(&chunks, index) : NULL;
 }
 
+bool arena_next_unspilled(const struct chunk *chunk, size_t *index, struct span *part)
+{
+    const struct blocks *blocks = chunk->physical.blocks;
+    while (blocks && *index < blocks->count && blocks->each[*index].is_spilled)
+        ++*index;
+    if (*index >= (blocks ? blocks->count : 1))
+        return false;
+    *part = blocks ? blocks_span(blocks, *index) : chunk->span;
+    ++*index;
+    return true;
+}
+
 CUresult arena_vacate(struct chunk *chunk)
 {
+    if (chunk->physical.blocks)
+        return blocks_vacate(chunk->physical.blocks);
     CUresult result = unmap_pieces(chunk);
     if (!result)
         physical_vacate(&chunk->physical);
@@ -175,6 +216,8 @@ CUresult arena_vacate(struct chunk *chunk)
 
 CUresult arena_refill(struct chunk *chunk)
 {
+    if (chunk->physical.blocks)
+        return blocks_refill(chunk->physical.blocks);
     CUresult result = physical_refill(chunk->span.size, &chunk->physical);
     if (!result && (result = map_pieces(chunk->span, 0, &chunk->physical)))
         physical_vacate(&chunk->physical);

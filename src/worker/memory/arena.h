@@ -29,6 +29,15 @@ CUresult arena_map(struct span span, CUdevice device, const struct physical *phy
 /* The chunk that starts at the address, or null. */
 const struct chunk *arena_find(CUdeviceptr address);
 
+/* The chunk that has the address, or null. */
+const struct chunk *arena_around(CUdeviceptr address);
+
+/* The size of all chunks. */
+uint64_t arena_mapped_size(void);
+
+/* In a lease that may spill: a place with room for a block, where no chunk can be. */
+CUdeviceptr arena_scratch(void);
+
 /* Has a thread of its own unmap and release the chunk, and then send MESSAGE_UNMAPPED. That is sent, in order, for an
  * address with no chunk too, since the client cannot know that a posted mapping has failed. */
 void arena_unmap(CUdeviceptr address);
@@ -38,6 +47,9 @@ void arena_await_unmapped(void);
 
 /* The chunks in the order of their addresses, and then null. */
 struct chunk *arena_chunk_at(size_t index);
+
+/* Iterates over the parts of a chunk that are not spilled. `index` starts at 0. */
+bool arena_next_unspilled(const struct chunk *chunk, size_t *index, struct span *part);
 
 /* For swapping: the first takes the memory from under a chunk of this process's, which keeps its place and its charge.
  * The second puts new memory there. */

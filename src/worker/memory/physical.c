@@ -33,6 +33,7 @@ bool physical_init(void)
         properties.allocFlags.usage = CU_MEM_CREATE_USAGE_HW_DECOMPRESS;
     properties.allocFlags.gpuDirectRDMACapable =
         device_has(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
+    blocks_init(&properties);
     return !driver.cuMemGetAllocationGranularity(&granule, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM) &&
            granule == YD_GRANULE;
 }
@@ -64,11 +65,16 @@ void physical_release(const struct physical *physical)
 {
     for (unsigned i = 0; i < physical->count; i++)
         driver.cuMemRelease(physical->pieces[i]);
+    if (physical->blocks)
+        blocks_destroy(physical->blocks);
     quota_release(physical->charge);
 }
 
+/* A lease that may spill holds none, since its device memory is too scarce to lie unused. */
 uint64_t physical_fill_reserve(uint64_t available)
 {
+    if (account_own_block())
+        return 0;
     uint64_t before = physical_reserve_size(), wanted = MIN((available + before) / YD_SLACK_SHARE, YD_MOST_RESERVED);
     while (physical_reserve_size() + YD_GRANULE <= wanted && account_charge_swappable(YD_GRANULE)) {
         if (driver.cuMemCreate(&reserve[reserved], YD_GRANULE, &properties, 0)) {

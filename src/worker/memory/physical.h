@@ -3,14 +3,17 @@
 #pragma once
 
 #include "worker/limits/quota.h"
+#include "worker/memory/blocks.h"
 
 enum { PHYSICAL_MOST_PIECES = YD_POSTED_CHUNK / YD_GRANULE };
 
-/* The memory of one chunk: a single piece of the chunk's size, or a piece for each granule. */
+/* The memory of one chunk: a single piece of the chunk's size, or a piece for each granule. In a lease that may
+ * spill it has no pieces, but blocks. */
 struct physical {
     unsigned count;
     CUmemGenericAllocationHandle pieces[PHYSICAL_MOST_PIECES];
     struct charge *charge; /* null for another process's memory */
+    struct blocks *blocks;
 };
 
 /* Returns whether the first device can give memory that may be shared with other workers. Call it before the rest. */

@@ -5,6 +5,7 @@
 #include "worker/core/context.h"
 #include "worker/core/outbox.h"
 #include "worker/memory/arena.h"
+#include "worker/memory/heat.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -32,11 +33,24 @@ static bool enter_locked(void)
     return first_context_locked();
 }
 
+bool stash_enter_context(void)
+{
+    pthread_mutex_lock(&lock);
+    bool entered = enter_locked();
+    pthread_mutex_unlock(&lock);
+    return entered;
+}
+
+static bool can_swap(const struct charge *charge)
+{
+    return charge && charge->is_swappable && charge->bytes;
+}
+
 /* Returns the next chunk that can be swapped, or null. `index` starts at 0. */
 static struct chunk *next_chunk(size_t *index)
 {
     struct chunk *chunk;
-    while ((chunk = arena_chunk_at((*index)++)) && !(chunk->physical.charge && chunk->physical.charge->is_swappable))
+    while ((chunk = arena_chunk_at((*index)++)) && !can_swap(chunk->physical.charge))
         continue;
     return chunk;
 }
@@ -97,9 +111,15 @@ static CUresult copy_all_locked(bool to_host)
         return result;
     uint8_t *place = host;
     size_t index = 0;
-    for (const struct chunk *chunk; !result && (chunk = next_chunk(&index)); place += chunk->span.size)
-        result = to_host ? driver.cuMemcpyDtoHAsync_v2(place, chunk->span.start, chunk->span.size, stream)
-                         : driver.cuMemcpyHtoDAsync_v2(chunk->span.start, place, chunk->span.size, stream);
+    bool listened = heat_listens;
+    heat_listens = false;
+    for (const struct chunk *chunk; !result && (chunk = next_chunk(&index));) {
+        struct span part;
+        for (size_t next = 0; !result && arena_next_unspilled(chunk, &next, &part); place += part.size)
+            result = to_host ? driver.cuMemcpyDtoHAsync_v2(place, part.start, part.size, stream)
+                             : driver.cuMemcpyHtoDAsync_v2(part.start, place, part.size, stream);
+    }
+    heat_listens = listened;
     CUresult waited = driver.cuStreamSynchronize(stream);
     driver.cuStreamDestroy_v2(stream);
     return result ? result : waited;
@@ -127,7 +147,7 @@ static uint64_t save_locked(void)
     uint64_t size = 0;
     size_t index = 0;
     for (const struct chunk *chunk; (chunk = next_chunk(&index));)
-        size += chunk->span.size;
+        size += chunk->physical.charge->bytes;
     if (!obtain_host_locked(size) || copy_all_locked(true)) {
         free_host_locked();
         return 0;

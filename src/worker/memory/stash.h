@@ -1,5 +1,5 @@
 /* Moves the arena's swappable chunks into this process's host memory, and back to the same addresses. No other process
- * can reach that memory, and the driver clears device memory before it gives it to another.
+ * can reach that memory, and the driver clears device memory before it gives it to another. Spilled blocks stay put.
  *
  * The dispatcher calls these functions while the device has no work, except the last two, which any thread may call. */
 #pragma once
@@ -19,6 +19,9 @@ bool stash_restore(void);
 
 /* Frees the host memory, which is otherwise kept for the next time. Nothing may be out. */
 void stash_trim(void);
+
+/* Makes one of the client's contexts current, for a copy. Returns false if there is none. */
+bool stash_enter_context(void);
 
 /* Copies need a context. These name the client's own, so that none has to be made on a full device. */
 void stash_add_context(CUcontext context);

@@ -4,6 +4,7 @@
 #include "profile/clock.h"
 #include "worker/core/activity.h"
 #include "worker/memory/arena.h"
+#include "worker/memory/spill.h"
 #include "worker/memory/stash.h"
 #include "worker/profile/timing.h"
 
@@ -74,6 +75,8 @@ bool swap_holds_calls(void)
 {
     const struct swap_terms *terms = account_swap_terms();
     is_dispatcher = true;
+    if (terms->spills && spill_holds_calls(helping, !terms->evicted))
+        return true;
     bool evicted = terms->evicted && (stash_is_out() || stash_has_any());
     bool trims = !evicted && !stash_is_out() && account_swap_slot()->host && !terms->keeps_host;
     if (!evicted && !trims) {
@@ -144,12 +147,34 @@ int64_t swap_nap_us(void)
     if (!arena_is_open())
         return -1;
     const struct swap_terms *terms = account_swap_terms();
-    return terms->evicted && !stash_is_out() ? 2 * POLL_US : terms->attended ? ATTENDED_NAP_US : CALM_NAP_US;
+    if ((terms->evicted && !stash_is_out()) || spill_is_pending())
+        return 2 * POLL_US;
+    return terms->attended || terms->spills ? ATTENDED_NAP_US : CALM_NAP_US;
+}
+
+/* A helper counts as one until its request stands, so that the memory cannot be swapped out before that is seen. */
+static bool spill_for(uint64_t bytes)
+{
+    while (!spill_request_room(bytes)) {
+        helping -= !is_dispatcher;
+        nap(POLL_US);
+        helping += !is_dispatcher;
+    }
+    helping -= !is_dispatcher;
+    enum spill_answer answer;
+    while ((answer = spill_answer()) == SPILL_NONE_YET)
+        nap(POLL_US);
+    helping += !is_dispatcher;
+    if (is_dispatcher)
+        swap_bring_back();
+    return answer == SPILL_CLEARED;
 }
 
 /* No call that a helper tries again touches the arena, so it need not wait for that to come back. */
 bool swap_make_room(struct shortage shortage)
 {
+    if (shortage.is_beyond)
+        return arena_is_open() && spill_for(shortage.bytes);
     if (!account_may_ask())
         return false;
     helping -= !is_dispatcher;

@@ -10,7 +10,8 @@
 
 #include "account/swap.h"
 
-/* Carries out the server's orders, as far as it can without waiting. Returns whether calls must wait for now. */
+/* Carries out the server's orders, and the moves of memory/spill.h, as far as it can without waiting. Returns whether
+ * calls must wait for now. */
 bool swap_holds_calls(void);
 
 /* Call it before running any call. It waits until the memory is on the device. */
@@ -19,7 +20,8 @@ void swap_bring_back(void);
 /* How long an idle dispatcher may sleep before it looks for orders again, or -1. */
 int64_t swap_nap_us(void);
 
-/* For a call that has run out of memory. Has the server make room, and returns whether to try the call again. */
+/* For a call that has run out of memory. Has the server make room, or else memory/spill.h, and returns whether to try
+ * the call again. */
 bool swap_make_room(struct shortage shortage);
 
 /* Go around each call that a helper runs. */

@@ -162,6 +162,18 @@ def test_a_share_or_an_exclusive_lease_is_never_swapped_for_another(stack, tmp_p
     node.admin.refusal("--memory", str(status(node)["devices"][0]["memory"] - 30 * MIB))
 
 
+def test_no_part_of_a_run_on_several_servers_is_swapped(stack, small, tmp_path):
+    other = stack.enter_context(Node(tmp_path, "", *AMPLE))
+    holder = filled(
+        stack, small, "ranks", "--server", f"{small.address},{other.address}", "--gpus", "2", "--memory", "70M"
+    )
+    if not holder.lease()["memory_used"]:
+        holder.server = other
+    assert "devices on other servers" in holder.suspend().stderr
+    rest = status(holder.server)["devices"][0]
+    holder.server.admin.refusal("--memory", str(rest["memory"] - rest["memory_reserved"] + 10 * MIB))
+
+
 def test_a_younger_lease_waits_rather_than_keep_an_older_one_out(stack, small):
     older = filled(stack, small, "older", "--memory", "70M")
     younger = Holder(stack, small, "younger", "--memory", "70M")
