@@ -20,6 +20,12 @@ target_sources(fuzz_images PRIVATE ${PROJECT_SOURCE_DIR}/src/client/support/imag
 yonder_fuzzer(hello yonder_server)
 yonder_fuzzer(hosts yonder_link)
 yonder_fuzzer(jobs yonder_plan)
+yonder_fuzzer(nvml yonder_nvml_query yonder_wire -Wl,--wrap=stat)
+target_sources(fuzz_nvml PRIVATE ${PROJECT_SOURCE_DIR}/src/nvml/worker/call.c
+                                 ${PROJECT_SOURCE_DIR}/src/nvml/worker/processes.c)
+# The sanitizers call dlsym before anything that they have instrumented can run, so the linker cannot wrap that.
+target_compile_definitions(fuzz_nvml PRIVATE dlsym=fuzz_dlsym)
+target_compile_options(fuzz_nvml PRIVATE -Wno-deprecated-declarations)
 yonder_fuzzer(ptx yonder_ptx -Wl,--wrap=job_alloc)
 yonder_fuzzer(records yonder_link)
 yonder_fuzzer(reads m)

@@ -94,6 +94,14 @@ def jobs() -> Iterator[bytes]:
     yield from (dump, gzip.compress(dump, mtime=0) * 2 + bytes(4), b"job_id,start,elapsed,gpus\n1.0,20270131,P1DT2H,1")
 
 
+def nvml() -> Iterator[bytes]:
+    """For each query, a request with room for 3 of everything, and more bytes than it reads."""
+    for line in re.findall(r"(?m)^\d.*", (ROOT / "src/nvml/protocol/queries.txt").read_text()):
+        opcode, _, *kinds = line.split()
+        values = [{"device": 1, "versioned": 8}.get(kind, 3) for kind in kinds] + [0] * (6 - len(kinds))
+        yield struct.pack("<II6Q", int(opcode), 0, *values) + b"\1" * 160
+
+
 def records() -> Iterator[bytes]:
     """Steps of a kind, a size and bytes, after the sizes in which to deliver and to read."""
     steps = [(23, b"data"), (22, b"\x18\0\0\1\0"), (0, b"padded\x17\0"), (21, b"\1\0"), (255, b"\x17\3\3\0\x11")]
@@ -122,7 +130,7 @@ def spools() -> Iterator[bytes]:
 
 def main() -> None:
     folder = Path(sys.argv[2])
-    for target in (claims, frames, hello, hosts, images, jobs, ptx, reads, records, settings, spools):
+    for target in (claims, frames, hello, hosts, images, jobs, nvml, ptx, reads, records, settings, spools):
         (folder / target.__name__).mkdir(parents=True, exist_ok=True)
         for index, seed in enumerate(target()):
             (folder / target.__name__ / f"seed{index}").write_bytes(seed)
