@@ -140,6 +140,12 @@ const struct option_row option_table[OPTION_COUNT] = {
                          "How much longer a job takes through Yonder. A ledger's jobs have that in them."},
     [OPTION_SWITCHING] = {"switching", "PERCENT", NULL, "5", OPTION_FOR_PLAN,
                           "The part of a GPU's time that is lost while several jobs want it."},
+    [OPTION_SWAP] = {"swap", "SIZE", NULL, NULL, OPTION_FOR_PLAN,
+                     "Admit jobs beyond a GPU's memory, with this swap-size on each server."},
+    [OPTION_SWAP_RATE] = {"swap-rate", "SIZE", NULL, "20G", OPTION_FOR_PLAN,
+                          "With --swap, how much memory is swapped out, or in, in a second."},
+    [OPTION_PAUSE] = {"pause", "SECONDS", NULL, "0", OPTION_FOR_PLAN,
+                      "With --swap, how long a job leaves its GPU alone at a time. More than 0.25 ends its turn."},
     [OPTION_AWAKE_WATTS] =
         {"awake-watts", "N", NULL, NULL, OPTION_FOR_PLAN,
          "What an idle GPU draws while a process has it open. By default the idle watts if known, or else 120."},

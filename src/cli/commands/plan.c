@@ -4,6 +4,7 @@
 #include "cli/commands/commands.h"
 #include "cli/support/table.h"
 #include "plan/input/job_file.h"
+#include "plan/model/turns.h"
 #include "plan/report/page.h"
 
 #include <ctype.h>
@@ -15,7 +16,7 @@
 
 /* About what an H100 draws. */
 enum { IDLE_WATTS = 70, AWAKE_WATTS = 120, BUSY_WATTS = 400 };
-enum { MOST_WATTS = 100000, JOBS_PER_GPU = 8, LEAST_MEMORY = 1 << 20 };
+enum { MOST_WATTS = 100000, JOBS_PER_GPU = 8, LEAST_MEMORY = 1 << 20, LONGEST_PAUSE = 86400 };
 
 static int read_part(enum option_id id, double most, double *out)
 {
@@ -45,6 +46,28 @@ static int read_memory(struct model *model)
     return 0;
 }
 
+static int read_swapping(struct model *model)
+{
+    if (!option_is_stated(OPTION_SWAP)) {
+        enum option_id other = option_is_stated(OPTION_PAUSE) ? OPTION_PAUSE : OPTION_SWAP_RATE;
+        if (!option_is_stated(other))
+            return 0;
+        log_error("--%s changes only a plan that swaps. Give --swap too, such as --swap 256G.",
+                  option_table[other].flag);
+        return -EINVAL;
+    }
+    if (option_size(OPTION_SWAP, &model->swap_size) < 0 || option_size(OPTION_SWAP_RATE, &model->swap_rate) < 0 ||
+        option_real(OPTION_PAUSE, "s", 0, LONGEST_PAUSE, &model->pause_seconds) < 0)
+        return -EINVAL;
+    if (model->swap_size && model->swap_size < LEAST_MEMORY)
+        return option_refuse(OPTION_SWAP, "a size with its unit, such as 256G, or 0 for no swapping");
+    if (model->swap_size && model->gpu_memory > TURNS_MOST_MEMORY)
+        return option_refuse(OPTION_GPU_MEMORY, "at most 4T in a plan that swaps");
+    if (model->swap_rate < TURNS_LEAST_RATE || model->swap_rate > 1ULL << 44)
+        return option_refuse(OPTION_SWAP_RATE, "the size that is copied in a second, with its unit, from 2G to 16T");
+    return 0;
+}
+
 static int read_model(struct model *model)
 {
     unsigned policy, warm_seconds;
@@ -53,7 +76,7 @@ static int read_model(struct model *model)
         read_part(OPTION_BUSY, 100, &model->job_busy) < 0 || read_part(OPTION_OVERHEAD, 1000, &model->overhead) < 0 ||
         read_part(OPTION_SWITCHING, 90, &model->switching) < 0 || read_watts(OPTION_WATTS, &model->busy_watts) < 0 ||
         read_watts(OPTION_IDLE_WATTS, &model->idle_watts) < 0 ||
-        read_watts(OPTION_AWAKE_WATTS, &model->awake_watts) < 0)
+        read_watts(OPTION_AWAKE_WATTS, &model->awake_watts) < 0 || read_swapping(model) < 0)
         return -EINVAL;
     if (model->job_busy > 0 && model->job_busy < 0.01 && !strchr(option_text(OPTION_BUSY), '%'))
         return option_refuse(OPTION_BUSY, "a percentage such as 30, with a % sign if it is really below 1");
@@ -133,7 +156,7 @@ static void add_row(struct table *table, const struct summary *summary, const st
     struct short_text cells[SUMMARY_COLUMNS];
     summary_row(summary, outcome, cells);
     table_row(table);
-    for (size_t i = 0; i < SUMMARY_COLUMNS; i++)
+    for (size_t i = 0; i < summary->columns; i++)
         table_cell(table, "%s", cells[i].text);
     table_cell(table, "%s", summary_remark(summary, outcome));
 }
@@ -141,12 +164,12 @@ static void add_row(struct table *table, const struct summary *summary, const st
 static void print_tables(const struct summary *summary)
 {
     char header[200] = "";
-    for (size_t i = 0; i < SUMMARY_COLUMNS; i++)
+    for (size_t i = 0; i < summary->columns; i++)
         text_append(header, sizeof header, "%s\t", summary_headings[i]);
     for (char *at = header; *at; at++)
         *at = (char)toupper(*at);
     printf(SUMMARY_CAVEAT " %s\n\n", summary->subject);
-    struct table table = table_create("rrrrrrrrrl", header);
+    struct table table = table_create(summary->without_swap ? "rrrrrrrrrrrl" : "rrrrrrrrrl", header);
     for (size_t i = 0; i < summary->sweep->count; i++)
         add_row(&table, summary, &summary->sweep->pools[i]);
     add_row(&table, summary, &summary->sweep->baseline);
@@ -173,10 +196,13 @@ static int plan(char **files, struct trace *trace, struct model *model, struct s
         return EXIT_FAILURE;
     if (complete_sweep(sweep, trace) < 0)
         return EXIT_USAGE;
-    if (sweep_run(sweep, trace, model) < 0)
+    struct sweep without_swap = *sweep;
+    struct model queueing = *model;
+    queueing.swap_size = 0;
+    if (sweep_run(sweep, trace, model) < 0 || (model->swap_size && sweep_run(&without_swap, trace, &queueing) < 0))
         return EXIT_FAILURE;
     struct summary summary;
-    summary_init(&summary, trace, model, sweep);
+    summary_init(&summary, trace, model, sweep, model->swap_size ? &without_swap : NULL);
     if (as_json) {
         json_t *json = summary_to_json(&summary);
         print_json("plan", json);

@@ -19,6 +19,10 @@ struct model {
     double idle_watts, awake_watts, busy_watts;
     double warm_seconds; /* for which a server's devices stay open after its last lease */
 
+    uint64_t swap_size;   /* of each server; 0 for no swapping */
+    uint64_t swap_rate;   /* in bytes a second, each way */
+    double pause_seconds; /* for which a job leaves its device alone at a time */
+
     /* For jobs whose records lack these. */
     double job_busy;
     uint64_t job_memory;

@@ -2,6 +2,7 @@
 
 #include "plan/model/contention.h"
 #include "plan/model/site.h"
+#include "plan/model/turns.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -35,6 +36,8 @@ struct replay {
     size_t running;
     double now, awake_seconds;
     float *waits, *slowdowns;
+    size_t admitted_by_swap;
+    double swaps;
 };
 
 /* ---- The heap of endings */
@@ -86,6 +89,20 @@ static void set_speed(struct replay *r, struct claim_on_device *claim, double al
     heap_sift(r, running->place, (struct ending){r->now + left / speed, running});
 }
 
+/* Changes the speeds if the device's memory does not hold its jobs. */
+static void take_turns(struct replay *r, struct site_device *device, double *speeds)
+{
+    struct sharer sharers[MODEL_MOST_SHARERS];
+    unsigned count = device->all.leases;
+    for (unsigned i = 0; i < count; i++)
+        sharers[i] = sharer_of(&device->claims[i]->running->job);
+    device->commitment = overcommit_sum(sharers, count);
+    r->swaps += device->swaps_a_second * (r->now - device->divided_at);
+    device->divided_at = r->now;
+    bool is_overcommitted = device->all.reserved > r->model.gpu_memory;
+    device->swaps_a_second = is_overcommitted ? turns_solve(&r->model, sharers, count, speeds) : 0;
+}
+
 /* Divides the device's time anew, after a job has come or gone. */
 static void divide_time(struct replay *r, struct site_device *device)
 {
@@ -94,6 +111,8 @@ static void divide_time(struct replay *r, struct site_device *device)
     for (unsigned i = 0; i < all->leases; i++)
         busy[i] = device->claims[i]->running->job.busy;
     contention_solve(busy, all->leases, r->model.switching, speeds);
+    if (r->model.swap_size)
+        take_turns(r, device, speeds);
     all->load = all->utilisation = 0;
     for (unsigned i = 0; i < all->leases; i++) {
         all->load += 1 - speeds[i] * (1 - busy[i]);
@@ -165,6 +184,7 @@ static bool start(struct replay *r, const struct job *job, size_t index)
         running->claims[i] = (struct claim_on_device){running, r->chosen[i], 1};
         occupy(r, &running->claims[i]);
     }
+    r->admitted_by_swap += r->chosen[0]->all.reserved > r->model.gpu_memory;
     for (unsigned i = 0; i < job->gpus; i++)
         divide_time(r, r->chosen[i]);
     return true;
@@ -244,6 +264,8 @@ static void sum_up(struct replay *r, struct outcome *outcome)
     for (unsigned i = 0; i < r->site.server_count; i++)
         count_sleep(r, &r->site.servers[i]);
     outcome->makespan = r->now;
+    outcome->admitted_by_swap = r->admitted_by_swap;
+    outcome->swaps = r->swaps;
     outcome->utilisation = r->trace->gpu_seconds / gpu_seconds;
     outcome->joules = r->trace->joules + r->model.awake_watts * r->awake_seconds +
                       r->model.idle_watts * (gpu_seconds - r->awake_seconds);
@@ -267,6 +289,7 @@ bool replay(const struct trace *trace, const struct model *model, struct outcome
         r.model.policy = POLICY_SPREAD;
         r.model.server_gpus = 1;
         r.model.warm_seconds = 0;
+        r.model.swap_size = 0;
     }
     bool done = site_init(&r.site, &r.model, outcome->gpus) && r.chosen && r.heap && r.waits && r.slowdowns && play(&r);
     if (done)

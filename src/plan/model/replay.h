@@ -14,6 +14,8 @@ struct outcome {
     double makespan, utilisation, joules;
     struct distribution wait;
     struct distribution slowdown; /* from a job's start in the record to its end here, over its time alone */
+    size_t admitted_by_swap;      /* jobs */
+    double swaps;                 /* times that a job is swapped out */
 };
 
 /* Reads the outcome's `gpus` and `dedicated`, and fills in the rest. There must be GPUs enough for the widest job.

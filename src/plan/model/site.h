@@ -1,6 +1,7 @@
 /* The simulated servers of a replay. It places jobs on them with the code of `yonder run` and `yonder serve`. */
 #pragma once
 
+#include "plan/model/overcommit.h"
 #include "plan/model/room_index.h"
 #include "plan/model/trace.h"
 
@@ -10,6 +11,11 @@ struct site_device {
     struct occupancy all; /* the replay changes this, and then calls site_review */
     double cost;          /* by the policy: a server gives its cheapest devices first */
     struct claim_on_device *claims[MODEL_MOST_SHARERS];
+
+    /* Only where servers swap. */
+    struct commitment commitment; /* the replay changes this with `all` */
+    uint64_t most_by_swap;        /* the memory of the largest job that swapping would admit */
+    double swaps_a_second, divided_at;
 };
 
 struct site_server {
@@ -26,6 +32,7 @@ struct site {
     struct occupancy *reviewed; /* each device's, as site_review last saw it */
     struct site_server *servers;
     struct room_index index;
+    struct room_index swap_index; /* for it, all of a device is reserved but its `most_by_swap` */
 
     /* The request that last had to wait, and how many devices have room for it now. With that count, a job that still
      * does not fit costs no search when another ends. */
@@ -35,6 +42,7 @@ struct site {
     /* For one choice at a time. */
     uint64_t choice, random;
     struct lease_request request;
+    bool by_swap;
     unsigned *order, *takes;
     struct site_offer *offers;
     struct offer **ranked;
@@ -46,7 +54,7 @@ struct site {
 bool site_init(struct site *site, const struct model *model, unsigned gpus);
 void site_fini(struct site *site);
 
-/* Puts the job's devices into `chosen`, or returns false if there is no room for it now. */
+/* Puts the job's devices into `chosen`, or returns false if there is no room for it now, even by swapping. */
 bool site_choose(struct site *site, const struct job *job, struct site_device **chosen);
 
 /* To be called when a device's leases have changed. */

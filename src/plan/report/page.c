@@ -227,7 +227,7 @@ static void put_row(FILE *to, const struct summary *summary, const struct outcom
     struct short_text cells[SUMMARY_COLUMNS];
     summary_row(summary, outcome, cells);
     fputs(outcome == sweep_choice(summary->sweep) ? "<tr class=\"choice\">" : "<tr>", to);
-    for (size_t i = 0; i < SUMMARY_COLUMNS; i++)
+    for (size_t i = 0; i < summary->columns; i++)
         put_element(to, "td", cells[i].text);
     put_element(to, "td", summary_remark(summary, outcome));
     fputs("</tr>\n", to);
@@ -236,7 +236,7 @@ static void put_row(FILE *to, const struct summary *summary, const struct outcom
 static void put_tables(FILE *to, const struct summary *summary)
 {
     fputs("<h2>Figures</h2>\n<div class=\"wide\"><table class=\"figures\"><tr>", to);
-    for (size_t i = 0; i < SUMMARY_COLUMNS; i++)
+    for (size_t i = 0; i < summary->columns; i++)
         put_element(to, "th", summary_headings[i]);
     fputs("<th></th></tr>\n", to);
     for (size_t i = 0; i < summary->sweep->count; i++)

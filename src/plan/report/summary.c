@@ -1,13 +1,15 @@
 #include "plan/report/summary.h"
 
 #include "base/options.h"
+#include "plan/model/turns.h"
 
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 
-const char *const summary_headings[SUMMARY_COLUMNS] = {
-    "GPUs", "mean wait", "p95 wait", "mean slowdown", "p95 slowdown", "makespan", "busy", "energy", "saved"};
+const char *const summary_headings[SUMMARY_COLUMNS] = {"GPUs",         "mean wait", "p95 wait", "mean slowdown",
+                                                       "p95 slowdown", "makespan",  "busy",     "energy",
+                                                       "saved",        "by swap",   "swaps"};
 
 __attribute__((format(printf, 1, 2))) static struct short_text short_format(const char *format, ...)
 {
@@ -54,7 +56,9 @@ void summary_row(const struct summary *summary, const struct outcome *outcome, s
     *cells++ = summary_duration(outcome->makespan);
     *cells++ = short_format("%.0f%%", 100 * outcome->utilisation);
     *cells++ = summary_energy(outcome->joules);
-    *cells = outcome->dedicated ? short_format("-") : short_format("%.1f%%", 100 * saving(summary->sweep, outcome));
+    *cells++ = outcome->dedicated ? short_format("-") : short_format("%.1f%%", 100 * saving(summary->sweep, outcome));
+    *cells++ = short_format("%zu", outcome->admitted_by_swap);
+    *cells = short_format("%.0f", outcome->swaps);
 }
 
 const char *summary_remark(const struct summary *summary, const struct outcome *outcome)
@@ -117,6 +121,17 @@ static void describe_jobs(struct summary *summary, const struct model *model)
                     100 * model->overhead);
 }
 
+static void describe_swapping(struct summary *summary, const struct model *model)
+{
+    ADD_SETTING("swap-size of a server", OPTION_SWAP, "assumed", "%s", SIZE_TEXT(model->swap_size));
+    ADD_SETTING("cost of swapping", OPTION_SWAP_RATE, "assumed", "%s a second, out and again in",
+                SIZE_TEXT(model->swap_rate));
+    if (model->pause_seconds > TURNS_PAUSE_SECONDS)
+        ADD_SETTING("a job's pauses", OPTION_PAUSE, "assumed", "%g s each, which ends its turn", model->pause_seconds);
+    else
+        ADD_SETTING("a job's pauses", OPTION_PAUSE, "assumed", "too short to end its turn");
+}
+
 static void describe_pool(struct summary *summary, const struct model *model)
 {
     bool learnt = summary->trace->idle_ledgers && !option_is_stated(OPTION_IDLE_WATTS);
@@ -127,6 +142,8 @@ static void describe_pool(struct summary *summary, const struct model *model)
     ADD_SETTING("awake after a lease", OPTION_WARM_IDLE, "assumed", "%g s", model->warm_seconds);
     ADD_SETTING("GPUs in a server", OPTION_SERVER_GPUS, "assumed", "%u", model->server_gpus);
     ADD_SETTING("memory of a GPU", OPTION_GPU_MEMORY, "assumed", "%s", SIZE_TEXT(model->gpu_memory));
+    if (model->swap_size)
+        describe_swapping(summary, model);
     static const char *const policies[] = {"spread", "pack", "local-first", "time", "energy"};
     ADD_SETTING("placement", OPTION_POLICY, "assumed", "%s", policies[model->policy]);
     ADD_SETTING("nodes", OPTION_NODES, "derived", "%u; the jobs hold up to %u GPU%s at once", summary->sweep->nodes,
@@ -178,12 +195,29 @@ static void write_verdict(struct summary *summary)
                 sweep->nodes, fabs(saved), saved < 0 ? "more" : "less");
 }
 
-void summary_init(struct summary *summary, const struct trace *trace, const struct model *model,
-                  const struct sweep *sweep)
+static void compare_without_swap(struct summary *summary)
 {
-    *summary = (struct summary){.trace = trace, .sweep = sweep};
+    const struct sweep *sweep = summary->without_swap;
+    const struct outcome *choice = sweep_choice(sweep);
+    if (!choice) {
+        text_append(summary->verdict, sizeof summary->verdict, " Without swapping, none meets that bound.");
+        return;
+    }
+    double saved = 100 * saving(sweep, choice);
+    text_append(summary->verdict, sizeof summary->verdict,
+                " Without swapping, the smallest within that bound has %u GPU%s, and takes %.1f%% %s energy.",
+                choice->gpus, plural(choice->gpus), fabs(saved), saved < 0 ? "more" : "less");
+}
+
+void summary_init(struct summary *summary, const struct trace *trace, const struct model *model,
+                  const struct sweep *sweep, const struct sweep *without_swap)
+{
+    *summary = (struct summary){.trace = trace, .sweep = sweep, .without_swap = without_swap};
+    summary->columns = SUMMARY_COLUMNS - (without_swap ? 0 : SUMMARY_SWAP_COLUMNS);
     write_subject(summary);
     write_verdict(summary);
+    if (without_swap)
+        compare_without_swap(summary);
     describe_jobs(summary, model);
     describe_pool(summary, model);
 }
@@ -198,21 +232,42 @@ static json_t *outcome_to_json(const struct sweep *sweep, const struct outcome *
                      saving(sweep, o));
 }
 
+static json_t *pools_to_json(const struct sweep *sweep, bool swaps)
+{
+    json_t *pools = json_array();
+    for (const struct outcome *outcome = sweep->pools; outcome < sweep->pools + sweep->count; outcome++) {
+        json_t *pool = outcome_to_json(sweep, outcome);
+        if (swaps) {
+            json_object_set_new(pool, "jobs_admitted_by_swap", json_integer((json_int_t)outcome->admitted_by_swap));
+            json_object_set_new(pool, "swaps", json_real(outcome->swaps));
+        }
+        json_array_append_new(pools, pool);
+    }
+    return pools;
+}
+
+static json_t *choice_to_json(const struct sweep *sweep)
+{
+    const struct outcome *choice = sweep_choice(sweep);
+    return choice ? json_integer(choice->gpus) : json_null();
+}
+
 json_t *summary_to_json(const struct summary *summary)
 {
-    const struct sweep *sweep = summary->sweep;
+    const struct sweep *sweep = summary->sweep, *plain = summary->without_swap;
     const struct trace *trace = summary->trace;
-    const struct outcome *choice = sweep_choice(sweep);
-    json_t *pools = json_array(), *inputs = json_array();
-    for (size_t i = 0; i < sweep->count; i++)
-        json_array_append_new(pools, outcome_to_json(sweep, &sweep->pools[i]));
+    json_t *pools = pools_to_json(sweep, plain != NULL), *inputs = json_array(), *without_swap = NULL;
+    if (plain)
+        without_swap =
+            json_pack("{s:o, s:o}", "smallest_pool", choice_to_json(plain), "pools", pools_to_json(plain, false));
     for (const struct input *input = summary->inputs; input < summary->inputs + summary->input_count; input++)
         json_array_append_new(
             inputs, json_pack("{s:s, s:s, s:s}", "name", input->name, "source", input->source, "value", input->value));
-    return json_pack("{s:s, s:I, s:I, s:I, s:I, s:I, s:f, s:o?, s:o, s:o, s:o}", "note", SUMMARY_CAVEAT, "jobs",
+    return json_pack("{s:s, s:I, s:I, s:I, s:I, s:I, s:f, s:o, s:o, s:o, s:o*, s:o}", "note", SUMMARY_CAVEAT, "jobs",
                      (json_int_t)trace_count(trace), "jobs_without_gpu", (json_int_t)trace->omitted[OMITTED_NO_GPU],
                      "jobs_without_time", (json_int_t)trace->omitted[OMITTED_NO_TIME], "jobs_on_parts_of_gpus",
                      (json_int_t)trace->omitted[OMITTED_PART_OF_GPU], "jobs_repeated", (json_int_t)trace->repeated,
-                     "bound", sweep->bound, "smallest_pool", choice ? json_integer(choice->gpus) : NULL, "baseline",
-                     outcome_to_json(sweep, &sweep->baseline), "pools", pools, "inputs", inputs);
+                     "bound", sweep->bound, "smallest_pool", choice_to_json(sweep), "baseline",
+                     outcome_to_json(sweep, &sweep->baseline), "pools", pools, "without_swap", without_swap, "inputs",
+                     inputs);
 }

@@ -8,12 +8,14 @@
 
 #define SUMMARY_CAVEAT "This is a model, not a measurement."
 
-enum { SUMMARY_COLUMNS = 9, SUMMARY_MOST_INPUTS = 24 };
+enum { SUMMARY_COLUMNS = 11, SUMMARY_SWAP_COLUMNS = 2, SUMMARY_MOST_INPUTS = 28 };
 
 struct summary {
     const struct trace *trace;
     const struct sweep *sweep;
-    char subject[200], verdict[300];
+    const struct sweep *without_swap; /* the same pools to compare with, or null if they do not swap */
+    size_t columns;                   /* those for swapping come last, and only then */
+    char subject[200], verdict[400];
     struct input {
         const char *name, *source; /* the source is measured, sampled, given, derived, assumed or ignored */
         char value[240];
@@ -23,7 +25,7 @@ struct summary {
 
 /* The options say which parts of the model were given. */
 void summary_init(struct summary *summary, const struct trace *trace, const struct model *model,
-                  const struct sweep *sweep);
+                  const struct sweep *sweep, const struct sweep *without_swap);
 
 extern const char *const summary_headings[SUMMARY_COLUMNS];
 
