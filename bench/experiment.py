@@ -3,10 +3,13 @@
 
 It prints makespan, slowdown, fairness and joules beside a GPU for each job, and beside what `yonder plan` predicts from
 the solo runs. The exit status tells whether everything ran and gave the local results, not whether targets were met.
+
+With --swap it runs jobs whose memory sums to twice the card's, first queueing for room and then swapping.
 """
 
 import argparse
 import contextlib
+import dataclasses
 import importlib.util
 import json
 import os
@@ -20,6 +23,8 @@ from pathlib import Path
 from report import Figures
 from saving.jobs import COPIES, Flow, Framework, Job, Kind, Readfix, size_job
 from saving.meter import Meter
+from saving.overcommit import JOBS, Mix, count_swaps
+from saving.overcommit_tables import OvercommitReport
 from saving.tables import LAG_SECONDS, Report
 from support import gpu
 from support.harness import Server, keygen, scratch_folder
@@ -31,9 +36,14 @@ REST_SECONDS = 2
 # After the warm-up, the experiment takes about this long for the rests and this many times one job's length.
 FIXED_SECONDS, JOB_LENGTHS = 18, 10
 SHORTEST_JOB, LONGEST_JOB = 4, 60
+BUDGET_SECONDS, SWAP_BUDGET_SECONDS = 110, 180
+# One job's length alone, three and a half queueing, and the rest for swapping, which mostly waits for pinned memory.
+SWAP_JOB_LENGTHS = 10
 
 
 class Experiment:
+    assurance = "each job gave the local results"
+
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
         self.began = time.monotonic()
@@ -153,17 +163,47 @@ class Experiment:
             self.run_jobs(stack)
         self.settle()
         self.rest("idle")
-        self.progress("done" if self.failures else "done, and each job gave the local results")
+        self.progress("done" if self.failures else f"done, and {self.assurance}")
+
+
+class SwapExperiment(Experiment):
+    assurance = "each job found its memory as it had left it"
+
+    def run_resident_alone(self, mix: Mix) -> None:
+        options = self.options
+        seconds = 1 if options.rehearse else max((options.budget - FIXED_SECONDS) / SWAP_JOB_LENGTHS, SHORTEST_JOB)
+        with mix.server(swaps=False) as server:
+            mix.size_jobs(server, seconds, options.timeout)
+            self.settle()
+            self.rest("awake")
+            alone = mix.run(server, 1, options.timeout + seconds)
+            self.settle()
+        times = {"start": alone["start"], "end": alone["jobs"][0]["end"], "pause_seconds": mix.pause_seconds}
+        self.figures["solos"]["resident"] = {**times, "bursts": 2, "holds_gpu_open": True}
+        self.progress(f"a job of {mix.sizes.job} MiB has run alone")
+
+    def run_jobs(self, stack: contextlib.ExitStack) -> None:
+        self.figures["ways"] = {}
+        with self.attempt("the job alone"):
+            mix = Mix(shlex.split(self.options.serve), self.options.transport, self.options.rehearse)
+            self.figures["sizes"] = dataclasses.asdict(mix.sizes)
+            self.run_resident_alone(mix)
+        for way in () if self.failures else ("queueing", "swapping"):
+            with self.attempt(way), mix.server(swaps=way == "swapping") as server:
+                self.settle()
+                together = mix.run(server, JOBS, self.options.budget + self.options.timeout)
+                self.figures["ways"][way] = {**together, "swaps": count_swaps(server)}
+                self.settle()
+                self.progress(f"{JOBS} have run by {way}")
 
 
 def parse_options() -> argparse.Namespace:
     output = os.environ.get("YONDER_OUTPUT")
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--swap", action="store_true", help="run the jobs that have twice the card's memory")
+    parser.add_argument("--budget", type=float, metavar="SECONDS", help="sizes the jobs to end in this time")
     parser.add_argument(
-        "--budget", type=float, default=110, metavar="SECONDS", help="sizes the jobs to end in this time"
-    )
-    parser.add_argument(
-        "--cpu-percent", type=int, default=50, choices=range(91), metavar="N", help="a job's CPU phases (default: 50)"
+        "--cpu-percent", type=int, choices=range(91), metavar="N", help="a job's CPU phases (default: 50)"
     )
     parser.add_argument("--transport", default="tcp", help="by default tcp, with TLS")
     parser.add_argument("--serve", default="", metavar="FLAGS", help="more flags for the server, as --serve='--x y'")
@@ -181,6 +221,12 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if not options.rehearse and not options.replay and not gpu.present():
         parser.error("this machine has no NVIDIA GPU. Run on one that has, or use --rehearse.")
+    if options.swap and options.cpu_percent is not None:
+        parser.error("--cpu-percent does not apply to the jobs of --swap, which pause for 90% of their time.")
+    if options.cpu_percent is None:
+        options.cpu_percent = 50
+    if options.budget is None:
+        options.budget = SWAP_BUDGET_SECONDS if options.swap else BUDGET_SECONDS
     if options.json:
         options.json.parent.mkdir(parents=True, exist_ok=True)
     return options
@@ -191,10 +237,10 @@ def main() -> int:
     if options.replay:
         figures = json.loads(options.replay.read_text())
     else:
-        experiment = Experiment(options)
+        experiment = (SwapExperiment if options.swap else Experiment)(options)
         experiment.run()
         figures = experiment.figures
-    Report(figures, shlex.split(options.plan)).print()
+    (OvercommitReport if "ways" in figures else Report)(figures, shlex.split(options.plan)).print()
     for name, text in figures["failures"].items():
         print(f"FAILED  {name}: {text.splitlines()[0]}")
     return bool(figures["failures"])

@@ -2,6 +2,7 @@
 
 import json
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,14 +54,14 @@ class Report:
         awake_extra = self.awake - self.idle
         return sum(s.joules - awake_extra * s.closed_seconds + self.idle * (longest - s.seconds) for s in solos)
 
-    def predict(self, solos: list[Solo]) -> dict[str, Any]:
+    def predict(self, solos: list[Solo], flags: Sequence[str] = ()) -> dict[str, Any]:
         path = scratch_folder() / "jobs.csv"
         rows = (
             f"0,{s.seconds:.4f},1,{s.gpu_seconds:.4f},{max(s.joules - self.awake * s.seconds, 0):.1f}" for s in solos
         )
         path.write_text("\n".join(["start,seconds,gpus,gpu_seconds,joules", *rows]))
         watts = ["--idle-watts", f"{self.idle:.2f}", "--awake-watts", f"{self.awake:.2f}"]
-        result = run([YONDER, "plan", "--json", "--sizes", "1", *watts, *self.plan_flags, path])
+        result = run([YONDER, "plan", "--json", "--sizes", "1", *watts, *flags, *self.plan_flags, path])
         if result.returncode != 0:
             raise Failure(f"yonder plan: {result}")
         return json.loads(result.stdout)["plan"]["pools"][0]
