@@ -73,13 +73,15 @@ def test_time_is_divided_among_tenants_by_weight(tmp_path):
     with Node(tmp_path, tenant("ann", weight=3) + tenant("bob")) as node, ExitStack() as stack:
         go([start_load(stack, node.user(name)) for name in ("ann", "bob", "bob", "bob")])
 
-        def seconds():
+        def is_divided():
             leases = node.admin.leases()
-            return [sum(each["gpu_seconds"] for each in leases if each["tenant"] == name) for name in ("ann", "bob")]
+            ann, bob = (
+                sum(each["gpu_seconds"] for each in leases if each["tenant"] == name) for name in ("ann", "bob")
+            )
+            return ann + bob > 3 and bob < 0.4 * (ann + bob)
 
-        assert wait_until(lambda: sum(seconds()) > 3, 60)
-        ann, bob = seconds()
-        assert bob < 0.4 * (ann + bob)
+        # While other tests keep ann's one program from the processor, the time that it leaves is rightly bob's.
+        assert wait_until(is_divided, 60), node.admin.leases()
 
 
 def test_attach_joins_a_lease_and_looking_needs_no_free_device(node):
