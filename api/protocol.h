@@ -268,6 +268,13 @@ CUresult ydMarkStream(CUstream stream);
 /* Pushes `sequence` once the stream's present work is done, unless the stream is capturing. */
 CUresult ydWatchStream(CUstream stream, uint64_t sequence);
 
+/* ---- Moves */
+
+/* No call follows until the worker says so; see MOVE_HOLD_CALLS in wire/frame.h. */
+CUresult ydPause(uint64_t attempt);
+/* Loads a kernel's library into the current context, as its first launch does. Only journals hold this call. */
+CUresult ydLoadKernel(CUkernel kernel);
+
 /* ---- Profiles. The records are those of profile/record.h. */
 
 enum yd_timing { YD_TIMING_NONE, YD_TIMING_EVENTS, YD_TIMING_CUPTI };

@@ -280,6 +280,8 @@ void account_set_waiting(unsigned device, bool waiting)
 
 void account_lift_holds(void)
 {
+    if (account_attached)
+        account_attached->imports_wait = false;
     struct account *account = account_attached;
     for (unsigned device = 0; account && device < ACCOUNT_MAX_DEVICES; device++) {
         account->terms[device].contended = false;
@@ -314,4 +316,24 @@ void account_count_round_trip(void)
 {
     if (account_attached)
         atomic_fetch_add_explicit(&account_own->round_trips, 1, memory_order_relaxed);
+}
+
+/* ---- IPC */
+
+void account_note_export(void)
+{
+    struct account *account = account_attached;
+    if (account)
+        account->has_exported = true;
+}
+
+/* Pairs with the server's lease_table_hold_imports: either that sees this import, or this sees the hold. */
+void account_note_import(void)
+{
+    struct account *account = account_attached;
+    if (!account)
+        return;
+    account->has_imported = true;
+    while (account->imports_wait)
+        pace_sleep(1000);
 }

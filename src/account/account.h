@@ -69,6 +69,13 @@ void account_set_client(uint32_t pid, uint64_t pid_namespace);
 /* `change` is 1 for a context that the client has got, and -1 for one that it has ended. */
 void account_count_context(unsigned device, int change);
 
+/* ---- IPC. A lease that has exported something cannot move while another of its tenant's may have imported that. */
+
+void account_note_export(void);
+
+/* Call it before importing. It waits while a move is being committed. */
+void account_note_import(void);
+
 /* ---- Traffic. Lanes count their own bytes. */
 
 void account_count_round_trip(void);
@@ -101,6 +108,7 @@ struct account {
     } terms[ACCOUNT_HOST + 1];
     struct swap_terms swap;
     atomic_uint slot_count; /* slots from this one on have never been used */
+    atomic_bool has_exported, has_imported, imports_wait;
     _Atomic uint64_t spill; /* how much the lease may spill */
     struct account_slot slots[ACCOUNT_SLOTS];
 };

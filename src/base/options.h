@@ -60,6 +60,9 @@ enum option_id {
     OPTION_RESUME,
     OPTION_DEADLINE,
     OPTION_REASON,
+    OPTION_MOVE,
+    OPTION_TO,
+    OPTION_PATIENCE,
     OPTION_SLOWDOWN,
     OPTION_SIZES,
     OPTION_NODES,
@@ -93,6 +96,7 @@ enum {
     OPTION_FOR_PLAN = 1 << 10,
     OPTION_FOR_KILL = 1 << 11,
     OPTION_FOR_SUSPEND = 1 << 12,
+    OPTION_FOR_MOVE = 1 << 13,
 };
 
 struct option_row {

@@ -43,6 +43,8 @@ static const struct command {
     {"kill", kill_main, OPTION_FOR_KILL, 1, " LEASE", "End a lease, by its number in status, and free its devices."},
     {"suspend", suspend_main, OPTION_FOR_SUSPEND, 1, " LEASE",
      "Move a lease's device memory to the server's host memory, until its program needs it again."},
+    {"move", move_main, OPTION_FOR_MOVE, 1, " LEASE",
+     "Move a running lease, with its processes' state, to another server."},
     {"bench", bench_main, OPTION_FOR_BENCH, 0, "", "Time the link to a server and CUDA through it, beside raw TCP."},
     {"doctor", doctor_main, OPTION_FOR_DOCTOR, OPERANDS_PERHAPS_PROGRAM, " [[--] PROGRAM [ARGUMENT...]]",
      "Check the set-up with a kernel on each server, and run PROGRAM to see which libcuda it loads."},

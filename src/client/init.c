@@ -33,9 +33,12 @@ static CUresult open_result, init_result;
  * driver, the child can start CUDA only if its parent had not. */
 static void leave_to_parent(void)
 {
-    for (struct remote *remote = remotes; remote < remotes + LINK_MAX_SERVERS; *remote++ = (struct remote){0})
-        if (remote->link)
-            link_abandon(remote->link);
+    for (struct remote *remote = remotes; remote < remotes + LINK_MAX_SERVERS; *remote++ = (struct remote){0}) {
+        struct link *links[] = {remote->link, remote->next_link, remote->last_link};
+        for (size_t i = 0; i < sizeof links / sizeof(struct link *); i++)
+            if (links[i])
+                link_abandon(links[i]);
+    }
     starting = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     bool forked = session.forked || init_tried;
     open_tried = false;
@@ -52,16 +55,19 @@ static CUresult refusal_for(int error)
 
 static CUresult connect_remote(struct remote *remote, bool cold)
 {
-    int error = link_connect_to(remote->index, cold ? LINK_ROLE_CUDA_COLD : LINK_ROLE_CUDA, &remote->link);
+    struct link *link;
+    int error = link_connect_to(remote->index, cold ? LINK_ROLE_CUDA_COLD : LINK_ROLE_CUDA, &link);
     if (error)
         return refusal_for(error);
-    error = link_open_lane(remote->link, LANE_COMMAND, &remote->command);
+    remote->link = link;
+    struct lane *command;
+    error = link_open_lane(link, LANE_COMMAND, &command);
     if (error) {
         log_error("%s admitted this program but its worker did not answer (%s). See that server's log.",
                   link_server_name(remote->link), strerror(-error));
         return SESSION_LOST;
     }
-    remote->replies.inbox.lane = remote->command;
+    remote->command = remote->replies.inbox.lane = command;
     *(remote->index ? &remote[-1].next : &session.remotes) = remote;
     yd_welcome welcome;
     CUresult result = remote_ydWelcome_with(OPTIONS(.server = remote), &welcome);
@@ -144,7 +150,9 @@ static CUresult start_remote(struct remote *remote)
      * memory from the program's. */
     if (!address_reserve(remote->pool_zone))
         remote->pool_zone.size = 0;
-    int error = link_open_lane(remote->link, LANE_SIDE, &remote->side);
+    struct lane *side = NULL;
+    int error = link_open_lane(remote->link, LANE_SIDE, &side);
+    remote->side = side;
     if (!error)
         error = sender_start(remote);
     if (!error)

@@ -6,6 +6,7 @@
 #include "client/memory/coherence.h"
 #include "client/memory/exchange.h"
 #include "client/memory/transfer.h"
+#include "client/move.h"
 #include "client/rpc/owed_wait.h"
 #include "client/rpc/receiver.h"
 #include "client/state/context.h"
@@ -118,6 +119,13 @@ static bool on_unmapped(struct remote *remote, const struct frame *frame)
     return true;
 }
 
+static bool on_move(struct remote *remote, const struct frame *frame)
+{
+    (void)frame;
+    move_start(remote);
+    return true;
+}
+
 void messages_init(void)
 {
     static message_handler *const handlers[] = {
@@ -138,6 +146,7 @@ void messages_init(void)
         [MESSAGE_CROWDED] = on_crowded,
         [MESSAGE_MAPPED] = on_mapped,
         [MESSAGE_UNMAPPED] = on_unmapped,
+        [MESSAGE_MOVE] = on_move,
     };
     call_set_reclaimer(heap_reclaim);
     bulk_init(coherence_catch_up);

@@ -6,13 +6,14 @@
 #include "link/core/lane.h"
 #include "link/rdma/lane.h"
 #include "link/tls/tls.h"
+#include "link/watchdog_socket.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
-enum { ADMISSION_US = 4500000, RETRY_US = 100000, WARN_AFTER_US = 2000000 };
+enum { ADMISSION_US = 4500000, RETRY_US = 100000, WARN_AFTER_US = 2000000, MOST_HOPS = 16 };
 
 static int check_answer(const struct hello *answer)
 {
@@ -21,7 +22,7 @@ static int check_answer(const struct hello *answer)
     return hello_is_compatible(answer) && answer->code == VERDICT_OK ? 0 : -ENOTSUP;
 }
 
-static int make_claim(int fd, const struct lane_claim *claim, int64_t deadline, struct hello *answer)
+int admission_claim(int fd, const struct lane_claim *claim, int64_t deadline, struct hello *answer)
 {
     struct hello hello = hello_make(PURPOSE_LANE);
     struct msghdr opening = {.msg_iov = (struct iovec[]){{&hello, sizeof hello}, {(void *)claim, sizeof *claim}},
@@ -35,7 +36,7 @@ static int make_claim(int fd, const struct lane_claim *claim, int64_t deadline, 
 int admission_resume(int fd, const struct lane_claim *claim, int64_t deadline, struct hello *answer,
                      uint64_t *delivered)
 {
-    int status = make_claim(fd, claim, deadline, answer);
+    int status = admission_claim(fd, claim, deadline, answer);
     return status < 0 ? status : net_receive_by(fd, delivered, sizeof *delivered, deadline);
 }
 
@@ -44,7 +45,7 @@ void admission_say_goodbye(const struct admission *admission, const struct lane_
     int fd = net_connect(&admission->address, deadline);
     if (fd < 0)
         return;
-    make_claim(fd, claim, deadline, &(struct hello){0});
+    admission_claim(fd, claim, deadline, &(struct hello){0});
     close(fd);
 }
 
@@ -85,7 +86,7 @@ int admission_read_settings_for(const struct server_entry *server, struct admiss
         return -EINVAL;
     out->wanted = wanted;
     out->server_index = 0;
-    out->cold = false;
+    out->cold = out->is_impatient = false;
     if (server_has_own_key(server)) {
         out->key = server->key;
         out->key_path = "of this container's lease";
@@ -209,6 +210,9 @@ static int explain_verdict(struct admission *admission)
     case VERDICT_NO_LEASE:
         complain("%s %.255s", server, admission->reply.reason);
         return -EBUSY;
+    case VERDICT_MOVED:
+        complain("%.300s has moved this run's lease to %.255s.", server, admission->reply.reason);
+        return -EREMOTE;
     case VERDICT_NO_WORKER:
         complain("%.300s could not start a worker. Its log says why.", server);
         return -EIO;
@@ -248,15 +252,22 @@ static bool may_be_outage(const struct admission *admission, int status)
 
 /* An address is tried again only if a server is known to be there: it has granted the lease, or has said hello. A
  * mistyped address must fail at once. */
-int admission_request(const struct admission_settings *settings, const struct server_entry *server,
-                      enum request_kind kind, struct admission *out)
+static int request_patiently(const struct admission_settings *settings, const struct server_entry *server,
+                             enum request_kind kind, struct admission *out)
 {
     bool in_job = server->leased && kind != REQUEST_CONTROL, known = server->leased, warned = false;
     int64_t start = deadline_in(0), deadline = start + (in_job ? net_grace_s() * 1000000L : ADMISSION_US);
     for (;; pace_sleep(RETRY_US)) {
         int status = request_once(settings, server, kind, in_job ? deadline_in(ADMISSION_US) : deadline, out);
+        /* The lease may have moved since its server was looked up, and that server may have gone for good. */
+        struct server_entry located = *server;
+        if (status < 0 && in_job && kind != REQUEST_REASON && watchdog_socket_locate(&located) &&
+            strcmp(located.name.text, server->name.text) != 0 && status != -EREMOTE && !settings->is_impatient) {
+            snprintf(out->reply.reason, sizeof out->reply.reason, "%.255s", located.name.text);
+            return -EREMOTE;
+        }
         known = known || hello_is_ours(&out->answer, sizeof out->answer);
-        if (!known || !may_be_outage(out, status) || deadline_left(deadline) < 2L * RETRY_US)
+        if (!known || settings->is_impatient || !may_be_outage(out, status) || deadline_left(deadline) < 2L * RETRY_US)
             return status;
         if (in_job && !warned && deadline_in(0) - start >= WARN_AFTER_US) {
             log_warn("cannot reach %s: %s. Trying again for up to %d seconds (--grace).", server->name.text,
@@ -264,6 +275,36 @@ int admission_request(const struct admission_settings *settings, const struct se
             warned = true;
         }
     }
+}
+
+int admission_request(const struct admission_settings *settings, const struct server_entry *server,
+                      enum request_kind kind, struct admission *out)
+{
+    struct server_entry next = *server;
+    int status;
+    for (int hops = 0; (status = request_patiently(settings, &next, kind, out)) == -EREMOTE && hops < MOST_HOPS;
+         hops++) {
+        out->reply.reason[sizeof out->reply.reason - 1] = '\0';
+        if (kind == REQUEST_REASON || net_parse_name(out->reply.reason, &next.name) < 0)
+            break;
+    }
+    explicit_bzero(&next.key, sizeof next.key);
+    return status;
+}
+
+int admission_adopt(const struct admission *model, const char *server, const struct admission_reply *reply,
+                    struct admission *admission)
+{
+    *admission = (struct admission){.wanted = model->wanted, .unencrypted = model->unencrypted, .reply = *reply};
+    admission->reply.shm_socket[sizeof reply->shm_socket - 1] = '\0';
+    if (net_parse_name(server, &admission->server) < 0) {
+        complain("cannot read the name of the server to move to.");
+        return -EPROTO;
+    }
+    admission->fd = connect_to_server(admission, deadline_in(ADMISSION_US));
+    if (admission->fd < 0)
+        return admission->fd;
+    return (admission->connection = socket_lane_create(admission->fd)) ? 0 : -ENOMEM;
 }
 
 /* The server is on this machine exactly if its local socket, whose name nobody can guess, is within reach. */

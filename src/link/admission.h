@@ -12,6 +12,7 @@ struct admission_settings {
     bool unencrypted;
     unsigned server_index; /* as in admission_request */
     bool cold;             /* as in admission_request */
+    bool is_impatient;     /* a server that cannot be reached is not tried again */
 };
 
 struct admission {
@@ -33,10 +34,14 @@ int admission_read_settings(struct admission_settings *out);
 /* The same, but if the server's entry has a key of its own, with that. */
 int admission_read_settings_for(const struct server_entry *server, struct admission_settings *out);
 
-/* Fails as link_connect does, but logs no failure. A worker under a lease is asked for until the grace period is over.
- */
+/* Fails as link_connect does, but logs no failure. A worker under a lease is asked for until the grace period is over,
+ * and wherever that lease has moved to. */
 int admission_request(const struct admission_settings *settings, const struct server_entry *server,
                       enum request_kind kind, struct admission *out);
+
+/* Stands for admission_request where a third party has been given the reply. The settings are those of `model`. */
+int admission_adopt(const struct admission *model, const char *server, const struct admission_reply *reply,
+                    struct admission *admission);
 
 /* The fastest transport that both ends allow and that leads to the server. If there is none, returns TRANSPORT_AUTO and
  * fills in `problem`. */
@@ -48,6 +53,9 @@ bool admission_allows(const struct admission *admission, enum transport transpor
  * if the peer is no server of ours, and with -ENOTSUP if its hello, left in `answer`, is a refusal. Logs nothing. */
 int admission_greet(int fd, const struct lane_claim *claim, const struct key *key, int64_t deadline,
                     struct hello *answer, struct lane **out);
+
+/* Makes a claim on a new connection. Fails as admission_greet does, but leaves `fd` open. */
+int admission_claim(int fd, const struct lane_claim *claim, int64_t deadline, struct hello *answer);
 
 /* Makes the claim of a resumable lane on a new connection, and stores the worker's count of bytes received in
  * `*delivered`. Fails as admission_greet does, but leaves `fd` open. */

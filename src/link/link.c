@@ -5,6 +5,7 @@
 #include "base/pace.h"
 #include "link/admission.h"
 #include "link/core/lane.h"
+#include "link/move.h"
 #include "link/rdma/lane.h"
 #include "link/shm/lane.h"
 #include "link/tcp/group.h"
@@ -37,14 +38,14 @@ struct link {
     _Atomic(enum transport) transport; /* of the lanes still to be opened */
     atomic_bool used_rdma;
     struct net_address local_address; /* of the server's socket for shared memory */
-    struct key lease_key;             /* empty unless the lease has one of its own */
+    struct server_entry entry;        /* by which it was asked for */
     struct key ticket_key;
     atomic_uint attempts;
     _Atomic(struct lane *) lanes[PROTOCOL_MAX_LANES];
     atomic_int fixed_fd; /* the socket of a lane that cannot resume, or -1 */
 
     bool resumable;
-    int64_t grace_us;
+    _Atomic int64_t grace_us;
     struct tcp_group *group;                         /* null with shared memory */
     atomic_int connecting[PROTOCOL_ACK_CHANNEL + 1]; /* connections that are being made and that the group does not have
                                                         yet, or -1; the child of a fork closes them */
@@ -55,12 +56,12 @@ struct link {
     pid_t owner;             /* the process that holds the ticket; 0 before admission and once nobody need be told */
     atomic_bool unreachable; /* the server has been given up on, or has refused the ticket */
     atomic_int watchdog_fd;  /* -1 if there is no watchdog */
-    _Atomic(struct link *) *entry; /* in open_links, or null */
+    _Atomic(struct link *) *slot; /* in open_links, or null */
 };
 
 /* The links that say goodbye when the process exits. Whoever takes a link out of its entry may use it, so there is no
  * lock that a fork could leave held. */
-static _Atomic(struct link *) open_links[2 * LINK_MAX_SERVERS];
+static _Atomic(struct link *) open_links[3 * LINK_MAX_SERVERS];
 
 /* A period in which attempts to connect fail. */
 struct outage {
@@ -116,17 +117,17 @@ __attribute__((destructor)) static void say_goodbye_at_exit(void)
 
 static void add_to_open_links(struct link *link)
 {
-    for (size_t i = 0; i < sizeof open_links / sizeof *open_links && !link->entry; i++)
+    for (size_t i = 0; i < sizeof open_links / sizeof *open_links && !link->slot; i++)
         if (atomic_compare_exchange_strong(&open_links[i], &(struct link *){NULL}, link))
-            link->entry = &open_links[i];
+            link->slot = &open_links[i];
 }
 
 /* Returns false if the process is exiting, and say_goodbye_at_exit has the link. */
 static bool remove_from_open_links(struct link *link)
 {
-    if (link->entry && !atomic_compare_exchange_strong(link->entry, &(struct link *){link}, NULL))
+    if (link->slot && !atomic_compare_exchange_strong(link->slot, &(struct link *){link}, NULL))
         return false;
-    link->entry = NULL;
+    link->slot = NULL;
     return true;
 }
 
@@ -154,22 +155,15 @@ static void close_once(atomic_int *descriptor)
         close(fd);
 }
 
-static int admit(struct link *link, const struct admission_settings *settings, const struct server_entry *server,
-                 enum link_role role)
+static int take_ticket(struct link *link, const struct server_entry *server, enum link_role role)
 {
-    enum request_kind kind = role == LINK_ROLE_CUDA || role == LINK_ROLE_CUDA_COLD ? REQUEST_CUDA
-                             : role == LINK_ROLE_NVML                              ? REQUEST_NVML
-                                                                                   : REQUEST_PROBE;
-    int status = admission_request(settings, server, kind, &link->admission);
-    if (status < 0)
-        return status;
     link->owner = getpid();
-    link->lease_key = server->key;
+    link->entry = *server;
     memcpy(link->ticket_key.secret, link->admission.reply.secret, sizeof link->ticket_key.secret);
     link->transport = admission_choose_transport(&link->admission);
     lane_destroy(link->admission.connection);
     link->admission.connection = NULL;
-    status = link->transport == TRANSPORT_AUTO ? -EPROTONOSUPPORT : 0;
+    int status = link->transport == TRANSPORT_AUTO ? -EPROTONOSUPPORT : 0;
     link->resumable = role != LINK_ROLE_RAW_PROBE;
     link->grace_us = net_grace_s() * 1000000L;
     if (status == 0 && link->transport != TRANSPORT_SHM)
@@ -190,19 +184,37 @@ static int admit(struct link *link, const struct admission_settings *settings, c
     return 0;
 }
 
-/* Takes the first of the servers that admits this process. */
-static int create(const struct server_entry *servers, size_t count, unsigned server_index, enum link_role role,
-                  struct link **out)
+static int admit(struct link *link, const struct admission_settings *settings, const struct server_entry *server,
+                 enum link_role role)
+{
+    enum request_kind kind = role == LINK_ROLE_CUDA || role == LINK_ROLE_CUDA_COLD ? REQUEST_CUDA
+                             : role == LINK_ROLE_NVML                              ? REQUEST_NVML
+                                                                                   : REQUEST_PROBE;
+    int status = admission_request(settings, server, kind, &link->admission);
+    return status < 0 ? status : take_ticket(link, server, role);
+}
+
+static struct link *allocate(void)
 {
     struct link *link = malloc(sizeof *link);
     if (!link) {
         log_error("there is no memory left for a link. Free some and try again.");
-        return -ENOMEM;
+        return NULL;
     }
     *link = (struct link){.ticket_key.tenant = PROTOCOL_LANE_IDENTITY, .fixed_fd = -1, .watchdog_fd = -1};
     sem_init(&link->monitor_gone, 0, 0);
     for (unsigned index = 0; index <= PROTOCOL_ACK_CHANNEL; index++)
         link->connecting[index] = -1;
+    return link;
+}
+
+/* Takes the first of the servers that admits this process. */
+static int create(const struct server_entry *servers, size_t count, unsigned server_index, enum link_role role,
+                  struct link **out)
+{
+    struct link *link = allocate();
+    if (!link)
+        return -ENOMEM;
     struct admission_settings settings;
     int status = admission_read_settings_for(servers, &settings);
     settings.server_index = server_index;
@@ -378,7 +390,7 @@ static int start_resumable(struct link *link, unsigned index, int fd, struct lan
     return status;
 }
 
-static bool has_lost_worker(const struct link *link)
+bool link_is_lost(const struct link *link)
 {
     return (link->group && tcp_group_error(link->group) < 0) ||
            poll(&(struct pollfd){.fd = link->fixed_fd, .events = POLLRDHUP}, 1, 0) > 0;
@@ -415,7 +427,7 @@ static int claim_lane(struct link *link, unsigned index, enum transport transpor
             return status;
         if (status == -ETIMEDOUT && !outage.since && deadline_left(deadline) < CONNECT_US)
             return status; /* the worker is within reach, and never got ready */
-        int64_t pause_us = has_lost_worker(link) ? -ECONNRESET : pause_after_failure(link, &outage, status);
+        int64_t pause_us = link_is_lost(link) ? -ECONNRESET : pause_after_failure(link, &outage, status);
         if (pause_us < 0)
             return (int)pause_us;
         pace_sleep(pause_us);
@@ -467,6 +479,33 @@ int link_open_lane(struct link *link, unsigned index, struct lane **out)
     return status;
 }
 
+/* What the client has decided for a link over the network may be wrong over shared memory, so it never changes to that.
+ * A target that cannot be reached at once is not waited for. */
+int link_follow(const struct link *from, const struct move_target *target, unsigned count, struct lane **lanes,
+                struct link **out)
+{
+    struct link *link = allocate();
+    if (!link)
+        return -ENOMEM;
+    char server[sizeof target->server + 1] = "";
+    memcpy(server, target->server, sizeof target->server);
+    int status = admission_adopt(&from->admission, server, &target->reply, &link->admission);
+    if (from->transport != TRANSPORT_SHM)
+        link->admission.reply.transports &= ~(1U << TRANSPORT_SHM);
+    status = status < 0 ? status : take_ticket(link, &from->entry, LINK_ROLE_CUDA);
+    if (status < 0)
+        log_warn("this program cannot be moved: %s", link->admission.problem);
+    link->grace_us = 0;
+    for (unsigned index = 0; status == 0 && index < count; index++)
+        status = link_open_lane(link, index, &lanes[index]);
+    link->grace_us = from->grace_us;
+    if (status < 0)
+        link_destroy(link);
+    else
+        *out = link;
+    return status;
+}
+
 const char *link_server_name(const struct link *link)
 {
     return link->admission.server.text;
@@ -487,7 +526,7 @@ const char *link_transport_name(const struct link *link)
 bool link_ask_reason(const struct link *link, int cause, char text[LINK_REASON_SIZE])
 {
     struct admission_settings settings;
-    struct server_entry server = {.name = link->admission.server, .key = link->lease_key};
+    struct server_entry server = {.name = link->admission.server, .key = link->entry.key};
     /* A server that has been out of reach for the whole grace period is not worth another wait. */
     if (cause == -ETIMEDOUT || admission_read_settings_for(&server, &settings) < 0)
         return false;
@@ -501,6 +540,34 @@ bool link_ask_reason(const struct link *link, int cause, char text[LINK_REASON_S
                                                  : "";
     snprintf(text, LINK_REASON_SIZE, "%s %.255s", link_server_name(link), reason);
     return *reason;
+}
+
+bool link_lease_has_moved(const struct link *link)
+{
+    struct server_entry lease = link->entry;
+    lease.name = link->admission.server;
+    if (lease.leased && watchdog_socket_locate(&lease) && strcmp(lease.name.text, link_server_name(link)) != 0)
+        return true;
+    struct admission_settings settings;
+    if (!lease.leased || admission_read_settings_for(&lease, &settings) < 0)
+        return false;
+    settings.is_impatient = true;
+    struct admission answer;
+    int status = admission_request(&settings, &lease, REQUEST_REASON, &answer);
+    lane_destroy(answer.connection);
+    explicit_bzero(&settings, sizeof settings);
+    return status == -EREMOTE;
+}
+
+void link_retire(struct link *link)
+{
+    link->unreachable = true;
+    if (link->group)
+        tcp_group_end(link->group, -ESHUTDOWN);
+    for (unsigned index = 0; index < PROTOCOL_MAX_LANES; index++)
+        if (link->lanes[index])
+            lane_shutdown(link->lanes[index]);
+    close_once(&link->watchdog_fd);
 }
 
 void link_abandon(struct link *link)

@@ -50,6 +50,20 @@ const char *link_transport_name(const struct link *link);
 enum { LINK_REASON_SIZE = 528 };
 bool link_ask_reason(const struct link *link, int cause, char text[LINK_REASON_SIZE]);
 
+/* For a move: makes a link like `from` to a worker that another server has admitted, and opens its first `count` lanes.
+ * Logs a failure. */
+struct move_target;
+int link_follow(const struct link *from, const struct move_target *target, unsigned count, struct lane **lanes,
+                struct link **out);
+
+bool link_is_lost(const struct link *link);
+
+/* Whether the link's lease is now at another server. It may take 5 seconds. */
+bool link_lease_has_moved(const struct link *link);
+
+/* Says goodbye, and makes all calls on its lanes fail. Unlike with link_destroy, other threads may be using them. */
+void link_retire(struct link *link);
+
 /* For the child of a fork: closes its copies of the descriptors, silently and async-signal-safely. */
 void link_abandon(struct link *link);
 
@@ -76,6 +90,9 @@ int link_listener_open(int control_fd, const struct link_accounting *accounting,
 /* Blocks until the client has opened another lane. One thread at a time. The listener owns the lane. Fails once no more
  * can come, since the client has gone. */
 int link_listener_accept(struct link_listener *port, unsigned *index, struct lane **out);
+
+/* `start` runs on the link's own thread when the server begins a move, and takes over the channel; see link/move.h. */
+void link_listener_on_move(struct link_listener *port, void (*start)(int channel));
 
 /* Blocks until the server has answered. Fails while there is no server, or if it is silent for some seconds. One thread
  * at a time. */

@@ -8,6 +8,7 @@
 #include "link/shm/lane.h"
 #include "link/tcp/group.h"
 #include "link/tls/tls.h"
+#include "wire/frame.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -35,7 +36,8 @@ struct link_listener {
     int64_t grace_us;
     struct tcp_group *group;
     _Atomic(struct lane *) lanes[PROTOCOL_MAX_LANES];
-    atomic_int fixed_fd; /* the socket of a lane that cannot resume, or -1 */
+    atomic_int fixed_fd; /* the socket of a client's lane that cannot resume, or -1 */
+    void (*_Atomic on_move)(int channel);
 
     /* Only the monitor changes these. */
     int control_fd;                            /* -1 while there is no server; changed only under the lock */
@@ -129,6 +131,18 @@ static bool hear_answer(struct link_listener *listener)
     return true;
 }
 
+/* Likewise for PROTOCOL_MOVE. */
+static bool hear_move(struct link_listener *listener)
+{
+    uint8_t packet;
+    if (recv(listener->control_fd, &packet, 1, MSG_PEEK | MSG_TRUNC | MSG_DONTWAIT) != 1 || packet != PROTOCOL_MOVE)
+        return false;
+    int channel = net_receive_descriptor(listener->control_fd, &packet, 1);
+    if (channel >= 0)
+        listener->on_move ? listener->on_move(channel) : (void)close(channel);
+    return true;
+}
+
 static void hear_server(struct link_listener *listener)
 {
     struct lane_claim claim = {0};
@@ -168,7 +182,7 @@ static void *monitor_main(void *context)
                                   {.fd = listener->control_fd < 0 ? listener->adoption_fd : -1, .events = POLLIN}};
         if (tcp_group_watch(listener->group, others, sizeof others / sizeof *others, -1) < 0)
             break;
-        if (others[0].revents && !hear_answer(listener))
+        if (others[0].revents && !hear_answer(listener) && !hear_move(listener))
             hear_server(listener);
         if (others[1].revents)
             tcp_group_end(listener->group, -ECONNRESET);
@@ -318,17 +332,25 @@ int link_listener_accept(struct link_listener *listener, unsigned *index, struct
         status = establish(listener, &arrival, out);
         if (status < 0) {
             log_info("lane %u did not finish its handshake: %s.", *index, strerror(-status));
-            /* No tunnel stands between the ends of a local socket, and a client does not try such a lane twice. */
-            if (arrival.claim.transport == TRANSPORT_SHM && listener->fixed_fd < 0)
+            /* No tunnel stands between the ends of a local socket, and a client does not try such a lane twice.
+             * Without its peer, a worker that was admitted for a move gets no client. */
+            if ((arrival.claim.transport == TRANSPORT_SHM && listener->fixed_fd < 0) || *index == LANE_PEER)
                 tcp_group_end(listener->group, status);
             continue;
         }
-        (*out)->counters = listener->counters;
         listener->lanes[*index] = *out;
+        if (*index == LANE_PEER)
+            return 0;
+        (*out)->counters = listener->counters;
         if (arrival.fixed_fd >= 0 && atomic_compare_exchange_strong(&listener->fixed_fd, &(int){-1}, arrival.fixed_fd))
             tcp_group_wake(listener->group);
         return 0;
     }
+}
+
+void link_listener_on_move(struct link_listener *listener, void (*start)(int channel))
+{
+    listener->on_move = start;
 }
 
 int link_listener_list_processes(struct link_listener *listener, struct process_question *question,

@@ -6,6 +6,7 @@
 #include "base/parse/hostlist.h"
 #include "base/parse/spelling.h"
 #include "link/lease_folder.h"
+#include "link/watchdog_socket.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
@@ -311,7 +312,7 @@ static bool parse_lease(const struct hostlist *words, struct server_entry *entry
     for (size_t i = 0; i < sizeof entry->lease; i++)
         entry->lease[i] = (uint8_t)strtoul((char[]){word[2 * i], word[2 * i + 1], '\0'}, NULL, 16);
     entry->leased = true;
-    return net_parse_name(word + TOKEN_DIGITS + 1, &entry->name) == 0;
+    return watchdog_socket_locate(entry) || net_parse_name(word + TOKEN_DIGITS + 1, &entry->name) == 0;
 }
 
 int servers_read_leases(struct server_list *out)

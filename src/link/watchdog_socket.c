@@ -1,5 +1,7 @@
 #include "link/watchdog_socket.h"
 
+#include "link/tls/tls.h"
+
 #include <errno.h>
 #include <openssl/crypto.h>
 #include <stdlib.h>
@@ -9,7 +11,7 @@
 #define NAME_PREFIX "@yonder-watchdog-"
 
 /* A server gives a lease 256 workers. The limit keeps one lease from using up the descriptors of a watchdog of many. */
-enum { MOST_LINKS = 1024, RETRY_US = 250000 };
+enum { MOST_LINKS = 1024, RETRY_US = 250000, LOCATE_US = 5000000 };
 
 /* All that a process ever sends. Any local user can connect, so it proves that it knows the lease's token. */
 struct watchdog_registration {
@@ -25,20 +27,20 @@ struct watched_link {
 };
 
 /* Every local user can list abstract names, so the name is a one-way function of the token. */
-static int find_address(const uint8_t *token, struct net_address *out)
+static int find_address(const uint8_t *token, const char *purpose, struct net_address *out)
 {
     uint8_t digest[PROTOCOL_PROOF_SIZE];
     char name[sizeof NAME_PREFIX + 2 * sizeof digest] = NAME_PREFIX;
-    if (!protocol_prove(token, PROTOCOL_TOKEN_SIZE, "watchdog", strlen("watchdog"), digest))
+    if (tls_init() < 0 || !protocol_prove(token, PROTOCOL_TOKEN_SIZE, purpose, strlen(purpose), digest))
         return -ENOMEM;
     OPENSSL_buf2hexstr_ex(name + strlen(NAME_PREFIX), 2 * sizeof digest + 1, NULL, digest, sizeof digest, '\0');
     return net_local_address(name, out);
 }
 
-int watchdog_socket_listen(const uint8_t token[PROTOCOL_TOKEN_SIZE])
+static int listen_for(const uint8_t *token, const char *purpose)
 {
     struct net_address address;
-    int status = find_address(token, &address);
+    int status = find_address(token, purpose, &address);
     if (status < 0)
         return status;
     int fd = net_keep_clear(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
@@ -50,6 +52,45 @@ int watchdog_socket_listen(const uint8_t token[PROTOCOL_TOKEN_SIZE])
     return status;
 }
 
+int watchdog_socket_listen(const uint8_t token[PROTOCOL_TOKEN_SIZE])
+{
+    return listen_for(token, "watchdog");
+}
+
+/* ---- Where a moved lease is. Nobody can know this socket's name before the watchdog has taken it. */
+
+int watchdog_socket_open_locator(const uint8_t token[PROTOCOL_TOKEN_SIZE])
+{
+    return listen_for(token, "locator");
+}
+
+void watchdog_socket_tell_location(int locator, const struct net_name *server)
+{
+    int fd = accept4(locator, NULL, NULL, SOCK_CLOEXEC);
+    if (fd < 0)
+        return;
+    send(fd, server->text, sizeof server->text, MSG_DONTWAIT | MSG_NOSIGNAL);
+    close(fd);
+}
+
+bool watchdog_socket_locate(struct server_entry *lease)
+{
+    struct net_address address;
+    int fd = find_address(lease->lease, "locator", &address) == 0 ? net_connect(&address, 0) : -1;
+    if (fd < 0)
+        return false;
+    char text[sizeof lease->name.text + 1] = "";
+    struct net_name name;
+    bool is_told =
+        net_receive_by(fd, text, sizeof text - 1, deadline_in(LOCATE_US)) == 0 && net_parse_name(text, &name) == 0;
+    close(fd);
+    if (is_told)
+        lease->name = name;
+    return is_told;
+}
+
+/* ---- Links */
+
 int watchdog_socket_register(const struct server_entry *lease, const uint8_t ticket[PROTOCOL_TICKET_SIZE],
                              atomic_int *fd)
 {
@@ -58,7 +99,8 @@ int watchdog_socket_register(const struct server_entry *lease, const uint8_t tic
     if (!protocol_prove(lease->lease, PROTOCOL_TOKEN_SIZE, ticket, PROTOCOL_TICKET_SIZE, registration.proof))
         return -ENOMEM;
     struct net_address address;
-    int status = *lease->watchdog ? net_local_address(lease->watchdog, &address) : find_address(lease->lease, &address);
+    int status = *lease->watchdog ? net_local_address(lease->watchdog, &address)
+                                  : find_address(lease->lease, "watchdog", &address);
     if (status < 0 || (status = net_connect_at(&address, 0, fd)) < 0)
         return status;
     return send(*fd, &registration, sizeof registration, MSG_NOSIGNAL) < 0 ? -errno : 0;

@@ -15,6 +15,14 @@ int watchdog_socket_listen(const uint8_t token[PROTOCOL_TOKEN_SIZE]);
 int watchdog_socket_register(const struct server_entry *lease, const uint8_t ticket[PROTOCOL_TICKET_SIZE],
                              atomic_int *fd);
 
+/* A run's processes inherit the name of its lease's first server. Once the lease has moved, the watchdog opens a second
+ * socket, the locator, at which it tells where the lease is. */
+int watchdog_socket_open_locator(const uint8_t token[PROTOCOL_TOKEN_SIZE]);
+void watchdog_socket_tell_location(int locator, const struct net_name *server);
+
+/* Replaces the entry's name, and returns true, if a locator answers. */
+bool watchdog_socket_locate(struct server_entry *lease);
+
 /* The watchdog's end. Set the first two fields, and zero the rest. */
 struct watchdog_links {
     int listener;

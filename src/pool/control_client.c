@@ -60,12 +60,32 @@ bool control_client_send(struct control_client *client, const json_t *question)
     return status == 0;
 }
 
+/* The session ends as if its connection had, and the next one goes to the lease's new server. */
+static bool follow_move(struct control_client *client, const char *server)
+{
+    struct net_name name = {0};
+    if (!server || net_parse_name(server, &name) < 0)
+        return false;
+    snprintf(client->admission.problem, sizeof client->admission.problem, "%s has moved the lease to %s.",
+             control_client_name(client), name.text);
+    log_info("%s", client->admission.problem);
+    client->server.name = name;
+    if (client->on_moved)
+        client->on_moved(client->context, &name);
+    hang_up(client);
+    return true;
+}
+
 static json_t *take_message(struct control_client *client, size_t length)
 {
     struct buffer *unread = &client->unread;
     json_t *message = json_loadb((char *)unread->bytes, length, 0, NULL);
     memmove(unread->bytes, unread->bytes + length, unread->size -= length);
     client->scanned = 0;
+    if (follow_move(client, json_string_value(json_object_get(message, "moved")))) {
+        json_decref(message);
+        return NULL;
+    }
     const char *ending = json_string_value(json_object_get(message, "ended"));
     if (json_is_object(message) && !ending)
         return message;

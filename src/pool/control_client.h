@@ -18,6 +18,9 @@ struct control_client {
     struct buffer unread;
     size_t scanned;
     struct reconnector *reconnector; /* null unless the session holds a lease */
+    /* If set, it runs when the lease that the session holds or has asked about turns out to be at another server. */
+    void (*on_moved)(void *context, const struct net_name *server);
+    void *context;
 };
 
 bool control_client_connect(struct control_client *client, const struct admission_settings *settings);

@@ -24,6 +24,8 @@ static json_t *ask_for(const struct search *search, const struct candidate *cand
     json_object_update_new(question, json_pack("{s:i, s:b, s:f, s:O}", "gpus", search->goal.gpus ? gpus : 0, "wait",
                                                wait, "latency", candidate->offer.latency, "devices",
                                                json_object_get(candidate->question, "devices")));
+    if (search->goal.gpus > 1)
+        json_object_set_new(question, "peers", json_true());
     return question;
 }
 

@@ -19,7 +19,7 @@ set_source_files_properties(compile/compile.c PROPERTIES OBJECT_DEPENDS "${prelu
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_library(yonder_ptx STATIC ${sources})
-target_link_libraries(yonder_ptx PUBLIC yonder_base PRIVATE libzstd.a liblz4.a libnettle.a m ${CMAKE_DL_LIBS})
+target_link_libraries(yonder_ptx PUBLIC yonder_base PRIVATE libnettle.a m ${CMAKE_DL_LIBS})
 
 yonder_unit_test(ptx_printing yonder_ptx)
 yonder_unit_test(ptx_refusals yonder_ptx)

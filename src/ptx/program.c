@@ -1,5 +1,6 @@
 #include "ptx/program.h"
 
+#include "base/mapping_hint.h"
 #include "ptx/compile/compile.h"
 #include "ptx/emit/layout.h"
 #include "ptx/parse/image.h"
@@ -134,7 +135,7 @@ static void initialize_variable(const struct ptx_program *program, const struct 
 /* This is the last step of loading, so that no later failure can leak the mapping. */
 static void map_variables(struct job *job, struct ptx_program *program)
 {
-    program->data = mmap(NULL, program->data_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    program->data = mapping_hint_map(program->data_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS);
     if (program->data == MAP_FAILED)
         job_fail(job, CUDA_ERROR_OUT_OF_MEMORY, "no memory is left for a module's %zu bytes of variables",
                  program->data_bytes);

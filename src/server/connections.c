@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "link/tls/tls.h"
+#include "wire/frame.h"
 
 #include <errno.h>
 #include <event2/event.h>
@@ -149,6 +150,8 @@ static bool is_allowed(const struct connection *connection, const struct lane_cl
     /* A link probe may use unencrypted TCP whatever the settings: it carries only filler, and that is its baseline. */
     if (worker_kind(worker) == REQUEST_PROBE && claim->transport == TRANSPORT_TCP)
         return true;
+    if (claim->index == LANE_PEER)
+        return claim->transport == TRANSPORT_TCP && !claim->unencrypted && !claim->resumable;
     return claim->transport <= TRANSPORT_RDMA && (connections->offer.transports & 1U << claim->transport) &&
            connection->local == (claim->transport == TRANSPORT_SHM) &&
            (!claim->unencrypted || connections->config->allow_unencrypted);
@@ -271,6 +274,14 @@ static enum verdict admit(struct connection *connection, struct admission_reply 
         text_append(reply->reason, sizeof reply->reason,
                     "lets a lease's key only run programs under that lease. Use a tenant's key for this.");
         return VERDICT_NO_LEASE;
+    }
+    const char *moved_to =
+        request->leased && request->kind != REQUEST_CONTROL
+            ? reasons_find_move(&connections->control->table->reasons, connection->key.tenant, request->lease)
+            : NULL;
+    if (moved_to) {
+        text_append(reply->reason, sizeof reply->reason, "%s", moved_to);
+        return VERDICT_MOVED;
     }
     if (request->kind == REQUEST_REASON)
         return give_reason(connection, reply);

@@ -47,7 +47,7 @@ static void on_end(struct bufferevent *stream, short what, void *context)
     /* A client that waits at several servers takes one grant and just closes its other sessions, so a grant that it has
      * not confirmed is not kept for it. Nor is an implicit lease, which only its workers hold from here on. */
     const struct lease *lease = session->lease;
-    bool wanted = lease && lease->state == LEASE_ACTIVE && !lease->request.implicit &&
+    bool wanted = lease && lease->state == LEASE_ACTIVE && !lease->request.implicit && !session->is_provisional &&
                   (!session->unclaimed || lease->workers || lease->processes);
     if (wanted)
         session_await_holder(session);

@@ -3,6 +3,7 @@
  * ends first, however it ends, the lease waits out the grace period for another session to resume it. */
 #pragma once
 
+#include "server/move/moves.h"
 #include "server/process/workers.h"
 #include "server/usage/metering.h"
 
@@ -13,6 +14,7 @@ struct control {
     struct lease_table *table;
     struct metering *metering;
     struct workers *workers;
+    struct moves *moves;
     char id[17]; /* tells a client that two addresses lead to one server */
     LIST_HEAD(, session) sessions;
     unsigned session_count;

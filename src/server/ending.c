@@ -32,6 +32,19 @@ void ending_end_lease(struct control *control, struct lease *lease, enum ending_
         session_say_and_close(holder, json_pack("{s:s}", "ended", notice));
 }
 
+bool ending_hand_over(void *context, struct lease *lease, const char *server)
+{
+    struct control *control = context;
+    snprintf(lease->end_reason, sizeof lease->end_reason, "it has moved to %.200s", server);
+    reasons_note_move(&control->table->reasons, lease->key.tenant, lease->token, server);
+    state_drop_lease(control->table->state, lease->id);
+    workers_release_observers(control->workers, lease);
+    struct session *holder = session_find_holder(control, lease);
+    if (holder)
+        session_say_and_close(holder, json_pack("{s:s}", "moved", server));
+    return holder != NULL;
+}
+
 /* An ended lease stays in the table until metering frees it, so these loops may end the lease that they are at. */
 
 void ending_revoke(struct control *control)
@@ -51,7 +64,7 @@ static void check_limits(struct control *control, struct lease *lease)
         ending_end_lease(control, lease, ENDING_DRAIN, *drain->reason ? drain->reason : "the server is drained");
     } else if (lease->workers_killed_at && deadline_left(lease->workers_killed_at + RESTART_US) == 0) {
         ending_end_lease(control, lease, ENDING_WORKERS_KILLED, "its workers were killed on the server");
-    } else if (tenant && tenant->max_time && lease->total.lease_seconds >= tenant->max_time) {
+    } else if (tenant && tenant->max_time && lease->seconds_before + lease->total.lease_seconds >= tenant->max_time) {
         snprintf(reason, sizeof reason, "it has reached its tenant's max-time of %s", DURATION_TEXT(tenant->max_time));
         ending_end_lease(control, lease, ENDING_MAX_TIME, reason);
     } else if (tenant && tenant->idle_timeout &&

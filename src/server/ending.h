@@ -14,3 +14,6 @@ void ending_revoke(struct control *control);
  * been killed. Returns false if memory is short. */
 bool ending_start(struct control *control);
 void ending_stop(struct control *control);
+
+/* A moves_hand_over, whose context is the control. The lease's CUDA workers end when their clients have left them. */
+bool ending_hand_over(void *context, struct lease *lease, const char *server);

@@ -155,11 +155,50 @@ static void on_update(void *context)
         bufferevent_trigger(session->stream, EV_READ, BEV_TRIG_IGNORE_WATERMARKS | BEV_TRIG_DEFER_CALLBACKS);
 }
 
+/* A lease that is to move here keeps its token, by which its holder and its processes know it. */
+static json_t *answer_arrival(struct session *session, json_t *question, const struct lease_request *request)
+{
+    struct lease_table *table = session->control->table;
+    const char *text, *model;
+    double held;
+    uint8_t token[PROTOCOL_TOKEN_SIZE];
+    if (json_unpack(question, "{s:s, s:s, s:F}", "token", &text, "model", &model, "held", &held) < 0 ||
+        !servers_parse_token(text, token))
+        return malformed();
+    struct lease *same = lease_table_join(table, session->key.tenant, token);
+    if (same) {
+        lease_table_release(same);
+        return refusal("has that lease already");
+    }
+    struct lease_request wanted = *request;
+    struct fit fit;
+    wanted.gpus = 0;
+    lease_table_fit(table, session->key.tenant, &wanted, &fit);
+    wanted.gpus = request->gpus;
+    for (unsigned i = 0; i < fit.available && wanted.devices.count < wanted.gpus; i++)
+        if (strcmp(table->config->inventory.devices[fit.devices.numbers[i]].name, model) == 0)
+            wanted.devices.numbers[wanted.devices.count++] = fit.devices.numbers[i];
+    if (wanted.devices.count < wanted.gpus && fit.available >= wanted.gpus)
+        return refusal("has too few free devices of the lease's kind");
+    if (wanted.devices.count < wanted.gpus)
+        wanted.devices.count = 0;
+    if (!(session->lease = lease_table_request(table, &session->key, &wanted, false, &fit)))
+        return refusal(fit.reason);
+    memcpy(session->lease->token, token, sizeof token);
+    session->lease->seconds_before = fmax(held, 0);
+    session->is_provisional = true;
+    reasons_forget(&table->reasons, session->key.tenant, token);
+    state_save_lease(table->state, session->lease);
+    return describe_lease(session);
+}
+
 static json_t *answer_lease(struct session *session, json_t *question)
 {
     struct lease_request request;
     if (session->lease || !read_request(session, question, &request))
         return malformed();
+    if (json_object_get(question, "token"))
+        return answer_arrival(session, question, &request);
     struct fit fit;
     bool wait = is_set(question, "wait");
     session->unclaimed = wait;
@@ -170,6 +209,16 @@ static json_t *answer_lease(struct session *session, json_t *question)
     session->lease->context = session;
     net_watch_closely(bufferevent_getfd(session->stream));
     return describe_lease(session);
+}
+
+/* The answer for a token whose lease has moved, or null. */
+static json_t *forward(const struct session *session, const char *text)
+{
+    uint8_t token[PROTOCOL_TOKEN_SIZE];
+    const char *server = servers_parse_token(text, token)
+                             ? reasons_find_move(&session->control->table->reasons, session->key.tenant, token)
+                             : NULL;
+    return server ? json_pack("{s:s}", "moved", server) : NULL;
 }
 
 /* For a token that leads to no active lease. If the server ended it, the answer has the reason in `field`. */
@@ -206,6 +255,7 @@ static json_t *answer_report(struct session *session, json_t *question)
     struct lease *lease = session->lease;
     if (!lease || json_unpack(question, "{s?i}", "status", &lease->status) < 0)
         return malformed();
+    session->is_provisional = false;
     const struct tenant *tenant = tenants_find(&lease->table->config->tenants, session->key.tenant);
     bool excludes = lease->request.exclusive || lease->request.share || lease->claims[0].memory || tenant->gpus;
     return json_pack("{s:b}", "occupied", excludes && lease->workers > 0);
@@ -225,6 +275,7 @@ static json_t *answer_release(struct session *session, json_t *question)
             session_close(holder);
         session->lease = lease;
     }
+    session->is_provisional = is_set(question, "cancelled");
     if (session->lease)
         workers_note_lease_released(control->workers, session->lease);
     session_drop_lease(session);
@@ -353,6 +404,28 @@ static json_t *answer_suspend(struct session *session, json_t *question)
                                lease->residence.is_suspending && !lease->residence.left_at);
 }
 
+/* The answer does not wait for the move. It has the number by which to ask how that has gone. */
+static json_t *answer_move(struct session *session, json_t *question)
+{
+    struct lease *lease = find_numbered(session, question);
+    const char *to;
+    double patience;
+    struct net_name target;
+    if (json_unpack(question, "{s:s, s:F}", "to", &to, "patience", &patience) < 0 || net_parse_name(to, &target) < 0)
+        return malformed();
+    if (!lease)
+        return refusal("has no such lease of this tenant");
+    metering_step(session->control->metering);
+    return moves_start(session->control->moves, lease, &target, fmin(fmax(patience, 0), 86400));
+}
+
+static json_t *answer_moving(struct session *session, json_t *question)
+{
+    json_t *progress = moves_describe(session->control->moves, json_integer_value(json_object_get(question, "move")),
+                                      is_admin(session) ? NULL : session->key.tenant);
+    return progress ? progress : refusal("knows of no such move");
+}
+
 /* Without a "deadline", in seconds from now, a drain keeps the one that it has. */
 static json_t *answer_drain(struct session *session, json_t *question)
 {
@@ -392,10 +465,14 @@ json_t *questions_answer(struct session *session, json_t *question)
         {"release", answer_release},   {"status", answer_status}, {"usage", answer_usage},
         {"drain", answer_drain},       {"resume", answer_resume}, {"gone", answer_gone},
         {"describe", answer_describe}, {"attach", answer_attach}, {"kill", answer_kill},
-        {"suspend", answer_suspend},
+        {"suspend", answer_suspend},   {"move", answer_move},     {"moving", answer_moving},
     };
     session->unclaimed = false;
     const char *name = json_string_value(json_object_get(question, "ask"));
+    const char *token = json_string_value(json_object_get(question, "token"));
+    json_t *moved = name && token && strcmp(name, "lease") != 0 ? forward(session, token) : NULL;
+    if (moved)
+        return moved;
     for (size_t i = 0; name && i < sizeof operations / sizeof *operations; i++)
         if (strcmp(name, operations[i].name) == 0)
             return operations[i].answer(session, question);

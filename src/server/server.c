@@ -230,7 +230,8 @@ static int start_services(struct server *server)
     if (!control->metering)
         return -EIO;
     control->workers = server->connections.workers = workers_create(control->events, server->config, &server->state);
-    return control->workers && ending_start(control) ? 0 : refuse_to_start();
+    control->moves = moves_create(control->events, control->workers, ending_hand_over, control);
+    return control->workers && control->moves && ending_start(control) ? 0 : refuse_to_start();
 }
 
 static int make_offer(struct server *server)
@@ -338,6 +339,7 @@ void server_destroy(struct server *server)
     ending_stop(&server->control);
     server->table.drain.is_on = true; /* so that nothing in the queue is granted as the rest goes */
     control_close(&server->control, NULL);
+    moves_destroy(server->control.moves);
     connections_close_all(connections);
     if (connections->workers)
         workers_destroy(connections->workers);

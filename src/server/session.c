@@ -5,6 +5,7 @@
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
 #include <event2/event.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,6 +16,12 @@ void session_drop_lease(struct session *session)
     struct lease *lease = session->lease;
     session->lease = NULL;
     session->refused = false;
+    /* The next try needs the token, and perhaps the memory. */
+    if (lease && session->is_provisional && !*lease->end_reason) {
+        snprintf(lease->end_reason, sizeof lease->end_reason, "its move here was given up");
+        workers_kill(session->control->workers, lease, "has given up a move");
+    }
+    session->is_provisional = false;
     if (lease) {
         lease->on_update = NULL;
         lease_table_release(lease);

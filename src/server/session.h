@@ -10,8 +10,9 @@ struct session {
     struct event *grace;        /* closes the session; null until that is due */
     struct key key;
     struct lease *lease;
-    bool refused;   /* the queued request can no longer be met */
-    bool unclaimed; /* it asked with `wait`, and has not confirmed a grant yet */
+    bool refused;        /* the queued request can no longer be met */
+    bool unclaimed;      /* it asked with `wait`, and has not confirmed a grant yet */
+    bool is_provisional; /* it has taken the lease for a move, and has not confirmed that yet */
     /* The recorder's work on the last question, or null. Later questions wait until it is done. */
     struct recorder_job *job;
     struct event *heartbeat;

@@ -3,7 +3,14 @@
 
 #include "base/buffer.h"
 
-enum { LANE_COMMAND, LANE_SIDE, LANE_FIRST_BULK, LANE_MOST_BULK = 8 };
+enum {
+    LANE_COMMAND,
+    LANE_SIDE,
+    LANE_FIRST_BULK,
+    LANE_MOST_BULK = 8,
+    LANE_MOVE = LANE_FIRST_BULK + LANE_MOST_BULK,
+    LANE_PEER, /* not the client's, but that of the worker whose place this one takes */
+};
 
 enum {
     FRAME_ALIGNMENT = 8,
@@ -60,6 +67,17 @@ enum message_type {
     MESSAGE_SENT,     /* transfer: its blocks are all on their way, and later messages must wait until they have come */
     MESSAGE_MAPPED,   /* size: a chunk of ydMapCovered has left the reserve as it was */
     MESSAGE_UNMAPPED, /* the oldest chunk of ydUnmapChunk is gone */
+    MESSAGE_MOVE,     /* the client is to open the move lane. It comes once from a worker. */
+};
+
+/* On the move lane. The worker leads, and the client answers only the first. */
+enum move_type {
+    MOVE_PREPARE,    /* attempt; a move_target follows: connect to it. The answer's detail is 1 if that has worked. */
+    MOVE_HOLD_CALLS, /* attempt: send ydPause with that number, and then no more calls */
+    MOVE_HOLD_SIDE,  /* attempt, count: once that many messages are handled, do the same with SIDE_PAUSE */
+    MOVE_RELEASE,    /* go on sending */
+    MOVE_SWITCH,     /* go on with the target */
+    MOVE_CANCEL,     /* go on, and drop the target */
 };
 
 /* On the side lane, to the worker. It carries what must not queue behind calls. */
@@ -70,6 +88,7 @@ enum side_type {
     SIDE_REVOKE,      /* epoch: as ydRevokeGuesses */
     SIDE_LOAD_BLOCKS, /* address; a 64-bit size follows: send these blocks of paged memory, and keep them mirrored */
     SIDE_DROP_BLOCKS, /* the same: stop mirroring them */
+    SIDE_PAUSE,       /* attempt: see MOVE_HOLD_SIDE */
 };
 
 /* What ydMirror is given. */

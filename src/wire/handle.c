@@ -51,6 +51,35 @@ void *handle_claim(struct handle_table *table, uint64_t handle)
     return entry && !entry->handle ? occupy(table, entry, handle) : NULL;
 }
 
+void *handle_pick_again(struct handle_table *table, uint64_t handle)
+{
+    struct handle_entry *entry = is_ours(table, handle_index(handle)) ? entry_at(table, handle_index(handle)) : NULL;
+    return entry && !entry->handle ? occupy(table, entry, handle) : NULL;
+}
+
+bool handle_take_over(struct handle_table *table, const uint32_t *generations, uint32_t count)
+{
+    table->reusable.size = 0;
+    for (table->picked = 0; table->picked < count; table->picked++) {
+        uint32_t index = table->first_index + table->picked;
+        struct handle_entry *entry = is_ours(table, index) ? entry_at(table, index) : NULL;
+        if (!entry)
+            return false;
+        entry->generation = generations[table->picked];
+        if (!entry->handle)
+            handle_recycle(table, index);
+    }
+    return true;
+}
+
+void handle_list_generations(struct handle_table *table, struct buffer *out)
+{
+    for (uint32_t i = 0; i < table->picked; i++) {
+        const struct handle_entry *entry = entry_at(table, table->first_index + i);
+        buffer_append(out, &(uint32_t){entry ? entry->generation : 0}, sizeof(uint32_t));
+    }
+}
+
 uint32_t handle_vacate(void *entry)
 {
     return handle_index(atomic_exchange(&((struct handle_entry *)entry)->handle, 0));

@@ -98,6 +98,12 @@ void *handle_pick(struct handle_table *table, enum handle_kind kind);
 void *handle_claim(struct handle_table *table, uint64_t handle);
 void handle_release(struct handle_table *table, void *entry);
 
+/* For a table that takes another's place. The first enters a handle that the other has picked. The second goes on from
+ * the other's `count` picked indices and their generations, so that no handle is given twice. */
+void *handle_pick_again(struct handle_table *table, uint64_t handle);
+bool handle_take_over(struct handle_table *table, const uint32_t *generations, uint32_t count);
+void handle_list_generations(struct handle_table *table, struct buffer *out);
+
 /* The two halves of handle_release: the first frees the entry, and the second lets its index be picked again. */
 uint32_t handle_vacate(void *entry);
 void handle_recycle(struct handle_table *table, uint32_t index);

@@ -6,9 +6,11 @@
 #include "worker/core/outbox.h"
 #include "worker/execute.h"
 #include "worker/helper.h"
+#include "worker/journal/recorder.h"
 #include "worker/limits/throttle.h"
 #include "worker/memory/swap.h"
 #include "worker/mirror/coherence.h"
+#include "worker/move/standstill.h"
 #include "worker/queue/backlog.h"
 #include "worker/queue/claims.h"
 #include "worker/queue/depth.h"
@@ -43,7 +45,9 @@ static void run_job(struct job *job)
         return;
     }
     if (result == JOB_PAUSED) {
-        backlog_pause(job);
+        struct job rest = *job;
+        rest.trace = NULL;
+        backlog_pause(&rest);
         result = CUDA_SUCCESS;
     }
     if (!result && job->request.call->flags & CALL_WORK)
@@ -60,7 +64,7 @@ static void run_frame(struct frame *frame)
         return;
     }
     struct job job;
-    job_read(&job, frame);
+    recorder_read(&job, frame, NULL);
     claims_observe(&job);
     run_job(&job);
 }
@@ -122,10 +126,15 @@ static void await_call(bool replied)
         obey_swap_orders();
         callback_look_ahead();
         bool full = run_backlog(), working = activity_poll(replied);
+        bool stopping = standstill_is_due();
+        if (stopping && !full && !working && helper_is_idle()) {
+            swap_bring_back();
+            standstill_park();
+        }
         if (pace_spin(since, COMMANDS_SPIN_US) || commands_poll())
             continue;
         int64_t nap = working ? MAX(pace_nap_us(since), METERING_NAP_US) : swap_nap_us();
-        lane_wait(commands_lane(), full ? BACKLOG_NAP_US : nap);
+        lane_wait(commands_lane(), full || stopping ? BACKLOG_NAP_US : nap);
     }
 }
 

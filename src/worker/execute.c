@@ -6,6 +6,7 @@
 #include "worker/core/context.h"
 #include "worker/core/device.h"
 #include "worker/core/outbox.h"
+#include "worker/journal/recorder.h"
 #include "worker/limits/pool_quota.h"
 #include "worker/limits/throttle.h"
 #include "worker/memory/swap.h"
@@ -41,6 +42,29 @@ static bool may_change_stream(const struct job *job)
     return flags & CALL_WORK || (job->stream && !(flags & (CALL_OWN | CALL_BLOCKS)));
 }
 
+static bool is_use_of_kernel(const struct job *job)
+{
+    return job->origin.context && object_kind(job->function) == KIND_KERNEL &&
+           (job->frame.type == OP_ydLaunch || job->frame.type == OP_ydAddNode || job->frame.type == OP_ydSetNode);
+}
+
+static CUresult invoke_traced(struct job *job)
+{
+    object_trace = job->trace;
+    driver_hint_mapping(&job->trace->mapping);
+    CUresult result = worker_invoke(job, job->frame.type, job->request.arguments);
+    driver_hint_mapping(NULL);
+    object_trace = NULL;
+    return result;
+}
+
+static CUresult invoke(struct job *job)
+{
+    if (job->deferred.run)
+        return job->deferred.run(job);
+    return job->trace ? invoke_traced(job) : worker_invoke(job, job->frame.type, job->request.arguments);
+}
+
 static CUresult attempt(struct job *job)
 {
     account_forget_shortage();
@@ -59,8 +83,9 @@ static CUresult attempt(struct job *job)
         timing_begin(job);
     if (strict)
         context_set_capture_mode(CU_STREAM_CAPTURE_MODE_GLOBAL);
-    CUresult result =
-        job->deferred.run ? job->deferred.run(job) : worker_invoke(job, job->frame.type, job->request.arguments);
+    CUresult result = invoke(job);
+    if (!result && is_use_of_kernel(job) && job->function->used_in != job->origin.context)
+        recorder_note_kernel(job);
     if (strict)
         context_set_capture_mode(CU_STREAM_CAPTURE_MODE_RELAXED);
     if (timed)
@@ -135,6 +160,8 @@ static void give_handle(struct codec *codec, enum handle_kind kind, uint64_t *va
     } else if (!handle_is_constant(*value, kind)) {
         struct object *object = object_for(kind, *value, &job->origin);
         *value = object ? object->entry.handle : 0;
+        if (job->trace)
+            job->trace->handles_hash = hash_mix(job->trace->handles_hash, *value);
         if (!object)
             job->refusal = CUDA_ERROR_OUT_OF_MEMORY;
         else if (kind == KIND_GRAPH && job->request.call->opcode != OP_ydAddNode)
@@ -142,16 +169,22 @@ static void give_handle(struct codec *codec, enum handle_kind kind, uint64_t *va
     }
 }
 
-static void reply(struct job *job, CUresult result)
+static _Thread_local struct buffer outputs;
+
+/* Returns the result that the client is to get. */
+static CUresult write_outputs(struct job *job, CUresult result)
 {
-    static _Thread_local struct buffer outputs;
     job->codec.handle = give_handle;
     if (!job->refusal)
         codec_write_reply(&job->codec, &job->request, result, &outputs);
     if (outputs.failed || job->codec.malformed || outputs.size > FRAME_LIMIT)
         job->refusal = CUDA_ERROR_OUT_OF_MEMORY;
-    outbox_put(MESSAGE_REPLY, job->frame.detail, job->refusal ? job->refusal : result, outputs.bytes,
-               job->refusal ? 0 : outputs.size);
+    return job->refusal ? job->refusal : result;
+}
+
+static void reply(const struct job *job, CUresult result)
+{
+    outbox_put(MESSAGE_REPLY, job->frame.detail, result, outputs.bytes, job->refusal ? 0 : outputs.size);
     buffer_reset(&outputs, KEEP_SIZE);
 }
 
@@ -161,7 +194,17 @@ void execute_finish(struct job *job, CUresult result)
         transfer_cancel(job_context(job));
     if (job->request.call->flags & CALL_BLOCKS)
         completion_sweep();
+    bool is_replay = job_is_replay(job);
+    object_trace = job->trace;
     result = update_objects(job, result);
+    if (job->trace)
+        recorder_answer(job, result);
+    if (job->frame.detail)
+        result = write_outputs(job, result);
+    object_trace = NULL;
+    /* The journal has the call before the client can make one that relies on it. */
+    if (job->trace)
+        recorder_finish(job, result);
     /* An attachment that no object took is destroyed before the reply, so that a refunded charge is free for the
      * client's next call. */
     if (job->attachment)
@@ -172,10 +215,10 @@ void execute_finish(struct job *job, CUresult result)
         outbox_put(MESSAGE_FAILED, job->frame.subject, (uint64_t)job->frame.type << 32 | result, NULL, 0);
     if (job->frame.detail || result)
         outbox_flush();
-    if (job->frame.detail) {
+    if (job->frame.detail && !is_replay)
         account_count_round_trip();
+    if (job->frame.detail)
         pool_quota_update();
-    }
     if (job->scratch)
         free(job->scratch);
     request_fini(&job->request);

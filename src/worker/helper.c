@@ -4,6 +4,7 @@
 #include "worker/core/context.h"
 #include "worker/core/outbox.h"
 #include "worker/execute.h"
+#include "worker/journal/recorder.h"
 #include "worker/memory/swap.h"
 
 #include <errno.h>
@@ -21,7 +22,7 @@ struct blocking_job {
 static pthread_mutex_t lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP; /* guards what follows */
 static pthread_cond_t arrived = PTHREAD_COND_INITIALIZER;
 static STAILQ_HEAD(, blocking_job) queue = STAILQ_HEAD_INITIALIZER(queue);
-static atomic_int queued;
+static atomic_int queued, unfinished;
 static int helpers, free_helpers;
 
 static struct blocking_job *take_job(void)
@@ -53,6 +54,7 @@ static void *helper_main(void *unused)
         execute_finish(&blocking->job, result);
         free(blocking);
         swap_end_helping();
+        unfinished--;
     }
     return unused;
 }
@@ -61,6 +63,7 @@ static void *helper_main(void *unused)
 static void hand_over(struct blocking_job *blocking)
 {
     swap_begin_helping();
+    unfinished++;
     pthread_mutex_lock(&lock);
     STAILQ_INSERT_TAIL(&queue, blocking, link);
     if (++queued > free_helpers && helpers < MOST_HELPERS) {
@@ -87,8 +90,7 @@ void helper_run_frame(const struct frame *frame)
 {
     struct blocking_job *blocking = allocate_job(frame->size);
     memcpy((char *)blocking + offsetof(struct blocking_job, frame), frame, sizeof *frame + frame->size);
-    job_read(&blocking->job, &blocking->frame);
-
+    recorder_read(&blocking->job, &blocking->frame, NULL);
     hand_over(blocking);
 }
 
@@ -97,4 +99,9 @@ void helper_run_deferred(const struct job *job)
     struct blocking_job *blocking = allocate_job(0);
     blocking->job = *job;
     hand_over(blocking);
+}
+
+bool helper_is_idle(void)
+{
+    return !unfinished;
 }

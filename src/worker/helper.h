@@ -8,3 +8,6 @@ void helper_run_frame(const struct frame *frame);
 
 /* Copies a job whose handler has returned JOB_DEFERRED, and leaves its rest to a helper. */
 void helper_run_deferred(const struct job *job);
+
+/* Whether no call is with a helper. */
+bool helper_is_idle(void);

@@ -3,13 +3,15 @@
 #include "base/log.h"
 #include "base/pace.h"
 #include "worker/api/context.h"
-#include "worker/core/cache.h"
+#include "worker/arrival.h"
+#include "worker/code/cache.h"
 #include "worker/core/device.h"
 #include "worker/core/outbox.h"
 #include "worker/core/output.h"
 #include "worker/core/seal.h"
 #include "worker/core/space.h"
 #include "worker/dispatch.h"
+#include "worker/move/departure.h"
 #include "worker/sync/side_lane.h"
 #include "worker/transfer/bulk_lane.h"
 
@@ -17,16 +19,37 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-static void *dispatcher_main(void *lane)
+static struct lane *_Atomic command;
+
+/* A worker that is to take another's place gets the peer lane first. Its client connects before anything comes on it.
+ */
+static void *dispatcher_main(void *peer)
 {
-    dispatch_serve(lane);
+    if (peer)
+        arrival_serve(peer);
+    if (!command)
+        outbox_exit(-EPROTO);
+    dispatch_serve(command);
 }
 
 static int start_lane(unsigned index, struct lane *lane)
 {
-    if (index == LANE_COMMAND)
-        return pace_start_thread("dispatcher", dispatcher_main, lane);
-    return index == LANE_SIDE ? side_lane_start(lane) : bulk_lane_start(lane);
+    static bool has_peer;
+    switch (index) {
+    case LANE_PEER:
+        has_peer = true;
+        return command ? -EPROTO : pace_start_thread("dispatcher", dispatcher_main, lane);
+    case LANE_COMMAND:
+        command = lane;
+        return has_peer ? 0 : pace_start_thread("dispatcher", dispatcher_main, NULL);
+    case LANE_SIDE:
+        return side_lane_start(lane);
+    case LANE_MOVE:
+        departure_take_lane(lane);
+        return 0;
+    default:
+        return bulk_lane_start(lane);
+    }
 }
 
 int main(int argc, char **argv)
@@ -53,16 +76,15 @@ int main(int argc, char **argv)
     /* The server starts us in that folder, which our user may be unable to reach from the root. */
     cache_init(!*grant.cache_folder || access(grant.cache_folder, X_OK) == 0 ? grant.cache_folder : ".");
     seal_init(&grant);
-    bool serving_client = false;
+    link_listener_on_move(listener, departure_start);
     unsigned index;
     for (struct lane *lane; link_listener_accept(listener, &index, &lane) == 0;) {
         int error = start_lane(index, lane);
         if (error)
             outbox_exit(error);
-        serving_client |= index == LANE_COMMAND;
     }
     /* The dispatcher ends the process when its client has gone. */
-    if (!serving_client)
+    if (!command)
         _exit(0);
     for (;;)
         pause();

@@ -65,6 +65,18 @@ def images() -> Iterator[bytes]:
     )
 
 
+def symbols() -> Iterator[bytes]:
+    """The images, PTX with variables, and a cubin with a variable, a function and a relocation of that."""
+    yield from images()
+    yield b'.file 1 "a" .global .attribute(.managed) .u32 a[2] = {1, 2}, b; /* c */ .entry k(.ptr .const p) { ret; }'
+    strings = b"\0.nv.global\0x\0malloc\0".ljust(24, b"\0")
+    table = b"".join(struct.pack("<IBxHQQ", *each, 0, 4) for each in ((12, 1, 3), (12, 2, 3), (14, 2, 3)))
+    sections = [(0, 3, 0, 64, 24, 0, 0), (0, 2, 0, 88, 72, 0, 0), (0, 9, 0, 160, 16, 1, 3), (1, 8, 2, 0, 4, 0, 0)]
+    header = struct.pack("<6s34xQ10xHHH", b"\x7fELF\2\1", 176, 64, len(sections), 0)
+    body = strings + table + struct.pack("<QQ", 0, 1 << 32)
+    yield header + body + b"".join(struct.pack("<IIQ8xQQII16x", *each) for each in sections)
+
+
 def claims() -> Iterator[bytes]:
     yield from (b"1536Mi", b"12e3", b"gpu7.example.org/8308", b"ipv6/fd00" + b"0" * 28 + b"/1")
     yield b"yonder-lease-v1 %s [::1]:8308 lab:0123abcd:%s %s\n" % (b"a" * 32, b"b" * 32, b"c" * 64)
@@ -130,7 +142,7 @@ def spools() -> Iterator[bytes]:
 
 def main() -> None:
     folder = Path(sys.argv[2])
-    for target in (claims, frames, hello, hosts, images, jobs, nvml, ptx, reads, records, settings, spools):
+    for target in (claims, frames, hello, hosts, images, jobs, nvml, ptx, reads, records, settings, spools, symbols):
         (folder / target.__name__).mkdir(parents=True, exist_ok=True)
         for index, seed in enumerate(target()):
             (folder / target.__name__ / f"seed{index}").write_bytes(seed)

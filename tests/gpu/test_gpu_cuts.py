@@ -2,10 +2,7 @@
 
 import pytest
 from support.restarts import RESTARTS, compare_through_restarts
-from support.trial import framework_environment, workload_command
-
-# XLA otherwise picks kernels by timing them, and some of those add in no fixed order.
-DETERMINISTIC = {"XLA_FLAGS": "--xla_gpu_deterministic_ops=true --xla_gpu_autotune_level=0"}
+from support.trial import DETERMINISTIC, framework_environment, workload_command
 
 
 # Each ResNet step uploads its batch over the bulk lanes, so restarts also fall in the middle of copies.

@@ -12,6 +12,7 @@ import pytest
 from support import runtimes
 from support.differ import require_same, run_on
 from support.harness import ROOT, Server
+from support.moving import moved_program
 from support.routes import Failure, remote_route
 from support.swapping import holder_program
 from support.toolchain import compile_program, restricted, toolkit
@@ -67,6 +68,7 @@ def compile_all():
             *runtimes.programs(),
             program("blocking"),
             holder_program(),
+            moved_program(),
         ]
 
 

@@ -41,6 +41,8 @@ ENVIRONMENT = {
     "HF_HUB_OFFLINE": "1",
     "PYTHONHASHSEED": "0",  # so that Python is equally fast on each route
 }
+# XLA otherwise picks kernels by timing them, and some of those add in no fixed order.
+DETERMINISTIC = {"XLA_FLAGS": "--xla_gpu_deterministic_ops=true --xla_gpu_autotune_level=0"}
 
 
 def framework_environment() -> dict[str, str]:

@@ -13,6 +13,7 @@ int usage_main(char **operands);
 int drain_main(char **operands);
 int kill_main(char **operands);
 int suspend_main(char **operands);
+int move_main(char **operands);
 int bench_main(char **operands);
 int doctor_main(char **operands);
 int plan_main(char **operands);

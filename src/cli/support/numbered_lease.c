@@ -17,18 +17,18 @@ static json_t *find_lease(const json_t *status, unsigned long long id)
     return NULL;
 }
 
-/* Returns the name of the only server that shows the lease. A server that does not answer might have one of that number
- * too, so then the user must choose. */
-static const char *find_server(const json_t *servers, unsigned id)
+/* Returns the status of the only server that shows the lease. A server that does not answer might have one of that
+ * number too, so then the user must choose. */
+static json_t *find_server(const json_t *servers, unsigned id)
 {
     char names[400] = "";
-    const char *found = NULL;
+    json_t *found = NULL;
     size_t count = 0, failures = fanout_warn_of_failures(servers);
     for (size_t i = 0; i < json_array_size(servers); i++) {
         if (!find_lease(json_array_get(servers, i), id))
             continue;
-        found = field_text(json_array_get(servers, i), "server");
-        text_append(names, sizeof names, "%s%s", count++ ? ", " : "", found);
+        found = json_array_get(servers, i);
+        text_append(names, sizeof names, "%s%s", count++ ? ", " : "", field_text(found, "server"));
     }
     if (count == 1 && failures == 0)
         return found;
@@ -47,20 +47,32 @@ static json_t *ask_by_name(const struct pool_config *config, const char *name, j
     return fanout_ask_one(&config->settings, &server, question);
 }
 
-json_t *numbered_lease_ask(const char *number, json_t *question)
+json_t *numbered_lease_find(const char *number, const json_t **lease)
 {
     unsigned id;
     struct pool_config config = {0};
-    json_t *status = json_pack("{s:s}", "ask", "status"), *servers = NULL, *answer = NULL;
+    json_t *question = json_pack("{s:s}", "ask", "status"), *servers = NULL;
     if (!option_parse_number(number, 1, UINT_MAX, &id))
         log_error("\"%.80s\" is not a lease. Give its number, as \"yonder status\" shows it.", number);
     else if (pool_read_options(&config) == 0)
-        servers = fanout_ask_all(&config, status);
-    const char *name = servers ? find_server(servers, id) : NULL;
-    if (name) {
-        json_object_set_new(question, "lease", json_integer(id));
-        answer = ask_by_name(&config, name, json_incref(question));
-        json_object_set_new(answer, "lease", json_integer(id));
+        servers = fanout_ask_all(&config, question);
+    json_t *status = json_incref(servers ? find_server(servers, id) : NULL);
+    *lease = status ? find_lease(status, id) : NULL;
+    pool_config_fini(&config);
+    json_decref(question);
+    json_decref(servers);
+    return status;
+}
+
+json_t *numbered_lease_ask(const char *number, json_t *question)
+{
+    const json_t *lease;
+    struct pool_config config = {0};
+    json_t *status = numbered_lease_find(number, &lease), *answer = NULL;
+    if (status && pool_read_options(&config) == 0) {
+        json_object_set(question, "lease", json_object_get(lease, "lease"));
+        answer = ask_by_name(&config, field_text(status, "server"), json_incref(question));
+        json_object_set(answer, "lease", json_object_get(lease, "lease"));
     }
     if (*field_text(answer, "error")) {
         log_error("%s", field_text(answer, "error"));
@@ -69,7 +81,6 @@ json_t *numbered_lease_ask(const char *number, json_t *question)
     }
     pool_config_fini(&config);
     json_decref(status);
-    json_decref(servers);
     json_decref(question);
     return answer;
 }

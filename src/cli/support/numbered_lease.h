@@ -5,6 +5,10 @@
 
 #include <jansson.h>
 
+/* Returns the status of the one server that has the lease, which the caller owns, and the lease within it. Otherwise
+ * it logs why, and returns null. */
+json_t *numbered_lease_find(const char *number, const json_t **lease);
+
 /* Finds the one server that has the lease, adds its "lease" to the question, which it takes over, and asks that server.
  * Returns the answer with its "server", or logs why there is none and returns null. */
 json_t *numbered_lease_ask(const char *number, json_t *question);

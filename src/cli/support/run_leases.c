@@ -43,6 +43,11 @@ int run_leases_attach(const char *number)
     return setenv(SERVERS_LEASE_VARIABLE, text, 1) < 0 ? -errno : 0;
 }
 
+static void tell_watchdog(void *fd, const struct net_name *server)
+{
+    watchdog_note_moved(*(const int *)fd, server);
+}
+
 int run_leases_watch(struct run_leases *run)
 {
     lease_set_pause(&run->set);
@@ -53,6 +58,8 @@ int run_leases_watch(struct run_leases *run)
                       net_lacks_files(fd) ? NET_FILES_ADVICE : "Raise the limit on processes (ulimit -u)");
             return fd;
         }
+        lease->candidate->client.on_moved = tell_watchdog;
+        lease->candidate->client.context = &run->watchdog_fds[run->watchdog_count];
         run->watchdog_fds[run->watchdog_count++] = fd;
     }
     lease_set_unpause(&run->set);

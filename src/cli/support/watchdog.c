@@ -18,7 +18,7 @@
 
 #define PROCESS_NAME "lease-watchdog"
 
-enum { RETRY_MS = 250 };
+enum { RETRY_MS = 250, ANSWER_US = 1000000 };
 
 struct watchdog {
     struct admission_settings settings;
@@ -26,27 +26,44 @@ struct watchdog {
     const char *token_text;
     struct watchdog_links links;
     int holder_fd; /* -1 once the holder has gone */
+    int locator;   /* -1 until the lease has moved */
     bool released;
 };
 
 /* ---- Watching */
 
+static void note_moved(void *context, const struct net_name *server)
+{
+    struct watchdog *self = context;
+    self->client.server.name = *server;
+    if (self->locator < 0)
+        self->locator = watchdog_socket_open_locator(self->links.token);
+}
+
+/* The holder sends the name of the lease's new server, and waits for a byte; or an empty name once it has released the
+ * lease. */
 static void hear_holder(struct watchdog *self)
 {
-    if (read(self->holder_fd, &(char){0}, 1) > 0) {
+    struct net_name server;
+    if (read(self->holder_fd, &server, sizeof server) != sizeof server) {
+        close(self->holder_fd);
+        self->holder_fd = -1;
+    } else if (*server.text) {
+        note_moved(self, &server);
+        send(self->holder_fd, "", 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+    } else {
         self->released = true;
-        return;
     }
-    close(self->holder_fd);
-    self->holder_fd = -1;
 }
 
 static void await_events(struct watchdog *self, int timeout_ms)
 {
-    struct pollfd holder = {.fd = self->holder_fd, .events = POLLIN};
-    watchdog_links_await(&self->links, &holder, 1, timeout_ms);
-    if (holder.revents)
+    struct pollfd watches[] = {{.fd = self->holder_fd, .events = POLLIN}, {.fd = self->locator, .events = POLLIN}};
+    watchdog_links_await(&self->links, watches, 2, timeout_ms);
+    if (watches[0].revents)
         hear_holder(self);
+    if (watches[1].revents)
+        watchdog_socket_tell_location(self->locator, &self->client.server.name);
 }
 
 static bool is_deserted(const struct watchdog *self)
@@ -157,14 +174,16 @@ static int detach(struct watchdog *self)
 
 int watchdog_start(const struct admission_settings *settings, const struct server_entry *server, const char *token)
 {
-    struct watchdog self = {.settings = *settings, .client.server = *server, .token_text = token};
+    struct watchdog self = {.settings = *settings, .client.server = *server, .token_text = token, .locator = -1};
+    self.client.on_moved = note_moved;
+    self.client.context = &self;
     self.settings.key_path = ""; /* only messages use it, and it may lie in the command line */
     if (!servers_parse_token(token, self.links.token))
         return -EPROTO;
     if ((self.links.listener = watchdog_socket_listen(self.links.token)) < 0)
         return self.links.listener;
     int ends[2] = {-1, -1}, status = 0;
-    socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends);
+    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends);
     int own_fd = net_keep_clear(ends[0]);
     self.holder_fd = net_keep_clear(ends[1]);
     pid_t child = own_fd < 0 || self.holder_fd < 0 ? -1 : fork();
@@ -184,5 +203,11 @@ int watchdog_start(const struct admission_settings *settings, const struct serve
 
 void watchdog_note_released(int fd)
 {
-    send(fd, "", 1, MSG_NOSIGNAL);
+    send(fd, &(struct net_name){0}, sizeof(struct net_name), MSG_NOSIGNAL);
+}
+
+void watchdog_note_moved(int fd, const struct net_name *server)
+{
+    if (send(fd, server, sizeof *server, MSG_NOSIGNAL | MSG_DONTWAIT) == sizeof *server)
+        net_receive_by(fd, &(char){0}, 1, deadline_in(ANSWER_US));
 }

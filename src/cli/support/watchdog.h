@@ -13,3 +13,6 @@ int watchdog_start(const struct admission_settings *settings, const struct serve
 
 /* Says that the server has confirmed the lease's release. */
 void watchdog_note_released(int fd);
+
+/* Returns once the watchdog can tell the run's later processes of it, or after a second. */
+void watchdog_note_moved(int fd, const struct net_name *server);

@@ -96,15 +96,17 @@ CUresult client_cuMemHostAlloc(void **pp, size_t bytesize, unsigned int Flags)
     /* With unified addresses all pinned memory is mapped, and the driver forgets that it was asked to be portable. */
     unsigned flags = (Flags & CU_MEMHOSTALLOC_WRITECOMBINED) | CU_MEMHOSTALLOC_DEVICEMAP;
     struct range range = host_range(RANGE_PINNED, (struct span){0, bytesize}, flags);
-    bool wanted = range.state == RANGE_WANTED,
-         shared = shortcut_enabled(SHORTCUT_SHARING) && shared_pinned_available(session.remotes->command);
-    range.state = shared ? RANGE_SHARED : RANGE_STAGED;
+    bool wanted = range.state == RANGE_WANTED;
     enum pinned_layout layout;
     if (bytesize / ADDRESS_PAGE > (size_t)sysconf(_SC_PHYS_PAGES) ||
         !(range.span.start = pinned_zone_take(bytesize, &layout)))
         return CUDA_ERROR_OUT_OF_MEMORY;
     range.layout = layout;
+    pthread_rwlock_rdlock(&session.remotes->staying);
+    bool shared = shortcut_enabled(SHORTCUT_SHARING) && shared_pinned_available(session.remotes->command);
+    range.state = shared ? RANGE_SHARED : RANGE_STAGED;
     result = range_add(&range) ? open_pinned(&range) : CUDA_ERROR_OUT_OF_MEMORY;
+    pthread_rwlock_unlock(&session.remotes->staying);
     if (result) {
         range_take(range.span.start, 1 << RANGE_PINNED, &range);
         pinned_zone_release(range.span.start);

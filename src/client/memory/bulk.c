@@ -65,14 +65,27 @@ static int serve_block(struct remote *remote, struct lane *lane, const struct bl
     return request->action == BLOCK_STORE && !error ? answer(lane, transfer != NULL, NULL, 0, 0) : error;
 }
 
+/* Returns the error that has ended the lane, and its link in `*link`. */
+static int serve_lane(struct remote *remote, unsigned index, uint8_t *spare, struct link **link)
+{
+    struct lane *lane;
+    pthread_rwlock_rdlock(&remote->staying);
+    int error = link_open_lane(*link = remote->link, index, &lane);
+    pthread_rwlock_unlock(&remote->staying);
+    for (struct block_request request; !error && !(error = lane_receive_all(lane, &request, sizeof request));)
+        error = serve_block(remote, lane, &request, spare);
+    return error;
+}
+
+/* After a move, the thread opens its lane again to the new worker. */
 static void *bulk_main(void *argument)
 {
     struct remote *remote = argument;
-    struct lane *lane;
+    unsigned index = LANE_FIRST_BULK + remote->bulk_lanes++;
     uint8_t *spare = malloc(BLOCK_LIMIT);
-    int error = spare ? link_open_lane(remote->link, LANE_FIRST_BULK + remote->bulk_lanes++, &lane) : -ENOMEM;
-    for (struct block_request request; !error && !(error = lane_receive_all(lane, &request, sizeof request));)
-        error = serve_block(remote, lane, &request, spare);
+    int error = -ENOMEM;
+    for (struct link *link = NULL; spare && link != remote->link;)
+        error = serve_lane(remote, index, spare, &link);
     session_lose(remote, error);
     free(spare);
     return NULL;

@@ -101,6 +101,11 @@ static bool read_one(struct remote *remote)
     if (queue->held_for)
         return pass_hold(queue);
     int state = session.lost ? 0 : inbox_poll(&queue->inbox);
+    /* A move shuts the old lane down once all that came on it has been taken. */
+    if (state < 0 && queue->inbox.lane != remote->command) {
+        queue->inbox.lane = remote->command;
+        state = inbox_poll(&queue->inbox);
+    }
     if (state > 0) {
         const struct frame *frame = inbox_take(&queue->inbox);
         stats_add(STAT_BYTES_RECEIVED, frame_extent(frame));

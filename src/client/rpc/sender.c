@@ -105,6 +105,22 @@ bool sender_append_after(struct remote *remote, const void *frame, size_t size, 
     return follows;
 }
 
+void sender_hold(struct remote *remote, uint64_t attempt)
+{
+    struct {
+        struct frame frame;
+        uint64_t attempt;
+    } marker = {{.size = sizeof attempt, .type = OP_ydPause}, attempt};
+    pthread_mutex_lock(&remote->calls.sending);
+    send_locked(remote);
+    lane_send_bytes(remote->command, &marker, sizeof marker);
+}
+
+void sender_release(struct remote *remote)
+{
+    pthread_mutex_unlock(&remote->calls.sending);
+}
+
 void sender_send_aside(struct remote *remote, unsigned type, uint64_t subject, const void *bytes, size_t size)
 {
     struct frame frame = {.size = size, .type = type, .subject = subject};

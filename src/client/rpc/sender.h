@@ -16,5 +16,9 @@ void sender_append(struct remote *remote, const void *frame, size_t size, enum s
 /* Appends the frame, to be sent soon, only if exactly `work` calls that are work have been appended so far. */
 bool sender_append_after(struct remote *remote, const void *frame, size_t size, uint64_t work);
 
+/* Sends what is queued and then a ydPause. Later frames stay in the queue until the same thread releases them. */
+void sender_hold(struct remote *remote, uint64_t attempt);
+void sender_release(struct remote *remote);
+
 /* Sends a frame on the side lane, where it does not queue behind calls. */
 void sender_send_aside(struct remote *remote, unsigned type, uint64_t subject, const void *bytes, size_t size);

@@ -38,9 +38,11 @@ struct reply_queue {
 };
 
 struct remote {
-    unsigned index; /* among the run's servers */
-    struct link *link;
-    struct lane *command, *side;
+    unsigned index;            /* among the run's servers */
+    struct link *_Atomic link; /* a move replaces these three; see move.h */
+    struct lane *_Atomic command, *_Atomic side;
+    struct link *_Atomic next_link, *_Atomic last_link; /* of a move that is under way, and from before the last */
+    pthread_rwlock_t staying;      /* held for reading by whoever makes something that belongs to the present link */
     struct span window, pool_zone; /* the second is empty if the program had those addresses first */
     bool pinned_is_limited;        /* the lease has a ceiling on pinned memory there */
     uint32_t pci_shift;            /* see wire/pci.h */

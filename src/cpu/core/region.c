@@ -1,5 +1,6 @@
 #include "cpu/core/region.h"
 
+#include "base/mapping_hint.h"
 #include "cpu/core/device.h"
 #include "cpu/core/pointers.h"
 #include "cpu/core/pool.h"
@@ -133,7 +134,7 @@ static char *map_guarded(size_t bytes, size_t guard)
 {
     enum { LARGE_PAGE = 2 << 20 };
     size_t slack = bytes >= LARGE_PAGE ? LARGE_PAGE : 0, total = bytes + 2 * guard;
-    char *room = mmap(NULL, total + slack, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    char *room = mapping_hint_map(total + slack, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE);
     if (room == MAP_FAILED)
         return NULL;
     size_t before = slack ? -(uintptr_t)(room + guard) % LARGE_PAGE : 0;

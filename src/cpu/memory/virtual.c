@@ -1,5 +1,6 @@
 #include "cpu/memory/virtual.h"
 
+#include "base/mapping_hint.h"
 #include "cpu/core/context.h"
 #include "cpu/core/device.h"
 
@@ -61,7 +62,7 @@ static CUdeviceptr reserve(size_t size, size_t alignment, CUdeviceptr wanted)
         if (exact != MAP_FAILED)
             return address_of(exact);
     }
-    char *start = size + alignment > size ? mmap(NULL, size + alignment, PROT_NONE, RESERVED, -1, 0) : MAP_FAILED;
+    char *start = size + alignment > size ? mapping_hint_map(size + alignment, PROT_NONE, RESERVED) : MAP_FAILED;
     if (start == MAP_FAILED)
         return 0;
     size_t lead = round_up(address_of(start), alignment) - address_of(start);

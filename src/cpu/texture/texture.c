@@ -12,6 +12,9 @@ enum { MAX_HANDLES = 1 << 20 };
  * read them without it. */
 static struct texture *_Atomic textures[MAX_HANDLES];
 
+/* As with NVIDIA's driver, an object gets the lowest handle that is free. None below this one is. */
+static uint32_t lowest_free = 1;
+
 static struct texture *find(uint64_t handle, bool is_surface)
 {
     struct texture *texture = handle < MAX_HANDLES ? textures[handle] : NULL;
@@ -100,6 +103,8 @@ static void texture_destroy(void *self)
 {
     struct texture *texture = self;
     textures[texture->handle] = NULL;
+    if (texture->handle < lowest_free)
+        lowest_free = (uint32_t)texture->handle;
     object_unregister(&texture->object);
     free(texture);
 }
@@ -108,19 +113,17 @@ static void texture_destroy(void *self)
  * possible. */
 static CUresult publish(CUcontext context, const struct texture *model, unsigned long long *handle)
 {
-    static uint32_t last;
-    for (uint32_t tries = 0; tries < MAX_HANDLES; tries++) {
-        last = last % (MAX_HANDLES - 1) + 1;
-        if (textures[last])
+    for (; lowest_free < MAX_HANDLES; lowest_free++) {
+        if (textures[lowest_free])
             continue;
         struct texture *texture = malloc(sizeof *texture);
         if (!texture)
             break;
         *texture = *model;
-        *handle = texture->handle = last;
+        *handle = texture->handle = lowest_free;
         texture->context = context;
         context_adopt(context, &texture->object, OBJECT_TEXTURE, texture_destroy);
-        textures[last] = texture;
+        textures[lowest_free] = texture;
         return CUDA_SUCCESS;
     }
     return CUDA_ERROR_OUT_OF_MEMORY;

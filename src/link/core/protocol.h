@@ -37,6 +37,7 @@ enum verdict {
     VERDICT_MUST_ENCRYPT = 6,
     VERDICT_BAD_REQUEST = 7,
     VERDICT_NO_LEASE = 8,
+    VERDICT_MOVED = 9, /* the lease is now at the server that `reason` names */
 };
 
 /* The first bytes from either end of every connection, in the clear. No version may change this layout. */
@@ -145,6 +146,7 @@ struct assignment {
 enum {
     PROTOCOL_CLIENT_GONE = 1,    /* from either of them */
     PROTOCOL_LEASE_RELEASED = 2, /* from the server: the job is over, so an outage is not worth the grace period */
+    PROTOCOL_MOVE = 3,           /* from the server, with the descriptor of a channel; see link/move.h */
 };
 
 struct hello hello_make(unsigned code);

@@ -206,6 +206,9 @@ nvmlReturn_t session_refuse(const char *function)
     return session_is_open() ? NVML_ERROR_NOT_SUPPORTED : NVML_ERROR_UNINITIALIZED;
 }
 
+/* Stands for a result when the lease has gone to another server, which is to be asked instead. */
+#define MOVED ((nvmlReturn_t)-1)
+
 static nvmlReturn_t ask_server_locked(const struct server *server, struct query_request *request,
                                       const uintptr_t *arguments)
 {
@@ -223,6 +226,10 @@ static nvmlReturn_t ask_server_locked(const struct server *server, struct query_
     int error = exchange_call(server->lane, server->first, request, translated, &result);
     if (!error)
         return result;
+    if (link_lease_has_moved(server->link)) {
+        disconnect_locked();
+        return MOVED;
+    }
     char reason[LINK_REASON_SIZE];
     if (link_ask_reason(server->link, error, reason))
         log_error("%s. NVML reports its GPUs as lost.", reason);
@@ -274,7 +281,8 @@ nvmlReturn_t session_query(unsigned opcode, const uintptr_t *arguments)
     nvmlReturn_t result =
         session.users ? exchange_describe(&request, arguments, session.devices) : NVML_ERROR_UNINITIALIZED;
     if (result == NVML_SUCCESS)
-        result = route_locked(&request, arguments);
+        while ((result = route_locked(&request, arguments)) == MOVED)
+            continue;
     drop_lock();
     log_line(LOG_LEVEL_TRACE, "%s = %d", query_table[opcode].name, result);
     return result;

@@ -1,35 +1,17 @@
 #include "ptx/parse/image.h"
 
+#include "base/fatbin.h"
 #include "ptx/common/limits.h"
 
-#include <lz4.h>
 #include <string.h>
-#include <zstd.h>
 
 #define WRAPPER_MAGIC "\xb1\x43\x62\x46"
-#define FATBIN_MAGIC "\x50\xed\x55\xba"
 #define ELF_MAGIC "\177ELF"
-
-enum { KIND_PTX = 1, FLAG_LZ4 = 0x2000, FLAG_ZSTD = 0x8000, MAX_PTX_BYTES = 1 << 30 };
 
 struct wrapper {
     uint32_t magic, version;
     const void *fatbin;
     const void *const *prelinked; /* version 2: the units that were linked into `fatbin`, null-ended */
-};
-
-struct fatbin {
-    uint32_t magic;
-    uint16_t version, header_bytes;
-    uint64_t entry_bytes;
-};
-
-struct entry {
-    uint16_t kind, version;
-    uint32_t header_bytes;
-    uint64_t padded_bytes;
-    uint32_t compressed_bytes, unused1[2], sm, unused2[2];
-    uint64_t flags, unused3, plain_bytes;
 };
 
 /* Stops at the first difference, so that a text shorter than the magic is not overrun. */
@@ -50,18 +32,13 @@ static bool suits_better(uint32_t sm, uint32_t other)
     return sm <= PTX_DEVICE_SM ? other > PTX_DEVICE_SM || sm > other : sm < other;
 }
 
-static void append_entry(struct job *job, const struct entry *entry, const char *payload, struct job_text *text)
+static void append_entry(struct job *job, const struct fatbin_entry *entry, struct job_text *text)
 {
-    size_t size = entry->padded_bytes;
-    if (entry->flags & (FLAG_LZ4 | FLAG_ZSTD)) {
-        if (entry->compressed_bytes > entry->padded_bytes || entry->plain_bytes > MAX_PTX_BYTES)
-            damaged(job, "its compressed PTX has an impossible size");
-        char *plain = job_alloc(job, entry->plain_bytes);
-        if (entry->flags & FLAG_ZSTD)
-            size = ZSTD_decompress(plain, entry->plain_bytes, payload, entry->compressed_bytes);
-        else
-            size = (size_t)LZ4_decompress_safe(payload, plain, (int)entry->compressed_bytes, (int)entry->plain_bytes);
-        if (size > entry->plain_bytes) /* both libraries' errors are negative numbers */
+    const char *payload = entry->payload;
+    size_t size = entry->size;
+    if (entry->compression) {
+        char *plain = job_alloc(job, entry->plain_size);
+        if (!fatbin_decompress(entry, plain, &size))
             damaged(job, "its PTX does not decompress");
         payload = plain;
     }
@@ -72,30 +49,16 @@ static bool append_fatbin(struct job *job, const char *image, struct job_text *t
 {
     if (!image || !starts_with(image, FATBIN_MAGIC))
         damaged(job, "its wrapper points at something else");
-    struct fatbin header;
-    memcpy(&header, image, sizeof header);
-    if (header.header_bytes < sizeof header)
-        damaged(job, "its header is too short");
-
-    struct entry best = {0};
-    const char *payload = NULL;
-    const char *next = image + header.header_bytes;
-    for (uint64_t left = header.entry_bytes; left >= sizeof best;) {
-        struct entry entry;
-        memcpy(&entry, next, sizeof entry);
-        if (entry.header_bytes < sizeof entry || entry.header_bytes > left ||
-            entry.padded_bytes > left - entry.header_bytes)
-            damaged(job, "an entry runs past its end");
-        if (entry.kind == KIND_PTX && (!payload || suits_better(entry.sm, best.sm))) {
+    struct fatbin fatbin = fatbin_open(image, SIZE_MAX);
+    struct fatbin_entry best = {0};
+    for (struct fatbin_entry entry; fatbin_next(&fatbin, &entry);)
+        if (entry.kind == FATBIN_PTX && (!best.payload || suits_better(entry.sm, best.sm)))
             best = entry;
-            payload = next + entry.header_bytes;
-        }
-        next += entry.header_bytes + entry.padded_bytes;
-        left -= entry.header_bytes + entry.padded_bytes;
-    }
-    if (payload)
-        append_entry(job, &best, payload, text);
-    return payload;
+    if (fatbin.damage)
+        damaged(job, fatbin.damage);
+    if (best.payload)
+        append_entry(job, &best, text);
+    return best.payload;
 }
 
 static bool append_wrapped(struct job *job, const void *image, struct job_text *text)

@@ -166,7 +166,9 @@ void lease_collect(struct lease *lease)
     if (lease->state == LEASE_ACTIVE) {
         if (lease_memory_swapped(lease))
             lease->residence.swapped_seconds += (double)(now - lease->metered_until) / 1e6;
-        lease_add_usage(lease, (struct usage){.lease_seconds = (double)(now - lease->metered_until) / 1e6});
+        double seconds = (double)(now - lease->metered_until) / 1e6;
+        lease->total.lease_seconds += seconds;
+        lease->unrecorded.lease_seconds += lease->is_held_elsewhere ? 0 : seconds;
         lease->metered_until = now;
         lease->ended = lease->started + lease->total.lease_seconds;
     }

@@ -101,6 +101,10 @@ struct lease {
     int64_t asked_at, active_at, workers_killed_at;
     /* Why the server has ended it, or empty. Such a lease takes no new worker, and is active until the last is dead. */
     char end_reason[LEASE_REASON_SIZE];
+
+    bool is_moving, holds_imports;
+    bool is_held_elsewhere; /* the target of its move has granted it, and counts its seconds */
+    double seconds_before;  /* for which earlier servers have held it */
 };
 
 /* Takes a slot of the account for a new worker. Returns -1 if there is none. */

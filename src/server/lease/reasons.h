@@ -16,4 +16,13 @@ void reasons_note(struct reasons *reasons, const char *tenant, const uint8_t id[
 /* Returns null if nothing is known. */
 const char *reasons_find(const struct reasons *reasons, const char *tenant, const uint8_t id[PROTOCOL_TOKEN_SIZE]);
 
+/* The same for the name of the server that a lease has moved to. */
+void reasons_note_move(struct reasons *reasons, const char *tenant, const uint8_t token[PROTOCOL_TOKEN_SIZE],
+                       const char *server);
+const char *reasons_find_move(const struct reasons *reasons, const char *tenant,
+                              const uint8_t token[PROTOCOL_TOKEN_SIZE]);
+
+/* For a lease that has come back. */
+void reasons_forget(struct reasons *reasons, const char *tenant, const uint8_t token[PROTOCOL_TOKEN_SIZE]);
+
 void reasons_fini(struct reasons *reasons);

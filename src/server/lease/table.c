@@ -78,6 +78,22 @@ static void allow_spilling(struct lease *lease)
     lease->account->swap.spills = lease->request.spill != 0;
 }
 
+static bool is_of_same_tenant(const struct lease *other, const struct lease *lease)
+{
+    return other->state == LEASE_ACTIVE && strcmp(other->key.tenant, lease->key.tenant) == 0;
+}
+
+static void publish_import_holds(const struct lease *lease)
+{
+    bool is_held = false;
+    const struct lease *other;
+    TAILQ_FOREACH (other, &lease->table->leases, entry)
+        is_held |= other->holds_imports && is_of_same_tenant(other, lease);
+    TAILQ_FOREACH (other, &lease->table->leases, entry)
+        if (is_of_same_tenant(other, lease))
+            other->account->imports_wait = is_held;
+}
+
 /* Makes the lease active on the devices that `fit` has found. The caller has taken it out of the queue, if it was
  * there. */
 static void grant(struct lease *lease, const struct fit *fit)
@@ -109,6 +125,7 @@ static void grant(struct lease *lease, const struct fit *fit)
     lease->state = LEASE_ACTIVE;
     lease->position = 0;
     TAILQ_INSERT_TAIL(&table->leases, lease, entry);
+    publish_import_holds(lease);
     if (table->state)
         state_save_lease(table->state, lease);
     log_start(lease);
@@ -306,6 +323,23 @@ void lease_table_forget(struct lease *lease)
 {
     TAILQ_REMOVE(&lease->table->leases, lease, entry);
     free(lease);
+}
+
+bool lease_table_hold_imports(struct lease *lease)
+{
+    lease->holds_imports = true;
+    publish_import_holds(lease);
+    const struct lease *other;
+    TAILQ_FOREACH (other, &lease->table->leases, entry)
+        if (other != lease && is_of_same_tenant(other, lease) && other->account->has_imported)
+            return true;
+    return false;
+}
+
+void lease_table_release_imports(struct lease *lease)
+{
+    lease->holds_imports = false;
+    publish_import_holds(lease);
 }
 
 static struct occupancy add_up(const struct lease_table *table, unsigned device, const char *tenant,

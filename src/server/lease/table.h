@@ -84,3 +84,8 @@ void lease_table_forget(struct lease *lease);
 
 /* Grants what the queue can now have, and brings limits and weights up to date. */
 void lease_table_review(struct lease_table *table);
+
+/* Makes the imports of IPC handles by all the leases of this one's tenant wait, until the second call. The first
+ * returns whether another of them has imported any before. */
+bool lease_table_hold_imports(struct lease *lease);
+void lease_table_release_imports(struct lease *lease);

@@ -21,8 +21,8 @@ void listing_add(struct process_answer *answer, const struct process_question *q
         if (lease->devices.numbers[ordinal] != asker->devices.numbers[question->device] ||
             !(counts->contexts >> ordinal & 1) || counts->client_pid_namespace != question->pid_namespace)
             continue;
-        answer->each[answer->count++] =
-            (struct listed_process){counts->client_pid, worker_pid, counts->memory[ordinal]};
+        answer->each[answer->count++] = (struct listed_process){
+            counts->client_pid, worker_pid, counts->memory[ordinal] + (ordinal ? 0 : counts->spill.spilled)};
         return;
     }
 }

@@ -547,6 +547,50 @@ void workers_kill(struct workers *workers, struct lease *lease, const char *reas
     }
 }
 
+static bool is_cuda_worker_of(const struct worker *worker, const struct lease *lease)
+{
+    return worker->state == WORKER_SERVING && worker->lease == lease && worker_kind(worker) == REQUEST_CUDA;
+}
+
+unsigned workers_count_cuda(const struct workers *workers, const struct lease *lease)
+{
+    unsigned count = 0;
+    const struct worker *worker;
+    LIST_FOREACH (worker, &workers->all, entry)
+        count += is_cuda_worker_of(worker, lease);
+    return count;
+}
+
+int workers_open_channels(struct workers *workers, const struct lease *lease, int channels[ACCOUNT_SLOTS])
+{
+    int count = 0, error = 0;
+    const struct worker *worker;
+    LIST_FOREACH (worker, &workers->all, entry) {
+        if (error || !is_cuda_worker_of(worker, lease))
+            continue;
+        int ends[2];
+        if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0) {
+            error = -errno;
+            continue;
+        }
+        channels[count++] = ends[0];
+        error = net_send_descriptor(worker->process.control_fd, &(char){PROTOCOL_MOVE}, 1, ends[1]);
+        error = error == -EPIPE || error == -ECONNRESET ? 0 : error;
+        close(ends[1]);
+    }
+    while (error && count > 0)
+        close(channels[--count]);
+    return error ? error : count;
+}
+
+void workers_release_observers(struct workers *workers, const struct lease *lease)
+{
+    struct worker *worker;
+    LIST_FOREACH (worker, &workers->all, entry)
+        if (worker->state == WORKER_SERVING && worker->lease == lease && worker_kind(worker) == REQUEST_NVML)
+            worker_release(worker);
+}
+
 void workers_revoke(struct workers *workers)
 {
     for (struct worker *worker = LIST_FIRST(&workers->all); worker; worker = LIST_NEXT(worker, entry)) {

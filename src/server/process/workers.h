@@ -43,6 +43,15 @@ void workers_note_lease_released(struct workers *workers, const struct lease *le
 /* Kills the lease's workers at once. Their clients get `reason`, as reasons_note describes it, if they ask. */
 void workers_kill(struct workers *workers, struct lease *lease, const char *reason);
 
+/* Of the lease's CUDA workers, those that still have their clients. */
+unsigned workers_count_cuda(const struct workers *workers, const struct lease *lease);
+
+/* Gives each of those a channel for a move; see link/move.h. Returns how many, or a negative errno. */
+int workers_open_channels(struct workers *workers, const struct lease *lease, int channels[ACCOUNT_SLOTS]);
+
+/* Releases the NVML workers of a lease that has moved. Their clients then look for it. */
+void workers_release_observers(struct workers *workers, const struct lease *lease);
+
 /* Releases the workers whose clients' keys are no longer in the tenants, and replaces the warm ones. */
 void workers_revoke(struct workers *workers);
 

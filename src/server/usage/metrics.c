@@ -185,6 +185,8 @@ static void print_server(struct evbuffer *out, const struct metering *metering)
                  counters->last_reload_failed);
     print_number(out, "reload_failures_total", "Reloads that kept the old configuration.",
                  (double)counters->reload_failures);
+    print_number(out, "moves_total", "Leases that have moved to another server.", (double)counters->moves);
+    print_number(out, "move_failures_total", "Moves that left their lease here.", (double)counters->failed_moves);
     print_by_cause(out, &(struct family){"refusals_total", "Requests that this server turned away."}, refusals,
                    counters->refusals, REFUSAL_CAUSES);
     print_by_cause(out, &(struct family){"leases_ended_total", "Leases that the server ended, and not their clients."},

@@ -92,6 +92,8 @@ static json_t *describe_lease(const struct metering *metering, const struct leas
                   total->lease_seconds, "gpu_seconds", total->gpu_seconds, "bytes_sent", (json_int_t)total->bytes_sent,
                   "bytes_received", (json_int_t)total->bytes_received, "round_trips", (json_int_t)total->round_trips,
                   "joules", metered ? json_real(total->joules) : NULL));
+    json_object_set_new(description, "moving", json_boolean(lease->is_moving));
+    json_object_set_new(description, "moved", json_boolean(lease->is_held_elsewhere && *lease->end_reason));
     json_object_set_new(description, "delayed_seconds", json_real(lease_delay(lease)));
     json_object_update_new(description, describe_residence(lease));
     json_object_update_new(description, describe_spilling(lease));

@@ -80,7 +80,8 @@ CUresult worker_ydDropReserve(struct job *job)
 
 /* ---- Sharing */
 
-static CUresult publish(const struct physical *physical, int *fds, unsigned count, yd_export_ref *ref)
+static CUresult publish(const struct job *job, const struct physical *physical, int *fds, unsigned count,
+                        yd_export_ref *ref)
 {
     for (unsigned i = 0; i < count; i++) {
         CUmemGenericAllocationHandle piece = physical->blocks ? physical->blocks->each[i].handle : physical->pieces[i];
@@ -92,7 +93,7 @@ static CUresult publish(const struct physical *physical, int *fds, unsigned coun
             close(fds[i]);
         return result;
     }
-    return shareable_publish(fds, count, physical->charge, ref);
+    return shareable_publish(job, fds, count, physical->charge, ref);
 }
 
 CUresult worker_ydExportChunk(struct job *job, yd_export_ref *ref, CUdeviceptr address)
@@ -101,13 +102,13 @@ CUresult worker_ydExportChunk(struct job *job, yd_export_ref *ref, CUdeviceptr a
     if (!ref || !chunk || !chunk->physical.charge)
         return CUDA_ERROR_INVALID_VALUE;
     const struct physical *physical = &chunk->physical;
-    /* Another process may map this very memory from now on, so it can never be swapped or moved again. */
+    /* Another process may map this very memory from now on, so it can never be swapped or spilled again. */
     if (physical->charge->is_swappable && !account_fix(physical->charge->bytes))
         return CUDA_ERROR_OUT_OF_MEMORY;
     physical->charge->is_swappable = false;
     unsigned count = physical->blocks ? physical->blocks->count : physical->count;
     int *fds = calloc(count, sizeof *fds);
-    CUresult result = fds ? publish(physical, fds, count, ref) : CUDA_ERROR_OUT_OF_MEMORY;
+    CUresult result = fds ? publish(job, physical, fds, count, ref) : CUDA_ERROR_OUT_OF_MEMORY;
     free(fds);
     return result;
 }
@@ -156,7 +157,7 @@ CUresult worker_ydImportChunk(struct job *job, CUdeviceptr address, size_t size,
     int *fds = calloc(size / YD_GRANULE, sizeof *fds);
     if (!fds)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    unsigned count = shareable_fetch(ref, fds, size / YD_GRANULE);
+    unsigned count = shareable_fetch(job, ref, fds, size / YD_GRANULE);
     struct physical physical = {0};
     CUresult result = import(span, fds, count, &physical);
     while (count--)

@@ -1,6 +1,6 @@
 /* The linker, which writes to the options that it was created with at every step. */
 #include "generated/worker.h"
-#include "worker/core/jit.h"
+#include "worker/code/jit.h"
 #include "worker/core/job.h"
 
 #include <stdlib.h>

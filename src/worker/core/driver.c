@@ -13,6 +13,14 @@ CUresult driver_absent(void)
     return CUDA_ERROR_NOT_SUPPORTED;
 }
 
+static void (*hint_mapping)(struct mapping_hint *hint);
+
+void driver_hint_mapping(struct mapping_hint *hint)
+{
+    if (hint_mapping)
+        hint_mapping(hint);
+}
+
 bool driver_load(const char *path)
 {
     void *library = dlopen(path, RTLD_NOW);
@@ -23,5 +31,6 @@ bool driver_load(const char *path)
         *(void **)((char *)&driver + symbol->offset) = function ? function : (void *)driver_absent;
     }
     driver_pause_kernels = library ? dlsym(library, "yonder_pause_kernels") : NULL;
+    hint_mapping = library ? dlsym(library, "yonder_hint_mapping") : NULL;
     return library != NULL;
 }

@@ -1,6 +1,7 @@
 /* The driver that this worker has loaded: NVIDIA's or the CPU device. */
 #pragma once
 
+#include "base/mapping_hint.h"
 #include "generated/driver.h"
 
 struct driver_symbol {
@@ -14,6 +15,10 @@ extern const struct driver_symbol driver_symbols[];
 
 /* Null but for the CPU device, whose contexts do not take turns as a GPU's do. */
 extern void (*driver_pause_kernels)(bool pause);
+
+/* Tells the driver where this thread's next mappings are to lie, until it is given null. Only the CPU device heeds it.
+ */
+void driver_hint_mapping(struct mapping_hint *hint);
 
 /* Loads the library, but does not call cuInit. Logs a failure. */
 bool driver_load(const char *path);

@@ -40,6 +40,8 @@ static void take_handle(struct codec *codec, enum handle_kind kind, uint64_t *va
         job->refusal = job->refusal ? job->refusal : refusal_for(kind);
         return;
     }
+    if (job->trace)
+        object_name(object, job->trace);
     job->names_event |= kind == KIND_EVENT;
     if (kind == KIND_STREAM)
         job->stream = object;
@@ -51,11 +53,12 @@ static void take_handle(struct codec *codec, enum handle_kind kind, uint64_t *va
         job->function = object;
 }
 
-void job_read(struct job *job, struct frame *frame)
+void job_read(struct job *job, struct frame *frame, struct trace *trace)
 {
     memset(job, 0, offsetof(struct job, request));
     job->codec.handle = take_handle;
     job->frame = *frame;
+    job->trace = trace;
     const struct object *context = object_find(frame->subject, KIND_CONTEXT);
     job->origin.context = context ? (CUcontext)context->raw : NULL;
     size_t size = frame_call_size(frame);

@@ -34,13 +34,15 @@ struct job {
     unsigned queue_entries; /* how many it has put in its stream's queue, if the handler knows; see queue/depth.h */
     struct deferred deferred;
     struct work_tag tag; /* if the frame has FRAME_TAGGED */
+    struct trace *trace; /* null unless the journal may need the call */
+    struct image *image; /* what it has loaded or, in a replay, is to load. The job holds no reference. */
 
     struct request request;
 };
 
 /* Decodes the call and translates its handles, in place: the bytes that follow the frame must last until the job is
- * finished. Ends the worker if they are malformed. */
-void job_read(struct job *job, struct frame *frame);
+ * finished. Ends the worker if they are malformed. `trace` may be null. */
+void job_read(struct job *job, struct frame *frame, struct trace *trace);
 
 /* The context of the call's stream or event, or else the calling thread's. */
 CUcontext job_context(const struct job *job);
@@ -52,6 +54,12 @@ CUcontext job_stream_context(const struct job *job, CUstream stream);
 static inline uint64_t job_stream_handle(const struct job *job)
 {
     return job->stream ? job->stream->entry.handle : job->frame.subject;
+}
+
+/* Whether it rebuilds the state of a process that is being moved here. */
+static inline bool job_is_replay(const struct job *job)
+{
+    return job->trace && job->trace->is_replay;
 }
 
 /* For `return job_defer(...)` in a handler. The call's inputs are gone by the time that the rest runs. */

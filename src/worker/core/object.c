@@ -31,6 +31,40 @@ struct handle_table objects = {.entry_size = sizeof(struct object), .first_index
 static pthread_mutex_t lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
 static struct map by_raw;
 
+_Thread_local struct trace *object_trace;
+
+uint64_t object_next_serial(void)
+{
+    static _Atomic uint64_t last = 1; /* the worker's own */
+    return ++last;
+}
+
+uint64_t object_name(const struct object *object, struct trace *trace)
+{
+    pthread_mutex_lock(&lock);
+    uint64_t serial = object->serial;
+    for (; object; object = object->owner)
+        trace_add(&trace->named, object->serial);
+    pthread_mutex_unlock(&lock);
+    return serial;
+}
+
+const struct object *object_root(const struct object *object)
+{
+    pthread_mutex_lock(&lock);
+    while (object->owner)
+        object = object->owner;
+    pthread_mutex_unlock(&lock);
+    return object;
+}
+
+static void end_serial_locked(struct object *object)
+{
+    if (object_trace)
+        trace_add(&object_trace->ended, object->serial);
+    object->serial = 0;
+}
+
 void object_divide_handles(unsigned server_index, unsigned workers)
 {
     objects.index_count = HANDLE_WORKER_FIRST / workers;
@@ -77,6 +111,11 @@ static struct object *fill_locked(struct object *object, uint64_t raw, bool crea
     enum handle_kind kind = object_kind(object);
     object->raw = raw;
     object->references = 1;
+    if (!object->serial) {
+        object->serial = object_next_serial();
+        if (object_trace)
+            trace_add(&object_trace->made, object->serial);
+    }
     adopt_locked(object, owner_for(kind, created, origin));
     if (OF_A_CONTEXT >> kind & 1 && object_kind(object->owner) != KIND_GREEN)
         object->context = origin->context;
@@ -104,6 +143,20 @@ static bool is_ending(const struct object *object)
     return object != NULL;
 }
 
+static struct object *pick_locked(enum handle_kind kind)
+{
+    struct trace *trace = object_trace;
+    size_t count = trace ? trace->picked.size / sizeof(uint64_t) : 0;
+    struct object *object = NULL;
+    if (!trace || !trace->is_replay)
+        object = handle_pick(&objects, kind);
+    else if (count < trace->forced_count && handle_kind(trace->forced[count]) == kind)
+        object = handle_pick_again(&objects, trace->forced[count]);
+    if (trace && object)
+        trace_add(&trace->picked, object->entry.handle);
+    return object;
+}
+
 struct object *object_for(enum handle_kind kind, uint64_t raw, const struct origin *origin)
 {
     pthread_mutex_lock(&lock);
@@ -113,7 +166,7 @@ struct object *object_for(enum handle_kind kind, uint64_t raw, const struct orig
     if (object && !is_ending(object)) {
         if (handle_index(object->entry.handle) >= HANDLE_WORKER_FIRST)
             adopt_locked(object, owner_for(kind, false, origin));
-    } else if ((object = handle_pick(&objects, kind))) {
+    } else if ((object = pick_locked(kind))) {
         object = fill_locked(object, raw, false, origin);
     }
     pthread_mutex_unlock(&lock);
@@ -138,6 +191,7 @@ static void end_locked(struct object *object, bool tell)
     if (object->attachment)
         object->attachment->destroy(object->attachment);
     unmap_locked(object);
+    end_serial_locked(object);
     uint64_t handle = object->entry.handle;
     handle_release(&objects, object);
     if (tell)
@@ -156,6 +210,12 @@ void object_release(struct object *object, bool tell)
 void object_end_context(CUcontext context, bool all)
 {
     pthread_mutex_lock(&lock);
+    struct object *ended =
+        all ? object_find(map_get(&by_raw, key_of(KIND_CONTEXT, (uint64_t)context)), KIND_CONTEXT) : NULL;
+    if (ended && object_trace)
+        object_trace->ended_context = ended->serial;
+    if (ended)
+        end_serial_locked(ended);
     uint32_t cursor = 0;
     for (struct object *object; (object = handle_next(&objects, &cursor));) {
         if (object->context != context)
@@ -165,4 +225,12 @@ void object_end_context(CUcontext context, bool all)
             end_locked(object, true);
     }
     pthread_mutex_unlock(&lock);
+}
+
+const struct object *object_next_context(uint32_t *cursor)
+{
+    const struct object *object;
+    while ((object = handle_next(&objects, cursor)) && (object_kind(object) != KIND_CONTEXT || !object->serial))
+        continue;
+    return object;
 }

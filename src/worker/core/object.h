@@ -2,6 +2,7 @@
  * client cannot make the driver follow a pointer of its choosing. */
 #pragma once
 
+#include "base/mapping_hint.h"
 #include "wire/call.h"
 
 #include <sys/queue.h>
@@ -22,7 +23,41 @@ struct object {
     unsigned references;
     atomic_bool ending; /* set while it is being destroyed, when the driver may already have reused `raw` */
     struct attachment *attachment;
+    _Atomic uint64_t serial; /* see journal/journal.h. It is 0 for a primary context while that is released. */
+    union {
+        CUcontext used_in; /* for a kernel, the context that it last ran in */
+        uint64_t size;     /* for an allocation that this process has made */
+    };
 };
+
+/* What one call has done to the table, for the journal. The buffers hold serials, but for `picked`. */
+struct trace {
+    struct buffer named, made, ended;
+    struct buffer picked;   /* the handles that this worker has picked */
+    uint64_t ended_context; /* one of `ended`, or 0 */
+    uint64_t handles_hash;  /* of those in the reply */
+    struct mapping_hint mapping;
+    bool is_replay; /* if set, it picks these handles and no others */
+    const uint64_t *forced;
+    size_t forced_count;
+};
+
+/* The trace of the call that this thread is running, or null. */
+extern _Thread_local struct trace *object_trace;
+
+static inline void trace_add(struct buffer *serials, uint64_t serial)
+{
+    if (serial)
+        buffer_append(serials, &serial, sizeof serial);
+}
+
+uint64_t object_next_serial(void);
+
+/* Notes that the call names the object, and with it all that own it. Returns its serial. */
+uint64_t object_name(const struct object *object, struct trace *trace);
+
+/* Its outermost owner, or itself. */
+const struct object *object_root(const struct object *object);
 
 /* What a call says about the objects that it returns, from which their owners are derived. */
 struct origin {
@@ -64,3 +99,6 @@ void object_release(struct object *object, bool tell);
 /* Removes the objects that have ended with a context: all of them or, for a green context, only its streams and
  * events. */
 void object_end_context(CUcontext context, bool all);
+
+/* As handle_next, for the contexts that exist now. */
+const struct object *object_next_context(uint32_t *cursor);

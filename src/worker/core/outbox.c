@@ -13,11 +13,21 @@ static pthread_mutex_t lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
 static struct lane *command;
 static struct buffer held;
 static uint64_t count;
+static bool is_muted;
 
 void outbox_init(struct lane *lane)
 {
     pthread_mutex_lock(&lock);
     command = lane;
+    is_muted = false;
+    pthread_mutex_unlock(&lock);
+}
+
+void outbox_mute(uint64_t sent)
+{
+    pthread_mutex_lock(&lock);
+    is_muted = true;
+    count = sent;
     pthread_mutex_unlock(&lock);
 }
 
@@ -43,8 +53,10 @@ static void flush_locked(void)
 void outbox_put(enum message_type type, uint64_t subject, uint64_t detail, const void *bytes, size_t size)
 {
     pthread_mutex_lock(&lock);
-    frame_append(&held, (struct frame){.size = size, .type = type, .subject = subject, .detail = detail}, bytes);
-    count++;
+    if (!is_muted) {
+        frame_append(&held, (struct frame){.size = size, .type = type, .subject = subject, .detail = detail}, bytes);
+        count++;
+    }
     if (held.size >= HOLD_LIMIT)
         flush_locked();
     pthread_mutex_unlock(&lock);

@@ -7,6 +7,9 @@
 
 void outbox_init(struct lane *lane);
 
+/* For a worker that is taking another's place: drops all frames until outbox_init, and then counts on from `sent`. */
+void outbox_mute(uint64_t sent);
+
 /* The frame is only sure to be sent by the next outbox_flush. */
 void outbox_put(enum message_type type, uint64_t subject, uint64_t detail, const void *bytes, size_t size);
 

@@ -27,6 +27,11 @@ struct span space_pool_zone(void)
                         : (struct span){LOWEST_POOL, ADDRESS_UNIT - LOWEST_POOL};
 }
 
+struct span space_mapping_zone(void)
+{
+    return (struct span){space_window().start + ADDRESS_UNIT + ADDRESS_UNIT / 8, ADDRESS_UNIT / 2};
+}
+
 static bool note_reserved(struct span span)
 {
     struct span *copy = malloc(sizeof *copy);

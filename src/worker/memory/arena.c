@@ -5,6 +5,7 @@
 #include "wire/address.h"
 #include "worker/core/context.h"
 #include "worker/core/outbox.h"
+#include "worker/core/reading.h"
 #include "worker/core/space.h"
 
 #include <errno.h>
@@ -206,6 +207,7 @@ bool arena_next_unspilled(const struct chunk *chunk, size_t *index, struct span 
 
 CUresult arena_vacate(struct chunk *chunk)
 {
+    reading_revoke(chunk->span);
     if (chunk->physical.blocks)
         return blocks_vacate(chunk->physical.blocks);
     CUresult result = unmap_pieces(chunk);

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "worker/core/driver.h"
 #include "worker/core/outbox.h"
+#include "worker/core/reading.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -104,6 +105,7 @@ static CUresult map(struct span span, const struct block *block, CUdevice device
 
 static CUresult unmap(struct span span)
 {
+    reading_revoke(span);
     return driver.cuMemUnmap(span.start, span.size);
 }
 

@@ -377,3 +377,39 @@ void coherence_drop_context(CUcontext context)
     access_drop_context(context);
     pthread_mutex_unlock(&lock);
 }
+
+/* ---- Moving */
+
+bool coherence_hand_over(struct coherence_counts *out)
+{
+    pthread_mutex_lock(&lock);
+    *out = (struct coherence_counts){frames, unacknowledged};
+    bool is_whole = frames == applied;
+    pthread_mutex_unlock(&lock);
+    return is_whole;
+}
+
+void coherence_list_present(struct span span, struct buffer *blocks)
+{
+    pthread_mutex_lock(&lock);
+    const struct region *region = mirror_find(&mirror, span.start);
+    const struct span core = region_core(span);
+    for (uint64_t at = core.start; at < span_end(&core); at += BLOCK_SIZE)
+        if (region ? region_block(region, at)->state == BLOCK_PRESENT : device_region_is_present(at))
+            buffer_append(blocks, &at, sizeof at);
+    pthread_mutex_unlock(&lock);
+}
+
+/* A scan makes the twins equal to the regions, and what it finds goes nowhere. */
+CUresult coherence_take_over(struct coherence_counts counts, const uint64_t *present, size_t present_count)
+{
+    pthread_mutex_lock(&lock);
+    for (size_t i = 0; i < present_count; i++)
+        set_present((struct span){present[i], BLOCK_SIZE}, true);
+    CUresult result = scan_quiet(EVERYWHERE, true);
+    finish_update(0);
+    frames = applied = counts.frames;
+    unacknowledged = counts.unacknowledged;
+    pthread_mutex_unlock(&lock);
+    return result;
+}

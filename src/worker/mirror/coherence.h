@@ -27,3 +27,18 @@ bool coherence_add(struct span span, enum mirror_kind kind);
 
 void coherence_remove(uint64_t address);
 void coherence_drop_context(CUcontext context);
+
+/* ---- For a move, while the device is idle */
+
+struct coherence_counts {
+    uint64_t frames, unacknowledged;
+};
+
+/* Fails while a part of an update from the client has yet to come. */
+bool coherence_hand_over(struct coherence_counts *out);
+
+/* Appends the address of each block of a paged region that is mirrored now. */
+void coherence_list_present(struct span region, struct buffer *blocks);
+
+/* For the next worker, once its regions hold the bytes that the client is known to have. Its outbox must be muted. */
+CUresult coherence_take_over(struct coherence_counts counts, const uint64_t *present, size_t present_count);

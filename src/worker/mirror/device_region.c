@@ -154,6 +154,13 @@ CUresult device_region_set_present(struct engine *engine, struct span blocks, bo
                    : CUDA_SUCCESS;
 }
 
+bool device_region_is_present(uint64_t block)
+{
+    struct device_region *region = spans_find(&regions, block, 1);
+    const uint8_t *state = region ? block_of(region, block) : NULL;
+    return state && !(*state & ABSENT);
+}
+
 /* ---- Scanning */
 
 static void add_run(struct buffer *runs, const struct device_region *region, uint64_t start, uint64_t end)

@@ -30,6 +30,8 @@ bool device_regions_exist(void);
 /* Starts or stops mirroring blocks of a paged region. Does nothing for other addresses. */
 CUresult device_region_set_present(struct engine *engine, struct span blocks, bool present);
 
+bool device_region_is_present(uint64_t block);
+
 /* Compares what is mirrored within `span`, and passes the lines that differ to `take`. `meanwhile` runs during the
  * last kernel, which is the only one unless much has changed. */
 CUresult device_regions_scan(struct engine *engine, struct span span, const struct meanwhile *meanwhile,

@@ -175,3 +175,8 @@ void timing_drop_context(CUcontext context)
         timing_gather(false);
     events_drop_context(context);
 }
+
+bool timing_is_on(void)
+{
+    return method != YD_TIMING_NONE;
+}

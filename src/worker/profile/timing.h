@@ -16,6 +16,8 @@ void timing_note_swapped(int64_t since);
 /* Returns how work will be timed. */
 enum yd_timing timing_start(void);
 
+bool timing_is_on(void);
+
 /* Makes the records of finished work ready to be read. With `last`, timing stops. */
 void timing_gather(bool last);
 

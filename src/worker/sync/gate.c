@@ -42,3 +42,8 @@ CUresult gate_hold_stream(CUcontext context, CUstream stream, uint32_t gate)
                   : driver.cuStreamWaitValue32_v2(stream, address + gate % YD_GATES * sizeof *words, gate,
                                                   CU_STREAM_WAIT_VALUE_GEQ);
 }
+
+uint32_t gate_last_opened(unsigned word)
+{
+    return words[word];
+}

@@ -22,7 +22,7 @@ static pthread_cond_t changed = PTHREAD_COND_INITIALIZER, queued = PTHREAD_COND_
 static struct buffer queue;
 static bool draining;    /* a thread is taking in frames that it took from the queue */
 static atomic_int eager; /* threads that poll the queue, so that none need be woken for it */
-static _Atomic uint64_t updates;
+static _Atomic uint64_t updates, paused;
 static _Atomic uint32_t returned;
 
 static bool is_about_memory(const struct frame *frame)
@@ -40,6 +40,8 @@ static void finish_locked(const struct frame *frame)
         gate_open(frame->subject);
     else if (frame->type == SIDE_REVOKE)
         ring_revoke(frame->subject);
+    else if (frame->type == SIDE_PAUSE)
+        paused = frame->subject;
     else if (!is_about_memory(frame))
         outbox_exit(-EPROTO);
     pthread_cond_broadcast(&changed);
@@ -118,8 +120,11 @@ static void *side_main(void *lane)
     return NULL;
 }
 
+static atomic_bool is_open;
+
 int side_lane_start(struct lane *lane)
 {
+    is_open = true;
     return pace_start_thread("side", side_main, lane);
 }
 
@@ -166,4 +171,24 @@ static bool is_updated(uint64_t count)
 void side_lane_await_updates(uint64_t count)
 {
     await(is_updated, count, true);
+}
+
+bool side_lane_is_open(void)
+{
+    return is_open;
+}
+
+bool side_lane_is_paused(uint64_t attempt)
+{
+    return paused == attempt;
+}
+
+uint64_t side_lane_updates(void)
+{
+    return updates;
+}
+
+void side_lane_take_over(uint64_t earlier_updates)
+{
+    updates = earlier_updates;
 }

@@ -12,3 +12,13 @@ void side_lane_await_return(uint32_t ticket);
 
 /* Blocks until this many updates of mirrored memory have been applied. */
 void side_lane_await_updates(uint64_t count);
+
+/* The client opens it at the end of cuInit. */
+bool side_lane_is_open(void);
+
+/* Whether all has been taken in up to the SIDE_PAUSE of this attempt. */
+bool side_lane_is_paused(uint64_t attempt);
+
+/* For a move: the count of updates, and where the next worker goes on from. */
+uint64_t side_lane_updates(void);
+void side_lane_take_over(uint64_t earlier_updates);

@@ -14,8 +14,8 @@ enum { SMALLEST_BLOCK = 256 << 10, BLOCKS_WANTED = 32, BLOCKS_AT_ONCE = 8, STEPS
 struct bulk_copy {
     yd_box box;
     CUstream stream;
-    bool is_piece;      /* its neighbours keep the other lanes busy, so it is not cut */
-    struct block block; /* the next one */
+    bool is_piece;           /* its neighbours keep the other lanes busy, so it is not cut */
+    struct ring_block block; /* the next one */
     const struct ring *ring;
     uint32_t last; /* the ring's last block when the copy paused */
 };
@@ -34,7 +34,7 @@ static CUresult count_block(const struct ring *ring, uint32_t number, CUstream s
 
 /* The block is offered to the lanes before the stream is told to wait for it. Should the driver block the dispatcher
  * in the copy behind that wait, the lanes can then release it. */
-static CUresult queue_fetch(struct ring *ring, struct block block, const yd_box *part, CUstream stream)
+static CUresult queue_fetch(struct ring *ring, struct ring_block block, const yd_box *part, CUstream stream)
 {
     uint32_t number = ring->last + 1;
     ring_add_block(ring, block);
@@ -45,7 +45,7 @@ static CUresult queue_fetch(struct ring *ring, struct block block, const yd_box 
     return result ? result : counted;
 }
 
-static CUresult queue_store(struct ring *ring, struct block block, const yd_box *part, CUstream stream)
+static CUresult queue_store(struct ring *ring, struct ring_block block, const yd_box *part, CUstream stream)
 {
     uint32_t number = ring->last + 1;
     CUresult result = await_host(ring, number - ring->slot_count, stream);
@@ -140,18 +140,18 @@ static CUresult begin(struct job *job, struct bulk_copy copy, const yd_guess *gu
 CUresult bulk_copy_upload(struct job *job, const yd_box *box, uint64_t transfer, bool early, const yd_guess *guess,
                           CUstream stream)
 {
-    struct block block = {.request = {.transfer = transfer, .action = BLOCK_FETCH}, .early = early};
+    struct ring_block block = {.request = {.transfer = transfer, .action = BLOCK_FETCH}, .early = early};
     return begin(job, (struct bulk_copy){.box = *box, .stream = stream, .block = block}, guess);
 }
 
 CUresult bulk_copy_upload_piece(struct job *job, const yd_box *box, uint64_t transfer, CUstream stream)
 {
-    struct block block = {.request = {.transfer = transfer, .action = BLOCK_FETCH}, .early = true};
+    struct ring_block block = {.request = {.transfer = transfer, .action = BLOCK_FETCH}, .early = true};
     return begin(job, (struct bulk_copy){.box = *box, .stream = stream, .is_piece = true, .block = block}, NULL);
 }
 
 CUresult bulk_copy_download(struct job *job, const yd_box *box, uint64_t transfer, bool streamed, CUstream stream)
 {
-    struct block block = {.request = {.transfer = transfer, .action = streamed ? BLOCK_STREAM : BLOCK_STORE}};
+    struct ring_block block = {.request = {.transfer = transfer, .action = streamed ? BLOCK_STREAM : BLOCK_STORE}};
     return begin(job, (struct bulk_copy){.box = *box, .stream = stream, .block = block}, NULL);
 }

@@ -32,9 +32,9 @@ static bool has_poller; /* one thread polls the counters while the others sleep 
 static struct rings guessing = TAILQ_HEAD_INITIALIZER(guessing); /* the guards that are not revoked */
 static uint64_t present_epoch;
 
-static struct block *copy_block(struct block model)
+static struct ring_block *copy_block(struct ring_block model)
 {
-    struct block *block = malloc(sizeof *block);
+    struct ring_block *block = malloc(sizeof *block);
     if (!block)
         outbox_exit(-ENOMEM);
     *block = model;
@@ -42,7 +42,7 @@ static struct block *copy_block(struct block model)
 }
 
 /* Notes a place whose bytes must be fetched again if the guess is revoked. */
-static void note_guessed_locked(struct guard *guard, struct block *block)
+static void note_guessed_locked(struct guard *guard, struct ring_block *block)
 {
     block->request.transfer = guard->guess.transfer;
     block->first = 1;
@@ -56,7 +56,7 @@ static void note_guessed_locked(struct guard *guard, struct block *block)
 
 static bool can_move_locked(const struct ring *ring)
 {
-    const struct block *block = STAILQ_FIRST(&ring->blocks);
+    const struct ring_block *block = STAILQ_FIRST(&ring->blocks);
     const struct counters *counters = ring->counters;
     if (!block || block->request.action != BLOCK_FETCH)
         return block && ring_has_passed(counters->device, block->number);
@@ -82,7 +82,7 @@ static struct ring *find_ready_locked(bool *any_block)
 
 static void take_locked(struct ring *ring, struct bulk_block *taken)
 {
-    struct block *block = STAILQ_FIRST(&ring->blocks);
+    struct ring_block *block = STAILQ_FIRST(&ring->blocks);
     STAILQ_REMOVE_HEAD(&ring->blocks, link);
     ring->taken++;
     bool ends = block->ends_copy && block->request.action == BLOCK_STREAM;
@@ -218,9 +218,9 @@ CUresult ring_choose(const struct job *job, CUstream stream, struct ring **out)
     return result;
 }
 
-void ring_add_block(struct ring *ring, struct block model)
+void ring_add_block(struct ring *ring, struct ring_block model)
 {
-    struct block *block = copy_block(model);
+    struct ring_block *block = copy_block(model);
     pthread_mutex_lock(&lock);
     block->number = ++ring->last;
     block->bytes = ring_slot(ring, block->number);
@@ -233,7 +233,7 @@ void ring_add_block(struct ring *ring, struct block model)
 static void cancel_locked(struct ring *ring)
 {
     uint64_t told = 0;
-    for (struct block *block; (block = STAILQ_FIRST(&ring->blocks)); free(block)) {
+    for (struct ring_block *block; (block = STAILQ_FIRST(&ring->blocks)); free(block)) {
         STAILQ_REMOVE_HEAD(&ring->blocks, link);
         if (block->request.transfer != told)
             outbox_put(MESSAGE_CANCELLED, block->request.transfer, 0, NULL, 0);
@@ -287,7 +287,7 @@ static void revoke_locked(struct guard *guard)
         ring->counters->host = 0;
         return;
     }
-    struct block *block;
+    struct ring_block *block;
     STAILQ_FOREACH(block, &ring->blocks, link)
     block->number = ++number;
     guard->revoked = true;
@@ -308,7 +308,8 @@ struct guard *ring_begin_guard(CUcontext context, struct counters *counters, yd_
     pthread_mutex_lock(&lock);
     TAILQ_INSERT_TAIL(&guessing, &guard->ring, link);
     if (size)
-        note_guessed_locked(guard, copy_block((struct block){{.size = size, .action = BLOCK_FETCH}, .bytes = bytes}));
+        note_guessed_locked(guard,
+                            copy_block((struct ring_block){{.size = size, .action = BLOCK_FETCH}, .bytes = bytes}));
     if (guess.epoch < present_epoch)
         revoke_locked(guard);
     pthread_mutex_unlock(&lock);
@@ -320,7 +321,7 @@ void ring_end_guard(struct guard *guard)
     pthread_mutex_lock(&lock);
     TAILQ_REMOVE(guard->revoked ? &rings : &guessing, &guard->ring, link);
     pthread_mutex_unlock(&lock);
-    for (struct block *block; (block = STAILQ_FIRST(&guard->ring.blocks)); free(block))
+    for (struct ring_block *block; (block = STAILQ_FIRST(&guard->ring.blocks)); free(block))
         STAILQ_REMOVE_HEAD(&guard->ring.blocks, link);
     free(guard);
 }
@@ -335,4 +336,22 @@ void ring_revoke(uint64_t epoch)
             revoke_locked((struct guard *)ring);
     }
     pthread_mutex_unlock(&lock);
+}
+
+uint64_t ring_present_epoch(void)
+{
+    pthread_mutex_lock(&lock);
+    uint64_t epoch = present_epoch;
+    pthread_mutex_unlock(&lock);
+    return epoch;
+}
+
+bool ring_all_idle(void)
+{
+    pthread_mutex_lock(&lock);
+    const struct ring *ring = TAILQ_FIRST(&rings);
+    while (ring && STAILQ_EMPTY(&ring->blocks) && !ring->taken)
+        ring = TAILQ_NEXT(ring, link);
+    pthread_mutex_unlock(&lock);
+    return !ring;
 }

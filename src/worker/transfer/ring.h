@@ -17,14 +17,14 @@ struct counters {
     _Alignas(128) _Atomic uint32_t reached; /* the first block of the copy that the stream has come to */
 };
 
-struct block {
+struct ring_block {
     struct block_request request;
     uint32_t number, first; /* its own, and that of its copy's first block */
     bool early;             /* it may be fetched before the stream has reached its copy */
     bool ends_copy;
     struct guard *guard; /* if set, only on these terms; it may be gone once the stream has reached the copy */
     uint8_t *bytes;
-    STAILQ_ENTRY(block) link;
+    STAILQ_ENTRY(ring_block) link;
 };
 
 /* Other modules read only the counters, `slot_count` and `last`, and only in the dispatcher. */
@@ -40,7 +40,7 @@ struct ring {
     uint64_t ends[RING_MOST_SLOTS]; /* for each slot: the streamed transfer whose last block it holds, or 0 */
     const struct ring *follows;     /* for a guard: its blocks wait until that ring's host has passed `follows_block` */
     uint32_t follows_block;
-    STAILQ_HEAD(, block) blocks;
+    STAILQ_HEAD(, ring_block) blocks;
     TAILQ_ENTRY(ring) link;
 };
 
@@ -59,7 +59,10 @@ static inline uint8_t *ring_slot(const struct ring *ring, uint32_t number)
 CUresult ring_choose(const struct job *job, CUstream stream, struct ring **out);
 
 /* Offers the lanes a copy of `model`, as the block after the ring's last. */
-void ring_add_block(struct ring *ring, struct block model);
+void ring_add_block(struct ring *ring, struct ring_block model);
+
+/* Whether no ring has a block under way. */
+bool ring_all_idle(void);
 
 /* See transfer_cancel and transfer_drop_context. */
 void ring_cancel(CUcontext context);
@@ -81,6 +84,7 @@ void ring_end_guard(struct guard *guard);
 /* Revokes the guesses of all epochs before this one, present and to come, unless their streams have reached them. Any
  * thread may call it, and it never waits. */
 void ring_revoke(uint64_t epoch);
+uint64_t ring_present_epoch(void);
 
 /* ---- The bulk lanes' side */
 

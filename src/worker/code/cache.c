@@ -1,4 +1,4 @@
-#include "worker/core/cache.h"
+#include "worker/code/cache.h"
 
 #include "base/compat.h"
 #include "base/log.h"

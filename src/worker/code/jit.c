@@ -1,4 +1,4 @@
-#include "worker/core/jit.h"
+#include "worker/code/jit.h"
 
 #include <stdlib.h>
 #include <sys/param.h>

@@ -1,0 +1,18 @@
+/* Lets a worker choose the addresses that the CPU device gives to variables and allocations, so that the worker that
+ * takes over a moved process can ask for the same. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* A call's mappings lie one after another from `address` on. If that is taken, the first goes to a free address above
+ * it, which replaces it. `size` grows to the end of the last. */
+struct mapping_hint {
+    uint64_t address, size;
+};
+
+/* The hint for this thread's mappings, or null. */
+extern _Thread_local struct mapping_hint *mapping_hint;
+
+/* An anonymous mmap that follows the hint. */
+void *mapping_hint_map(size_t size, int protection, int flags);

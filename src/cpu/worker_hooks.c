@@ -1,0 +1,21 @@
+/* What the CPU device offers a worker beyond CUDA's functions. */
+#include "base/mapping_hint.h"
+#include "ptx/run/thread_pool.h"
+
+void yonder_pause_kernels(bool pause);
+void yonder_hint_mapping(struct mapping_hint *hint);
+
+/* On a GPU the worker stops a client's kernels by running one of its own in another context. Here contexts run at the
+ * same time, so the worker calls this instead. */
+void yonder_pause_kernels(bool pause)
+{
+    if (pause)
+        thread_pool_pause();
+    else
+        thread_pool_resume();
+}
+
+void yonder_hint_mapping(struct mapping_hint *hint)
+{
+    mapping_hint = hint;
+}

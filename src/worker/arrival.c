@@ -1,0 +1,288 @@
+#include "worker/arrival.h"
+
+#include "base/log.h"
+#include "worker/core/context.h"
+#include "worker/core/outbox.h"
+#include "worker/execute.h"
+#include "worker/journal/recorder.h"
+#include "worker/journal/rules.h"
+#include "worker/memory/arena.h"
+#include "worker/memory/swap.h"
+#include "worker/move/handover.h"
+#include "worker/move/peer.h"
+#include "worker/move/survey.h"
+#include "worker/queue/claims.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { MOST_FILLERS = 1 << 20 };
+
+struct arrival {
+    struct lane *peer;
+    struct buffer body, key, arrays;
+    struct image *image;
+    struct survey survey;
+};
+
+/* What the source still sends is read and dropped. Closing with bytes unread could cost it the refusal. */
+__attribute__((format(printf, 2, 3))) static _Noreturn void refuse(struct arrival *arrival, const char *format, ...)
+{
+    char reason[200];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(reason, sizeof reason, format, arguments);
+    va_end(arguments);
+    log_info("a process cannot be moved here: %s.", reason);
+    peer_send(arrival->peer, (struct peer_header){.type = PEER_REFUSAL, .size = strlen(reason)}, reason);
+    for (struct peer_header header; !lane_receive_all(arrival->peer, &header, sizeof header) &&
+                                    !peer_receive_body(arrival->peer, &header, &arrival->body);)
+        continue;
+    outbox_exit(-ESHUTDOWN);
+}
+
+static void check_link(int error)
+{
+    if (error)
+        outbox_exit(error);
+}
+
+static void check_driver(struct arrival *arrival, CUresult result, const char *what)
+{
+    const char *name = wire_error_name(result);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY)
+        refuse(arrival, "the target has no room for its memory");
+    if (result)
+        refuse(arrival, "%s fails on the target with %s", what, name ? name : "an unknown error");
+}
+
+static void answer(struct arrival *arrival, const struct buffer *bytes)
+{
+    check_link(peer_send(arrival->peer, (struct peer_header){.type = PEER_ANSWER, .size = bytes->size}, bytes->bytes));
+}
+
+/* ---- Calls */
+
+static CUresult create_object(const struct job *job, uint64_t *number)
+{
+    const uint64_t *arguments = job->request.arguments;
+    return job->frame.type == OP_cuSurfObjectCreate
+               ? driver.cuSurfObjectCreate((CUsurfObject *)number, (void *)arguments[1])
+               : driver.cuTexObjectCreate((CUtexObject *)number, (void *)arguments[1], (void *)arguments[2],
+                                          (void *)arguments[3]);
+}
+
+static void destroy_objects(const struct job *job, const uint64_t *numbers, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        (job->frame.type == OP_cuSurfObjectCreate ? driver.cuSurfObjectDestroy : driver.cuTexObjectDestroy)(numbers[i]);
+}
+
+/* A texture or surface object gets the lowest number that is free, so those below the wanted one are filled. */
+static void fill_numbers_below(const struct job *job, uint64_t wanted, struct buffer *fillers)
+{
+    context_enter(job->origin.context);
+    for (uint64_t number; wanted < MOST_FILLERS && !job->refusal && !create_object(job, &number);) {
+        if (number >= wanted) {
+            destroy_objects(job, &number, 1);
+            break;
+        }
+        buffer_append(fillers, &number, sizeof number);
+    }
+}
+
+static CUresult run_steered(struct job *job, const struct replay_record *record)
+{
+    enum { WANTED_ADDRESS = 3 };
+    if (job->frame.type == OP_cuMemAddressReserve)
+        job->request.arguments[WANTED_ADDRESS] = record->answer;
+    struct buffer fillers = {0};
+    if (job->frame.type == OP_cuTexObjectCreate || job->frame.type == OP_cuSurfObjectCreate)
+        fill_numbers_below(job, record->answer, &fillers);
+    CUresult result = execute_run(job);
+    destroy_objects(job, (const uint64_t *)fillers.bytes, fillers.size / sizeof(uint64_t));
+    free(fillers.bytes);
+    return result;
+}
+
+static struct frame *find_frame(const struct buffer *body)
+{
+    const struct replay_record *record = (const struct replay_record *)body->bytes;
+    if (body->size < sizeof *record || record->token_size > body->size || record->token_size % FRAME_ALIGNMENT)
+        outbox_exit(-EPROTO);
+    size_t at = sizeof *record + record->picked_count * sizeof(uint64_t) + record->token_size;
+    struct frame *frame = at + sizeof *frame <= body->size ? (struct frame *)(body->bytes + at) : NULL;
+    if (!frame || at + frame_extent(frame) != body->size || frame->type >= OP_LIMIT || !wire_calls[frame->type].name ||
+        rule_for(frame->type)->effect == EFFECT_NONE)
+        outbox_exit(-EPROTO);
+    return frame;
+}
+
+static void replay_call(struct arrival *arrival)
+{
+    struct frame *frame = find_frame(&arrival->body);
+    const struct replay_record *record = (const struct replay_record *)arrival->body.bytes;
+    const char *name = wire_calls[frame->type].name;
+    struct replay replay = {record, arrival->image, {.result = CUDA_ERROR_OUT_OF_MEMORY}};
+    struct job job;
+    recorder_read(&job, frame, &replay);
+    claims_observe(&job);
+    CUresult result = run_steered(&job, record);
+    if (result == JOB_DEFERRED || result == JOB_PAUSED)
+        outbox_exit(-EPROTO);
+    execute_finish(&job, result);
+    image_release(arrival->image);
+    arrival->image = NULL;
+    if (frame->type == OP_ydUnmapChunk)
+        arena_await_unmapped();
+    if (replay.outcome.result && (frame->type == OP_ydImportChunk || frame->type == OP_cuIpcOpenEventHandle))
+        refuse(arrival, "it has opened an IPC handle of another lease, or one that has been freed");
+    if (replay.outcome.result != record->result)
+        check_driver(arrival, replay.outcome.result ? replay.outcome.result : CUDA_ERROR_UNKNOWN, name);
+    if (replay.outcome.answer != record->answer)
+        refuse(arrival, "%s gives %#lx on the target, and gave %#lx", name, replay.outcome.answer, record->answer);
+    if (replay.outcome.handles_hash != record->handles_hash || replay.outcome.picked_count != record->picked_count)
+        refuse(arrival, "%s gives other objects on the target", name);
+}
+
+static void take_image(struct arrival *arrival)
+{
+    image_release(arrival->image);
+    check_driver(arrival, image_create(arrival->body, &arrival->image), "loading its code");
+    arrival->body = (struct buffer){0};
+    contents_prepare(arrival->image);
+}
+
+/* A newer driver runs all that an older one does. */
+static void compare_devices(struct arrival *arrival)
+{
+    struct buffer own = {0};
+    peer_list_devices(&own);
+    if (own.size != arrival->body.size)
+        refuse(arrival, "the target has another number of devices for it");
+    const struct device_kind *here = (const void *)own.bytes, *there = (const void *)arrival->body.bytes;
+    for (size_t i = 0; i < own.size / sizeof *here; i++) {
+        if (memcmp(&here[i], &there[i], offsetof(struct device_kind, driver_version)) != 0)
+            refuse(arrival, "the target's device is of another kind (%.64s with %d multiprocessors)", here[i].name,
+                   here[i].processors);
+        if (here[i].driver_version < there[i].driver_version)
+            refuse(arrival, "the target has an older driver");
+    }
+    free(own.bytes);
+    answer(arrival, &(struct buffer){0});
+}
+
+/* ---- Memory */
+
+static void compare_extents(struct arrival *arrival)
+{
+    const struct extent *wanted = (const struct extent *)arrival->body.bytes;
+    size_t count = arrival->body.size / sizeof *wanted;
+    for (size_t i = 0; i < count; i++)
+        contents_open_mapping(&wanted[i]);
+    arrival->arrays.size = 0;
+    const char *obstacle = survey_list(&arrival->survey);
+    if (obstacle || (obstacle = contents_list_arrays(&arrival->arrays)))
+        refuse(arrival, "%s", obstacle);
+    for (size_t i = 0; i < count; i++)
+        if (i == survey_count(&arrival->survey) ||
+            memcmp(survey_extent(&arrival->survey, i), &wanted[i], sizeof *wanted) != 0)
+            refuse(arrival, "its memory at %#lx would lie elsewhere on the target", wanted[i].address);
+    if (count != survey_count(&arrival->survey))
+        refuse(arrival, "it would have other variables on the target");
+    check_driver(arrival, survey_digest(&arrival->survey), "digesting its memory");
+    answer(arrival, &arrival->survey.digests);
+}
+
+static void store_bytes(struct arrival *arrival, const struct peer_header *header)
+{
+    const struct survey *survey = &arrival->survey;
+    const struct extent *extent =
+        header->subject < survey_count(survey) ? survey_extent(survey, header->subject) : NULL;
+    if (!extent || header->size > DIGEST_STAGING || header->size > extent->size ||
+        header->address - extent->address > extent->size - header->size)
+        outbox_exit(-EPROTO);
+    struct digester *digester = survey_digester(survey, header->subject);
+    check_link(lane_receive_all(arrival->peer, digester_staging(digester), header->size));
+    check_driver(arrival, digester_write(digester, (struct span){header->address, header->size}), "writing its memory");
+}
+
+static void store_array(struct arrival *arrival, size_t index)
+{
+    const struct array_level *levels = (const struct array_level *)arrival->arrays.bytes;
+    if (index >= arrival->arrays.size / sizeof *levels || array_level_size(&levels[index]) != arrival->body.size)
+        refuse(arrival, "it would have other arrays on the target");
+    check_driver(arrival, contents_copy_array(&levels[index], arrival->body.bytes, true), "writing an array");
+}
+
+/* ---- Messages */
+
+static void take_key(struct arrival *arrival)
+{
+    if (arrival->body.size != DIGEST_KEY_SIZE || arrival->key.size)
+        outbox_exit(-EPROTO);
+    arrival->key = arrival->body;
+    arrival->body = (struct buffer){0};
+    digest_set_key(arrival->key.bytes);
+}
+
+static void take_state(struct arrival *arrival)
+{
+    const char *obstacle = handover_read(&arrival->body);
+    if (obstacle)
+        refuse(arrival, "%s", obstacle);
+    answer(arrival, &(struct buffer){0});
+}
+
+/* A call may free what the last survey has listed. */
+static void take(struct arrival *arrival, const struct peer_header *header)
+{
+    check_link(peer_receive_body(arrival->peer, header, &arrival->body));
+    switch (header->type) {
+    case PEER_KEY:
+        take_key(arrival);
+        break;
+    case PEER_IMAGE:
+        take_image(arrival);
+        break;
+    case PEER_CALL:
+        arrival->survey.extents.size = arrival->arrays.size = 0;
+        replay_call(arrival);
+        break;
+    case PEER_DEVICES:
+        compare_devices(arrival);
+        break;
+    case PEER_EXTENTS:
+        compare_extents(arrival);
+        break;
+    case PEER_ARRAY:
+        store_array(arrival, header->subject);
+        break;
+    case PEER_STATE:
+        take_state(arrival);
+        break;
+    default:
+        outbox_exit(-EPROTO);
+    }
+}
+
+void arrival_serve(struct lane *peer)
+{
+    struct arrival arrival = {.peer = peer};
+    outbox_mute(0);
+    for (struct peer_header header = {0}; header.type != PEER_STATE;) {
+        check_link(lane_receive_all(peer, &header, sizeof header));
+        swap_bring_back();
+        if (header.type == PEER_BYTES)
+            store_bytes(&arrival, &header);
+        else
+            take(&arrival, &header);
+    }
+    digest_set_key(NULL);
+    survey_fini(&arrival.survey);
+    free(arrival.body.bytes);
+    free(arrival.key.bytes);
+    free(arrival.arrays.bytes);
+}

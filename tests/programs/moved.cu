@@ -1,0 +1,536 @@
+// A program that holds each kind of state that a move must carry. It answers each line of input with a line of JSON.
+//
+//   make KIND    set up that kind of state: see `kinds`
+//   step         use, change and check all that has been set up
+//   churn N      make and destroy objects N times, and change settings
+//   fill MIB     allocate and fill that much;  touch MIB   change that much of it
+//   work SECONDS step for that long, and give the longest step as "seconds"
+#include "measure.h"
+
+#include <cstring>
+#include <cuda.h>
+#include <functional>
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+using Step = std::function<void()>;
+
+static cudaStream_t stream;
+
+__global__ void advance(unsigned *words, size_t count, unsigned base, unsigned *wrong)
+{
+    for (size_t i = size_t(blockIdx.x) * blockDim.x + threadIdx.x; i < count; i += size_t(gridDim.x) * blockDim.x) {
+        unsigned expected = base + unsigned(i) * 2654435761u;
+        if (wrong && words[i] != expected)
+            atomicAdd(wrong, 1);
+        words[i] = expected + 1;
+    }
+}
+
+template <class T> static T *allocate(size_t count = 1)
+{
+    T *pointer;
+    OK(cudaMalloc(&pointer, count * sizeof(T)));
+    OK(cudaMemset(pointer, 0, count * sizeof(T)));
+    return pointer;
+}
+
+template <class T> static T fetch(const T *pointer)
+{
+    T value;
+    OK(cudaStreamSynchronize(stream));
+    OK(cudaMemcpy(&value, pointer, sizeof value, cudaMemcpyDefault));
+    return value;
+}
+
+// Every word is checked and changed at each step.
+static Step counting(void *memory, size_t bytes)
+{
+    unsigned *wrong = allocate<unsigned>(), base = unsigned(rand());
+    advance<<<8, 64, 0, stream>>>((unsigned *)memory, bytes / 4, base, nullptr);
+    return [=]() mutable {
+        advance<<<8, 64, 0, stream>>>((unsigned *)memory, bytes / 4, ++base, wrong);
+        REQUIRE(fetch(wrong) == 0);
+    };
+}
+
+static Step all_of(std::vector<Step> steps)
+{
+    return [=]() mutable {
+        for (Step &step : steps)
+            step();
+    };
+}
+
+// ---- Memory
+
+static Step make_plain()
+{
+    void *small = allocate<char>(1000), *gone = allocate<char>(5 << 20), *large = allocate<char>(3 << 20), *rows,
+         *pooled;
+    size_t pitch;
+    OK(cudaFree(gone));
+    OK(cudaMallocPitch(&rows, &pitch, 1000, 300));
+    OK(cudaMallocAsync(&pooled, 300000, stream));
+    return all_of(
+        {counting(small, 1000), counting(large, 3 << 20), counting(rows, pitch * 299), counting(pooled, 300000)});
+}
+
+// The host and a kernel take turns to change a word in each part.
+static Step shared_with_host(unsigned *words, size_t bytes)
+{
+    size_t count = bytes / 4, places[] = {0, count / 2, count - 1};
+    unsigned *wrong = allocate<unsigned>(), value = 0;
+    for (size_t place : places)
+        words[place] = 0;
+    return [=]() mutable {
+        for (size_t place : places) {
+            REQUIRE(words[place]++ == value);
+            advance<<<1, 1, 0, stream>>>(words + place, 1, value + 1, wrong);
+            OK(cudaStreamSynchronize(stream));
+        }
+        value += 2;
+        REQUIRE(fetch(wrong) == 0);
+    };
+}
+
+static Step make_managed()
+{
+    unsigned *gone, *small, *large, *untouched;
+    OK(cudaMallocManaged(&gone, 100000));
+    OK(cudaMallocManaged(&small, 4000));
+    OK(cudaMallocManaged(&large, 20 << 20));
+    OK(cudaMallocManaged(&untouched, 1 << 20));
+    OK(cudaFree(gone));
+    return all_of({shared_with_host(small, 4000), shared_with_host(large, 20 << 20), counting(untouched, 1 << 20)});
+}
+
+static Step make_pinned()
+{
+    unsigned *small, *large, *registered = (unsigned *)aligned_alloc(4096, 8192);
+    OK(cudaMallocHost(&small, 400));
+    OK(cudaMallocHost(&large, 5 << 20));
+    OK(cudaHostRegister(registered, 8192, cudaHostRegisterMapped));
+    return all_of({shared_with_host(small, 400), shared_with_host(large, 5 << 20), shared_with_host(registered, 8192)});
+}
+
+// As PyTorch's expandable segments: access is set for a range, of which a part is unmapped later.
+static Step make_virtual()
+{
+    const size_t piece = 2 << 20;
+    CUmemAllocationProp properties = {CU_MEM_ALLOCATION_TYPE_PINNED};
+    properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, 0};
+    const CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CUdeviceptr start;
+    CUmemGenericAllocationHandle handles[3];
+    OK(cuMemAddressReserve(&start, 8 * piece, 0, 0, 0));
+    for (int i = 0; i < 3; i++) {
+        OK(cuMemCreate(&handles[i], piece, &properties, 0));
+        OK(cuMemMap(start + i * piece, piece, 0, handles[i], 0));
+    }
+    OK(cuMemSetAccess(start, 3 * piece, &access, 1));
+    OK(cuMemUnmap(start, piece));
+    OK(cuMemRelease(handles[0]));
+    OK(cuMemRelease(handles[1]));
+    return counting((void *)(start + piece), 2 * piece);
+}
+
+static Step make_copies()
+{
+    std::vector<char> bytes(3 << 20, 1);
+    char *device = allocate<char>(bytes.size()), value = 0;
+    return [=]() mutable {
+        OK(cudaMemcpy(bytes.data(), device, bytes.size(), cudaMemcpyDefault));
+        REQUIRE(bytes == std::vector<char>(bytes.size(), value));
+        bytes.assign(bytes.size(), ++value);
+        OK(cudaMemcpy(device, bytes.data(), bytes.size(), cudaMemcpyDefault));
+    };
+}
+
+// ---- Code
+
+__device__ int total = 7;
+__constant__ int addend;
+__managed__ int managed_total;
+
+struct Shape {
+    __device__ virtual int sides() const = 0;
+};
+
+struct Square : Shape {
+    __device__ int sides() const override
+    {
+        return 4;
+    }
+};
+
+struct Kept {
+    int *total;
+    alignas(8) char shape[sizeof(Square)];
+    int result;
+};
+
+__global__ void keep(Kept *kept)
+{
+    kept->total = &total;
+    new (kept->shape) Square;
+}
+
+// The host never learns the names of `calls` and `total`.
+__global__ void use(Kept *kept)
+{
+    static int calls;
+    managed_total += addend;
+    kept->result = (*kept->total += addend) + 1000 * ++calls * ((Shape *)kept->shape)->sides();
+}
+
+static Step make_variables()
+{
+    Kept *kept = allocate<Kept>();
+    int three = 3, count = 0;
+    OK(cudaMemcpyToSymbol(addend, &three, sizeof three));
+    keep<<<1, 1, 0, stream>>>(kept);
+    return [=]() mutable {
+        use<<<1, 1, 0, stream>>>(kept);
+        count++;
+        REQUIRE(fetch(&kept->result) == 7 + 3 * count + 4000 * count && managed_total == 3 * count);
+    };
+}
+
+static const char COUNTER[] = ".version 7.0\n.target sm_75\n.address_size 64\n"
+                              ".global .u32 first, second = 5;\n"
+                              ".visible .entry count(.param .u64 out) {\n"
+                              "  .reg .u32 n; .reg .u64 a;\n"
+                              "  atom.global.add.u32 n, [second], 1;\n"
+                              "  ld.param.u64 a, [out]; st.global.u32 [a], n; ret; }\n";
+
+static Step make_module()
+{
+    CUmodule module;
+    CUfunction function;
+    OK(cuModuleLoadData(&module, COUNTER));
+    OK(cuModuleGetFunction(&function, module, "count"));
+    unsigned *out = allocate<unsigned>(), count = 5;
+    return [=]() mutable {
+        void *arguments[] = {&out};
+        OK(cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, stream, arguments, nullptr));
+        REQUIRE(fetch(out) == count++);
+    };
+}
+
+__global__ void add(int *sum, int amount)
+{
+    *sum += amount;
+}
+
+static Step make_settings()
+{
+    OK(cudaFuncSetAttribute(add, cudaFuncAttributeMaxDynamicSharedMemorySize, 50000));
+    OK(cudaFuncSetAttribute(add, cudaFuncAttributeMaxDynamicSharedMemorySize, 60000));
+    int *sum = allocate<int>();
+    return [=] {
+        add<<<1, 1, 60000, stream>>>(sum, 1);
+        OK(cudaGetLastError());
+        OK(cudaStreamSynchronize(stream));
+    };
+}
+
+// ---- Textures
+
+__global__ void feed_back(cudaTextureObject_t texture, cudaSurfaceObject_t surface, int *out)
+{
+    int value = tex2D<int>(texture, 5, 3);
+    surf2Dwrite(value + 1, surface, 5 * 4, 3);
+    *out = value;
+}
+
+static Step make_textures()
+{
+    cudaChannelFormatDesc format = cudaCreateChannelDesc<int>();
+    cudaResourceDesc resource = {cudaResourceTypeArray};
+    cudaTextureDesc sampler = {};
+    cudaTextureObject_t gone, texture;
+    cudaSurfaceObject_t surface;
+    std::vector<int> values(16 * 8, 40);
+    OK(cudaMallocArray(&resource.res.array.array, &format, 16, 8, cudaArraySurfaceLoadStore));
+    OK(cudaMemcpy2DToArray(resource.res.array.array, 0, 0, values.data(), 64, 64, 8, cudaMemcpyHostToDevice));
+    OK(cudaCreateTextureObject(&gone, &resource, &sampler, nullptr));
+    OK(cudaCreateTextureObject(&texture, &resource, &sampler, nullptr));
+    OK(cudaCreateSurfaceObject(&surface, &resource));
+    OK(cudaDestroyTextureObject(gone));
+    int *out = allocate<int>(), value = 40;
+    return [=]() mutable {
+        feed_back<<<1, 1, 0, stream>>>(texture, surface, out);
+        REQUIRE(fetch(out) == value++);
+    };
+}
+
+// ---- Graphs
+
+// Of all that it was made from, only the graph is left.
+static cudaGraph_t capture(int *sum, int amount, int *calls)
+{
+    cudaStream_t origin, side;
+    cudaEvent_t event;
+    cudaGraph_t graph;
+    OK(cudaStreamCreate(&origin));
+    OK(cudaStreamCreate(&side));
+    OK(cudaEventCreate(&event));
+    OK(cudaStreamBeginCapture(origin, cudaStreamCaptureModeGlobal));
+    add<<<1, 1, 0, origin>>>(sum, amount);
+    OK(cudaEventRecord(event, origin));
+    OK(cudaStreamWaitEvent(side, event));
+    add<<<1, 1, 0, side>>>(sum, 100);
+    OK(cudaLaunchHostFunc(
+        side, [](void *count) { ++*(int *)count; }, calls));
+    OK(cudaEventRecord(event, side));
+    OK(cudaStreamWaitEvent(origin, event));
+    OK(cudaStreamEndCapture(origin, &graph));
+    OK(cudaEventDestroy(event));
+    OK(cudaStreamDestroy(side));
+    OK(cudaStreamDestroy(origin));
+    return graph;
+}
+
+// Each step launches what the step before has set.
+static Step make_updated_graph()
+{
+    int *sum = allocate<int>(), *calls = new int(0), amount = 1, expected = 0;
+    cudaGraphExec_t exec;
+    cudaGraph_t first = capture(sum, amount, calls);
+    OK(cudaGraphInstantiate(&exec, first));
+    OK(cudaGraphDestroy(first));
+    return [=]() mutable {
+        OK(cudaGraphLaunch(exec, stream));
+        REQUIRE(fetch(sum) == (expected += amount + 100) && *calls == amount);
+        cudaGraph_t next = capture(sum, ++amount, calls);
+        cudaGraphExecUpdateResultInfo outcome;
+        OK(cudaGraphExecUpdate(exec, next, &outcome));
+        OK(cudaGraphDestroy(next));
+    };
+}
+
+// The first executable graph keeps the parameters that its graph had then.
+static Step make_edited_graph()
+{
+    int *sum = allocate<int>(), expected = 0, amount = 0;
+    cudaGraph_t graph = capture(sum, 1, new int(0));
+    cudaGraphNode_t node;
+    size_t one = 1;
+    OK(cudaGraphGetRootNodes(graph, &node, &one));
+    auto set = [=](cudaGraphExec_t exec, int value) mutable {
+        void *arguments[] = {&sum, &value};
+        cudaKernelNodeParams kernel = {(void *)add, 1, 1, 0, arguments, nullptr};
+        OK(exec ? cudaGraphExecKernelNodeSetParams(exec, node, &kernel) : cudaGraphKernelNodeSetParams(node, &kernel));
+    };
+    cudaGraphExec_t early, edited;
+    set(nullptr, 20);
+    OK(cudaGraphInstantiate(&early, graph));
+    set(nullptr, amount);
+    OK(cudaGraphInstantiate(&edited, graph));
+    return [=]() mutable {
+        OK(cudaGraphLaunch(early, stream));
+        OK(cudaGraphLaunch(edited, stream));
+        REQUIRE(fetch(sum) == (expected += 120 + amount + 100));
+        set(edited, ++amount);
+        set(nullptr, -amount);
+    };
+}
+
+// ---- Events and ids
+
+static float between(cudaEvent_t start, cudaEvent_t end)
+{
+    float milliseconds;
+    OK(cudaEventSynchronize(end));
+    OK(cudaEventElapsedTime(&milliseconds, start, end));
+    return milliseconds;
+}
+
+static Step make_events()
+{
+    cudaEvent_t start, end, later, never;
+    for (cudaEvent_t *event : {&start, &end, &later, &never})
+        OK(cudaEventCreate(event));
+    double before = now();
+    OK(cudaEventRecord(start, stream));
+    OK(cudaEventSynchronize(start));
+    double after = now();
+    while (now() < after + 0.003)
+        continue;
+    OK(cudaEventRecord(end, stream));
+    float interval = between(start, end);
+    return [=] {
+        REQUIRE(fabs(between(start, end) - interval) < 0.001);
+        double earliest = now();
+        OK(cudaEventRecord(later, stream));
+        float age = between(start, later), unused;
+        // The time from one worker's last look to the other's first is lost.
+        REQUIRE(age <= (now() - before) * 1000 + 1 && age >= (earliest - after) * 1000 / 4);
+        REQUIRE(cudaEventElapsedTime(&unused, start, never) == cudaErrorInvalidResourceHandle);
+        cudaGetLastError();
+    };
+}
+
+static Step make_ids()
+{
+    std::map<cudaStream_t, unsigned long long> ids;
+    return [=]() mutable {
+        std::set<unsigned long long> seen;
+        for (int i = 0; i < 20; i++) {
+            cudaStream_t another;
+            OK(cudaStreamCreate(&another));
+            OK(cudaStreamGetId(another, &ids[another]));
+        }
+        for (auto [each, first] : ids) {
+            unsigned long long id;
+            OK(cudaStreamGetId(each, &id));
+            REQUIRE(id == first && seen.insert(id).second);
+        }
+    };
+}
+
+// ---- IPC, through the file that HANDLES names. The exporter adds 1 at each step and the importer 100, in turn.
+
+struct Handles {
+    cudaIpcMemHandle_t memory;
+    cudaIpcEventHandle_t event;
+};
+
+__global__ void add_late(volatile int *sum)
+{
+    for (long long start = clock64(); clock64() - start < 20000000;)
+        continue;
+    *sum += 1;
+}
+
+static Step make_export()
+{
+    Handles handles;
+    cudaEvent_t event;
+    int *sum = allocate<int>(1 << 20);
+    OK(cudaEventCreateWithFlags(&event, cudaEventInterprocess | cudaEventDisableTiming));
+    OK(cudaIpcGetMemHandle(&handles.memory, sum));
+    OK(cudaIpcGetEventHandle(&handles.event, event));
+    FILE *file = fopen(getenv("HANDLES"), "w");
+    REQUIRE(file && fwrite(&handles, sizeof handles, 1, file) == 1 && fclose(file) == 0);
+    return [=] {
+        cudaIpcEventHandle_t again;
+        OK(cudaIpcGetEventHandle(&again, event));
+        REQUIRE(memcmp(&again, &handles.event, sizeof again) == 0 && fetch(sum) % 101 == 0);
+        add_late<<<1, 1, 0, stream>>>(sum);
+        OK(cudaEventRecord(event, stream));
+        size_t available, all;
+        OK(cudaMemGetInfo(&available, &all)); // so that the worker has recorded the event
+    };
+}
+
+static Step make_import()
+{
+    Handles handles;
+    cudaEvent_t event;
+    int *sum;
+    FILE *file = fopen(getenv("HANDLES"), "r");
+    REQUIRE(file && fread(&handles, sizeof handles, 1, file) == 1 && fclose(file) == 0);
+    OK(cudaIpcOpenMemHandle((void **)&sum, handles.memory, cudaIpcMemLazyEnablePeerAccess));
+    OK(cudaIpcOpenEventHandle(&event, handles.event));
+    return [=] {
+        OK(cudaStreamWaitEvent(stream, event));
+        add<<<1, 1, 0, stream>>>(sum, 100);
+        REQUIRE(fetch(sum) % 101 == 0);
+    };
+}
+
+// ---- What cannot be carried
+
+static Step make_shared_pages()
+{
+    unsigned *words;
+    OK(cudaMallocHost(&words, 400));
+    return [] {};
+}
+
+static Step make_graph_memory()
+{
+    cudaGraph_t graph;
+    void *memory;
+    OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    OK(cudaMallocAsync(&memory, 100, stream));
+    OK(cudaStreamEndCapture(stream, &graph));
+    return [] {};
+}
+
+static Step make_heap()
+{
+    CUmodule module;
+    OK(cuModuleLoadData(&module, ".version 7.0\n.target sm_75\n.address_size 64\n"
+                                 ".extern .func (.param .b64 result) malloc(.param .b64 size);\n"
+                                 ".visible .entry take() { { .param .b64 size; .param .b64 result;\n"
+                                 "  st.param.b64 [size], 8; call.uni (result), malloc, (size); } ret; }\n"));
+    return [] {};
+}
+
+static const std::map<std::string, Step (*)()> kinds = {
+    {"plain", make_plain},
+    {"managed", make_managed},
+    {"pinned", make_pinned},
+    {"virtual", make_virtual},
+    {"copies", make_copies},
+    {"variables", make_variables},
+    {"module", make_module},
+    {"settings", make_settings},
+    {"textures", make_textures},
+    {"updated_graph", make_updated_graph},
+    {"edited_graph", make_edited_graph},
+    {"events", make_events},
+    {"ids", make_ids},
+    {"export", make_export},
+    {"import", make_import},
+    {"shared_pages", make_shared_pages},
+    {"graph_memory", make_graph_memory},
+    {"heap", make_heap},
+};
+
+static void churn(int rounds)
+{
+    static Step update = make_updated_graph(), edit = make_edited_graph();
+    for (int i = 0; i < rounds; i++) {
+        update();
+        edit();
+        OK(cudaFree(allocate<char>(3 << 20)));
+        OK(cudaFuncSetAttribute(keep, cudaFuncAttributePreferredSharedMemoryCarveout, i % 100));
+    }
+}
+
+int main()
+{
+    setvbuf(stdout, nullptr, _IOLBF, 0);
+    OK(cudaStreamCreate(&stream));
+    puts("{\"seconds\": 0}");
+    std::vector<Step> steps;
+    unsigned *filled = nullptr;
+    for (char line[80], verb[80], word[80] = ""; fgets(line, sizeof line, stdin);) {
+        REQUIRE(sscanf(line, "%79s %79s", verb, word) >= 1);
+        const std::string command = verb;
+        const size_t bytes = size_t(atof(word) * (1 << 20));
+        double longest = 0;
+        if (command == "make")
+            steps.push_back(kinds.at(word)());
+        else if (command == "churn")
+            churn(atoi(word));
+        else if (command == "fill" || command == "touch")
+            advance<<<256, 64>>>(filled = filled ? filled : allocate<unsigned>(bytes / 4), bytes / 4, rand(), nullptr);
+        for (double start = now(), end = start + (command == "work" ? atof(word) : 0), last = start;
+             (command == "work" || command == "step") && (last == start || last < end);) {
+            for (Step &step : steps)
+                step();
+            longest = fmax(longest, now() - last);
+            last = now();
+        }
+        if (command != "step")
+            OK(cudaDeviceSynchronize());
+        printf("{\"seconds\": %f}\n", longest);
+    }
+}
