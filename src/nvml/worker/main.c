@@ -28,9 +28,9 @@ int main(int argc, char **argv)
     processes_init(&devices, listener);
     const struct iovec parts[] = {{&ours, sizeof ours}, {devices.addresses, devices.count * sizeof *devices.addresses}};
     int error = lane_send(lane, parts, devices.count ? 2 : 1);
-    if (theirs.version != QUERY_VERSION || ours.result != NVML_SUCCESS)
-        return 1;
-    while (!error)
+    bool is_ready = theirs.version == QUERY_VERSION && ours.result == NVML_SUCCESS;
+    while (is_ready && !error)
         error = call_answer(lane, &devices);
-    return error == -EPROTO || error == -ENOMEM;
+    lane_destroy(lane);
+    return !is_ready || error == -EPROTO || error == -ENOMEM;
 }
