@@ -5,6 +5,7 @@
 //   churn N      make and destroy objects N times, and change settings
 //   fill MIB     allocate and fill that much;  touch MIB   change that much of it
 //   work SECONDS step for that long, and give the longest step as "seconds"
+#include "heap.h"
 #include "measure.h"
 
 #include <cstring>
@@ -109,7 +110,7 @@ static Step make_managed()
 
 static Step make_pinned()
 {
-    unsigned *small, *large, *registered = (unsigned *)aligned_alloc(4096, 8192);
+    unsigned *small, *large, *registered = (unsigned *)heap_pages(8192);
     OK(cudaMallocHost(&small, 400));
     OK(cudaMallocHost(&large, 5 << 20));
     OK(cudaHostRegister(registered, 8192, cudaHostRegisterMapped));

@@ -3,8 +3,10 @@
 Only over TCP. The sanitizer sees one process, and takes a socket, but not a shared ring, for something that orders.
 """
 
+import contextlib
+
 import pytest
-from support import suites
+from support import moving, suites
 from support.harness import Server, sanitizer_environment
 from support.routes import remote_route
 
@@ -52,3 +54,8 @@ def test_a_profile(key, tmp_path, scene):
         logs = result.stderr + server.process.stderr()
     assert "ThreadSanitizer" not in logs, logs
     assert result.returncode == 0, result
+
+
+def test_moves(key):
+    with contextlib.ExitStack() as stack:
+        moving.check_carried(moving.Journey(stack, key), moving.CARRIED)
