@@ -118,7 +118,7 @@ void *fuzz_dlsym(void *library, const char *name)
 
 /* ---- The server */
 
-void account_adjust_memory(unsigned device, uint64_t *available, uint64_t *total)
+void account_show_memory(unsigned device, uint64_t *available, uint64_t *total)
 {
     EXPECT(device < LEASED);
     if (device == 1)
