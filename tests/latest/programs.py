@@ -152,6 +152,49 @@ def check_numba_cuda():
     assert (cuda.to_device(HOST).copy_to_host() == HOST).all()
 
 
+def pause():
+    print("paused", flush=True)
+    input()
+
+
+def check_torch_through_a_move():
+    import torch
+
+    there, pinned = torch.from_numpy(HOST).cuda(), torch.from_numpy(HOST).pin_memory()
+    copy = torch.empty_like(there)
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    start.record()
+    copy.copy_(pinned, non_blocking=True)
+    pause()
+    end.record()
+    assert (there.cpu().numpy() == HOST).all() and (copy.cpu().numpy() == HOST).all() and start.elapsed_time(end) > 0
+    check_torch()
+
+
+def check_jax_through_a_move():
+    import jax
+
+    there = jax.device_put(HOST).block_until_ready()
+    pause()
+    assert (numpy.asarray(there) == HOST).all()
+    check_jax()
+
+
+def check_cupy_through_a_move():
+    import cupy
+
+    there = cupy.asarray(HOST)
+    with cupy.cuda.Stream() as stream:
+        there += 1
+        stream.begin_capture()
+        there += 1
+        graph = stream.end_capture()
+        graph.launch()
+        pause()
+        graph.launch()
+        assert ((there + 1).get() == HOST + 4).all()
+
+
 if __name__ == "__main__":
     globals()[f"check_{sys.argv[1].replace('-', '_')}"]()
     print("finished")

@@ -3,6 +3,7 @@
 Each has an environment of its own under .deps/latest, as its makers say to install it. Every run brings it up to date.
 """
 
+import contextlib
 import functools
 import os
 import re
@@ -15,6 +16,7 @@ from e2e.pool.test_slurm import shared_cluster  # noqa: F401
 from support import gpu
 from support.container import install, under_cdi
 from support.harness import ROOT, YONDER, Process, Server, run
+from support.moving import Journey
 
 FOLDER = ROOT / ".deps/latest"
 TOOLS = FOLDER / "python/bin"
@@ -106,6 +108,31 @@ def test_the_users_choice_of_jax_platforms_holds(yonder_run):
 def test_its_profiler_sees_the_device(yonder_run, name):
     result = check(yonder_run, name, f"{name}_with_its_profiler")
     assert "yonder:" not in result.stderr, result
+
+
+@pytest.mark.parametrize(
+    ("name", "allocator"),
+    [
+        ("jax", ""),
+        ("cupy", ""),
+        ("torch", ""),
+        ("torch", "expandable_segments:True"),
+        ("torch", "backend:cudaMallocAsync"),
+    ],
+)
+def test_it_moves_to_another_server(key, tmp_path, name, allocator):
+    env = {**SETTINGS, "PYTORCH_ALLOC_CONF": allocator, "CUPY_CACHE_DIR": str(tmp_path)}
+    with contextlib.ExitStack() as stack:
+        journey = Journey(stack, key)
+        # JAX takes three quarters of the memory, and the CPU device is slow to digest it.
+        command = [python_with(name), PROGRAMS, f"{name}_through_a_move"]
+        process = journey.start(command, flags=["--memory", "256M"], env=env)
+        process.expect("paused", 300)
+        journey.move()
+        journey.move()
+        process.tell()
+        result = process.finish(300)
+    assert result.returncode == 0 and result.stdout.endswith("finished\n") and "yonder:" not in result.stderr, result
 
 
 def test_jax_finds_the_device_under_a_lease(server):
