@@ -13,7 +13,7 @@
 struct move_target {
     char server[sizeof(struct net_name){0}.text + 6]; /* padded so that the size is a multiple of 8 */
     struct admission_reply reply;
-    uint32_t reserved;
+    uint32_t is_away; /* it has the CPU device in place of the process's GPU; see wire/roaming.h */
 };
 
 static_assert(sizeof(struct move_target) % FRAME_ALIGNMENT == 0, "it is sent as a frame with no padding");
