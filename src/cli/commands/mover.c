@@ -6,12 +6,13 @@
 #include "base/text.h"
 #include "cli/support/table.h"
 #include "job/pool_options.h"
+#include "pool/move_request.h"
 
 #include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
-enum { POLL_US = 5000, MOST_TARGETS = 8, MOST_TRIES = 3 };
+enum { MOST_TARGETS = 8, MOST_TRIES = 3 };
 
 /* --server names where the leases are, so it is set aside while the list of targets is read. */
 int mover_open(struct mover *mover)
@@ -80,41 +81,16 @@ static json_t *take_best(json_t *servers, const json_t *source, const json_t *le
 
 /* ---- Moving */
 
-static bool is_in_state(const json_t *progress, const char *state)
-{
-    return strcmp(field_text(progress, "state"), state) == 0;
-}
-
-/* Returns how it has ended, as the server describes a move. */
 static json_t *try_target(const struct mover *mover, const json_t *source, const json_t *lease, const char *target)
 {
-    struct control_client client = {0};
-    net_parse_name(field_text(source, "server"), &client.server.name);
-    control_client_connect(&client, &mover->targets.settings);
-    json_t *started = control_client_ask(&client, json_pack("{s:s, s:O, s:s, s:f}", "ask", "move", "lease",
-                                                            json_object_get(lease, "lease"), "to", target, "patience",
-                                                            mover->patience_seconds));
-    json_t *number = json_object_get(started, "move"), *progress = number ? NULL : json_incref(started);
-    for (; number; json_decref(progress), pace_sleep(POLL_US))
-        if (!is_in_state(progress =
-                             control_client_ask(&client, json_pack("{s:s, s:O}", "ask", "moving", "move", number)),
-                         "moving"))
-            break;
-    if (!progress || *field_text(progress, "error")) {
-        json_t *refusal = progress;
-        bool is_over = strstr(field_text(refusal, "error"), "no such lease") != NULL;
-        progress = json_pack("{s:s, s:s+}", "state",
-                             is_over              ? "ended"
-                             : refusal || !number ? "failed"
-                                                  : "unknown",
-                             "reason", refusal ? "the server " : "",
-                             refusal ? field_text(refusal, "error") : client.admission.problem);
-        json_decref(refusal);
-    }
-    json_decref(started);
-    control_client_disconnect(&client);
-    json_object_set_new(progress, "to", json_string(target));
-    return progress;
+    struct net_name server = {0};
+    net_parse_name(field_text(source, "server"), &server);
+    json_t *outcome =
+        move_request(&mover->targets.settings, &server,
+                     json_pack("{s:s, s:O, s:s, s:f}", "ask", "move", "lease", json_object_get(lease, "lease"), "to",
+                               target, "patience", mover->patience_seconds));
+    json_object_set_new(outcome, "to", json_string(target));
+    return outcome;
 }
 
 static json_t *try_targets(const struct mover *mover, const json_t *source, const json_t *lease)
@@ -127,7 +103,7 @@ static json_t *try_targets(const struct mover *mover, const json_t *source, cons
     for (int count = 0; count < MOST_TARGETS && json_is_true(json_object_get(outcome, "elsewhere")) &&
                         (target = take_best(servers, source, lease, count == 0));
          count++) {
-        for (int tries = 0; tries == 0 || (tries < MOST_TRIES && is_in_state(outcome, "failed") &&
+        for (int tries = 0; tries == 0 || (tries < MOST_TRIES && move_is_in_state(outcome, "failed") &&
                                            json_is_true(json_object_get(outcome, "again")));
              tries++) {
             json_decref(outcome);
@@ -144,14 +120,14 @@ static void report(const json_t *outcome, unsigned long long id, const char *fro
 {
     const char *reason = field_text(outcome, "reason");
     int length = (int)strlen(reason) - (*reason && reason[strlen(reason) - 1] == '.');
-    if (is_in_state(outcome, "moved"))
+    if (move_is_in_state(outcome, "moved"))
         printf("Lease %llu on %s is now lease %llu on %s. It sent %s in %.2f s, and stood still for %.3f s.\n", id,
                from, field_count(outcome, "lease"), field_text(outcome, "to"), SIZE_TEXT(field_count(outcome, "bytes")),
                json_number_value(json_object_get(outcome, "seconds")),
                json_number_value(json_object_get(outcome, "pause_seconds")));
-    else if (is_in_state(outcome, "ended"))
+    else if (move_is_in_state(outcome, "ended"))
         printf("Lease %llu on %s has ended meanwhile.\n", id, from);
-    else if (is_in_state(outcome, "failed"))
+    else if (move_is_in_state(outcome, "failed"))
         log_error("lease %llu stays on %s: %.*s.", id, from, length, reason);
     else
         log_error("%.*s. \"yonder status\" shows where lease %llu is.", length, reason, id);
@@ -160,9 +136,9 @@ static void report(const json_t *outcome, unsigned long long id, const char *fro
 enum lease_fate mover_move(const struct mover *mover, const json_t *source, const json_t *lease)
 {
     json_t *outcome = try_targets(mover, source, lease);
-    enum lease_fate fate = is_in_state(outcome, "moved")   ? LEASE_MOVED
-                           : is_in_state(outcome, "ended") ? LEASE_OVER
-                                                           : LEASE_STAYS;
+    enum lease_fate fate = move_is_in_state(outcome, "moved")   ? LEASE_MOVED
+                           : move_is_in_state(outcome, "ended") ? LEASE_OVER
+                                                                : LEASE_STAYS;
     json_object_del(outcome, "elsewhere");
     json_object_del(outcome, "again");
     if (mover->json && json_dumpf(outcome, stdout, JSON_INDENT(2)) == 0)
