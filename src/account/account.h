@@ -7,6 +7,7 @@
  * safe from any thread. */
 #pragma once
 
+#include "account/roam.h"
 #include "account/spill.h"
 #include "account/swap.h"
 
@@ -111,9 +112,11 @@ struct account {
     atomic_bool has_exported, has_imported, imports_wait;
     _Atomic uint64_t spill; /* how much the lease may spill */
     struct account_slot slots[ACCOUNT_SLOTS];
+    struct roam_account roam;
 };
 
-_Static_assert(sizeof(struct account) == 832 + ACCOUNT_SLOTS * 768, "a new layout needs a new STATE_VERSION");
+_Static_assert(sizeof(struct account) == 960 + ACCOUNT_SLOTS * 768 + ROAM_TALLIES * 32,
+               "a new layout needs a new STATE_VERSION");
 
 /* Makes an account, and gives the descriptor that workers attach to. Returns null with errno set. */
 struct account *account_create(int *fd);

@@ -1,5 +1,6 @@
 #include "account/spill.h"
 
+#include "account/account.h"
 #include "account/attachment.h"
 
 #include <sys/param.h>

@@ -1,5 +1,6 @@
 #include "account/swap.h"
 
+#include "account/account.h"
 #include "account/attachment.h"
 
 static atomic_bool asking;

@@ -52,6 +52,8 @@ const struct option_row option_table[OPTION_COUNT] = {
                        PLACERS | OPTION_FOR_PLAN, "How to choose among the servers."},
     [OPTION_NAME] = {"name", "TEXT", "YONDER_NAME", NULL, PLACERS,
                      "Names the job. Runs of one name predict each other; by default, runs of one command line."},
+    [OPTION_ROAM] = {"roam", NULL, NULL, NULL, OPTION_FOR_RUN,
+                     "Move between the GPU and the CPU device to save energy. Floating-point results may change."},
     [OPTION_ATTACH] = {"attach", "LEASE", NULL, NULL, OPTION_FOR_RUN,
                        "Join one of your running leases, by its number in status, and take no new one."},
     [OPTION_DRY_RUN] = {"dry-run", NULL, NULL, NULL, OPTION_FOR_RUN,

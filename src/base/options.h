@@ -22,6 +22,7 @@ enum option_id {
     OPTION_WAIT,
     OPTION_POLICY,
     OPTION_NAME,
+    OPTION_ROAM,
     OPTION_ATTACH,
     OPTION_DRY_RUN,
     OPTION_STATS,

@@ -1,5 +1,6 @@
 /* Starts the session: connects to the servers, starts their drivers and reserves their addresses. */
 #include "base/log.h"
+#include "base/pace.h"
 #include "client/api/device.h"
 #include "client/cupti/redirect.h"
 #include "client/logs.h"
@@ -17,6 +18,7 @@
 #include "job/own_lease.h"
 #include "wire/address.h"
 #include "wire/frame.h"
+#include "wire/roaming.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -80,6 +82,25 @@ static CUresult connect_remote(struct remote *remote, bool cold)
     return CUDA_SUCCESS;
 }
 
+/* A process must start on the GPU, so it waits while its lease is away. It does so with no worker, since a move needs a
+ * while in which no process starts. */
+static CUresult connect_at_home(struct remote *remote, unsigned index, bool cold)
+{
+    enum { FIRST_PAUSE_US = 250000, LONGEST_PAUSE_US = 16000000 };
+    for (int64_t pause_us = FIRST_PAUSE_US;; pause_us = MIN(2 * pause_us, LONGEST_PAUSE_US)) {
+        remote_init(remote, index);
+        CUresult result = connect_remote(remote, cold);
+        if (result != YD_ERROR_AWAY)
+            return result;
+        link_destroy(atomic_exchange(&remote->link, NULL));
+        buffer_reset(&remote->replies.inbox.held, 0);
+        buffer_reset(&remote->calls.filling, 0);
+        buffer_reset(&remote->calls.in_flight, 0);
+        *(index ? &remote[-1].next : &session.remotes) = NULL;
+        pace_sleep(pause_us);
+    }
+}
+
 static CUresult connect_locked(bool cold)
 {
     static bool hooked;
@@ -91,10 +112,8 @@ static CUresult connect_locked(bool cold)
     session.driver_version = CUDA_VERSION;
     int error = own_lease_take(), count = error ? error : link_count();
     CUresult result = count < 0 ? refusal_for(count) : CUDA_SUCCESS;
-    for (int index = 0; !result && index < count; index++) {
-        remote_init(&remotes[index], index);
-        result = connect_remote(&remotes[index], cold);
-    }
+    for (int index = 0; !result && index < count; index++)
+        result = connect_at_home(&remotes[index], index, cold);
     own_lease_hand_over();
     return result;
 }

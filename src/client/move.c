@@ -12,6 +12,7 @@ struct mover {
     struct inbox inbox;
     struct lane *lanes[LANE_SIDE + 1]; /* of the remote's next link */
     bool holds_calls, holds_side;
+    bool is_away, next_is_away; /* of the present link and the next; see wire/roaming.h */
 };
 
 static void release(struct mover *mover)
@@ -20,6 +21,7 @@ static void release(struct mover *mover)
     if (mover->holds_side)
         pthread_mutex_unlock(&remote->side_lock);
     if (mover->holds_calls) {
+        sender_set_away(remote, mover->is_away);
         sender_release(remote);
         pthread_rwlock_unlock(&remote->staying);
     }
@@ -37,8 +39,10 @@ static void prepare(struct mover *mover, const struct frame *frame)
     struct remote *remote = mover->remote;
     cancel(mover);
     struct link *link = NULL;
-    if (frame->size == sizeof(struct move_target))
-        link_follow(remote->link, (const struct move_target *)(frame + 1), LANE_SIDE + 1, mover->lanes, &link);
+    const struct move_target *target = (const struct move_target *)(frame + 1);
+    if (frame->size == sizeof *target)
+        link_follow(remote->link, target, LANE_SIDE + 1, mover->lanes, &link);
+    mover->next_is_away = link && target->is_away;
     remote->next_link = link;
     move_signal(mover->inbox.lane, MOVE_PREPARE, frame->subject, link != NULL);
 }
@@ -47,6 +51,7 @@ static void hold_calls(struct mover *mover, uint64_t attempt)
 {
     release(mover);
     pthread_rwlock_wrlock(&mover->remote->staying);
+    sender_set_away(mover->remote, mover->is_away || mover->next_is_away);
     sender_hold(mover->remote, attempt);
     mover->holds_calls = true;
 }
@@ -72,6 +77,8 @@ static void change_over(struct mover *mover)
 {
     struct remote *remote = mover->remote;
     struct link *old = remote->link;
+    mover->is_away = mover->next_is_away;
+    sender_set_away(remote, mover->is_away); /* before the new worker can start the next mover */
     remote->command = mover->lanes[LANE_COMMAND];
     remote->side = mover->lanes[LANE_SIDE];
     remote->link = atomic_exchange(&remote->next_link, NULL);
@@ -80,6 +87,14 @@ static void change_over(struct mover *mover)
     struct link *older = atomic_exchange(&remote->last_link, old);
     release(mover);
     link_destroy(older);
+}
+
+/* After a kernel's fault, for one, no move can succeed, and the program must get its error. */
+static void stop_waiting_for_home(struct mover *mover)
+{
+    log_warn("this program cannot go back to its GPU, so the CPU device now answers all its calls.");
+    mover->is_away = false;
+    sender_set_away(mover->remote, false);
 }
 
 /* Returns whether the process is still with this worker. */
@@ -103,6 +118,10 @@ static bool obey(struct mover *mover, const struct frame *frame)
             break;
         change_over(mover);
         return false;
+    case MOVE_CANCEL:
+        if (frame->detail && mover->is_away)
+            stop_waiting_for_home(mover);
+        break;
     default:
         break;
     }
@@ -112,7 +131,7 @@ static bool obey(struct mover *mover, const struct frame *frame)
 
 static void *mover_main(void *remote)
 {
-    struct mover mover = {.remote = remote};
+    struct mover mover = {.remote = remote, .is_away = ((struct remote *)remote)->calls.is_away};
     while (!session_ready && !session.lost)
         pace_sleep(POLL_US);
     int state = link_open_lane(mover.remote->link, LANE_MOVE, &mover.inbox.lane);

@@ -1,9 +1,11 @@
 /* What the CPU device offers a worker beyond CUDA's functions. */
 #include "base/mapping_hint.h"
+#include "cpu/module/function.h"
 #include "ptx/run/thread_pool.h"
 
 void yonder_pause_kernels(bool pause);
 void yonder_hint_mapping(struct mapping_hint *hint);
+bool yonder_kernel_polls(CUfunction function);
 
 /* On a GPU the worker stops a client's kernels by running one of its own in another context. Here contexts run at the
  * same time, so the worker calls this instead. */
@@ -18,4 +20,10 @@ void yonder_pause_kernels(bool pause)
 void yonder_hint_mapping(struct mapping_hint *hint)
 {
     mapping_hint = hint;
+}
+
+/* The function must have been loaded. */
+bool yonder_kernel_polls(CUfunction function)
+{
+    return ptx_kernel_polls(function->kernel);
 }

@@ -77,7 +77,7 @@ bool request_is_stated(void)
 {
     static const enum option_id stating[] = {OPTION_SERVER,  OPTION_KEY,      OPTION_DEVICE,    OPTION_GPUS,
                                              OPTION_MEMORY,  OPTION_SHARE,    OPTION_EXCLUSIVE, OPTION_POLICY,
-                                             OPTION_DRY_RUN, OPTION_PRIORITY, OPTION_SPILL};
+                                             OPTION_DRY_RUN, OPTION_PRIORITY, OPTION_SPILL,     OPTION_ROAM};
     for (size_t i = 0; i < sizeof stating / sizeof *stating; i++)
         if (option_flag(stating[i]))
             return true;

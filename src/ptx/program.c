@@ -306,6 +306,11 @@ CUresult ptx_kernel_prepare(struct ptx_kernel *public, struct ptx_error *error)
     return result;
 }
 
+bool ptx_kernel_polls(const struct ptx_kernel *public)
+{
+    return ((const struct kernel *)public)->needs.spins;
+}
+
 static bool takes_shape(const struct kernel *kernel, const struct ptx_launch *launch)
 {
     static const uint32_t max_grid[3] = {INT32_MAX, UINT16_MAX, UINT16_MAX};

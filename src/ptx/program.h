@@ -66,6 +66,9 @@ const struct ptx_variable *ptx_program_find_variable(const struct ptx_program *p
  * text names the instruction), CUDA_ERROR_JIT_COMPILER_NOT_FOUND or CUDA_ERROR_OUT_OF_MEMORY. */
 CUresult ptx_kernel_prepare(struct ptx_kernel *kernel, struct ptx_error *error);
 
+/* Whether a prepared kernel has a loop that can see other threads' progress, or the clock. */
+bool ptx_kernel_polls(const struct ptx_kernel *kernel);
+
 /* Runs a grid to its end on the calling thread and a shared pool. Runs on different threads overlap, and none can
  * starve another. The kernel's printf output is on standard output when this returns. A kernel's faults are
  * CUDA_ERROR_ILLEGAL_ADDRESS, CUDA_ERROR_MISALIGNED_ADDRESS, CUDA_ERROR_ASSERT and CUDA_ERROR_LAUNCH_FAILED (trap),

@@ -5,9 +5,11 @@
 #include "base/text.h"
 #include "link/servers.h"
 #include "pool/request.h"
+#include "pool/roaming.h"
 #include "server/ending.h"
 #include "server/lease/fit.h"
 #include "server/lease/swap.h"
+#include "server/usage/kernel_times.h"
 #include "server/usage/ledger_answers.h"
 #include "server/usage/status.h"
 
@@ -161,10 +163,14 @@ static json_t *answer_arrival(struct session *session, json_t *question, const s
     struct lease_table *table = session->control->table;
     const char *text, *model;
     double held;
+    int roaming = ROAM_OFF;
     uint8_t token[PROTOCOL_TOKEN_SIZE];
-    if (json_unpack(question, "{s:s, s:s, s:F}", "token", &text, "model", &model, "held", &held) < 0 ||
-        !servers_parse_token(text, token))
+    if (json_unpack(question, "{s:s, s:s, s:F, s?i}", "token", &text, "model", &model, "held", &held, "roaming",
+                    &roaming) < 0 ||
+        !servers_parse_token(text, token) || roaming < ROAM_OFF || roaming > ROAM_AWAY)
         return malformed();
+    if (roaming == ROAM_AWAY && table->config->inventory.kind != DEVICE_CPU)
+        return refusal("does not serve the CPU device");
     struct lease *same = lease_table_join(table, session->key.tenant, token);
     if (same) {
         lease_table_release(same);
@@ -185,6 +191,7 @@ static json_t *answer_arrival(struct session *session, json_t *question, const s
     if (!(session->lease = lease_table_request(table, &session->key, &wanted, false, &fit)))
         return refusal(fit.reason);
     memcpy(session->lease->token, token, sizeof token);
+    session->lease->account->roam.state = (uint32_t)roaming;
     session->lease->seconds_before = fmax(held, 0);
     session->is_provisional = true;
     reasons_forget(&table->reasons, session->key.tenant, token);
@@ -404,17 +411,36 @@ static json_t *answer_suspend(struct session *session, json_t *question)
                                lease->residence.is_suspending && !lease->residence.left_at);
 }
 
+/* A lease keeps its kind of device, unless it roams and the question says so. */
+static bool read_roaming(const struct lease *lease, json_t *roam, struct destination *to)
+{
+    uint32_t state = lease->account->roam.state;
+    to->model = lease->table->config->inventory.devices[lease->claims[0].device].name;
+    to->roaming = state <= ROAM_AWAY ? state : ROAM_OFF;
+    if (!roam)
+        return true;
+    int is_away;
+    if (to->roaming == ROAM_OFF || lease->devices.count != 1 ||
+        json_unpack(roam, "{s:s, s:b}", "model", &to->model, "away", &is_away) < 0)
+        return false;
+    to->roaming = is_away ? ROAM_AWAY : ROAM_HOME;
+    return true;
+}
+
 /* The answer does not wait for the move. It has the number by which to ask how that has gone. */
 static json_t *answer_move(struct session *session, json_t *question)
 {
     struct lease *lease = find_numbered(session, question);
     const char *to;
     double patience;
-    struct net_name target;
-    if (json_unpack(question, "{s:s, s:F}", "to", &to, "patience", &patience) < 0 || net_parse_name(to, &target) < 0)
+    struct destination target;
+    if (json_unpack(question, "{s:s, s:F}", "to", &to, "patience", &patience) < 0 ||
+        net_parse_name(to, &target.server) < 0)
         return malformed();
     if (!lease)
         return refusal("has no such lease of this tenant");
+    if (!read_roaming(lease, json_object_get(question, "roam"), &target))
+        return refusal("changes a lease's kind of device only for \"yonder run --roam\"");
     metering_step(session->control->metering);
     return moves_start(session->control->moves, lease, &target, fmin(fmax(patience, 0), 86400));
 }
@@ -424,6 +450,27 @@ static json_t *answer_moving(struct session *session, json_t *question)
     json_t *progress = moves_describe(session->control->moves, json_integer_value(json_object_get(question, "move")),
                                       is_admin(session) ? NULL : session->key.tenant);
     return progress ? progress : refusal("knows of no such move");
+}
+
+static json_t *answer_roam(struct session *session, json_t *question)
+{
+    const char *token = json_string_value(json_object_get(question, "token"));
+    struct lease *lease = token ? lease_table_join_by_text(session->control->table, session->key.tenant, token) : NULL;
+    if (!lease)
+        return token ? refuse_token(session, token, "error") : malformed();
+    struct recorder_job *job = answer_with_progress(session->control->metering, lease, session_on_job_done, session);
+    lease_table_release(lease);
+    return session_answer_later(session, job);
+}
+
+static json_t *answer_kernels(struct session *session, json_t *question)
+{
+    const json_t *kernels = json_object_get(question, "kernels");
+    if (!json_is_array(kernels) || json_array_size(kernels) > ROAMING_MOST_KERNELS)
+        return malformed();
+    const char *model = json_string_value(json_object_get(question, "model"));
+    return session_answer_later(session, answer_with_kernel_times(session->control->metering, session->key.tenant,
+                                                                  model, kernels, session_on_job_done, session));
 }
 
 /* Without a "deadline", in seconds from now, a drain keeps the one that it has. */
@@ -461,11 +508,12 @@ json_t *questions_answer(struct session *session, json_t *question)
         const char *name;
         json_t *(*answer)(struct session *session, json_t *question);
     } operations[] = {
-        {"offer", answer_offer},       {"lease", answer_lease},   {"report", answer_report},
-        {"release", answer_release},   {"status", answer_status}, {"usage", answer_usage},
-        {"drain", answer_drain},       {"resume", answer_resume}, {"gone", answer_gone},
-        {"describe", answer_describe}, {"attach", answer_attach}, {"kill", answer_kill},
-        {"suspend", answer_suspend},   {"move", answer_move},     {"moving", answer_moving},
+        {"offer", answer_offer},       {"lease", answer_lease},     {"report", answer_report},
+        {"release", answer_release},   {"status", answer_status},   {"usage", answer_usage},
+        {"drain", answer_drain},       {"resume", answer_resume},   {"gone", answer_gone},
+        {"describe", answer_describe}, {"attach", answer_attach},   {"kill", answer_kill},
+        {"suspend", answer_suspend},   {"move", answer_move},       {"moving", answer_moving},
+        {"roam", answer_roam},         {"kernels", answer_kernels},
     };
     session->unclaimed = false;
     const char *name = json_string_value(json_object_get(question, "ask"));

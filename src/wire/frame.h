@@ -77,7 +77,7 @@ enum move_type {
     MOVE_HOLD_SIDE,  /* attempt, count: once that many messages are handled, do the same with SIDE_PAUSE */
     MOVE_RELEASE,    /* go on sending */
     MOVE_SWITCH,     /* go on with the target */
-    MOVE_CANCEL,     /* go on, and drop the target */
+    MOVE_CANCEL,     /* go on, and drop the target. With a detail of 1, calls are to wait for the GPU no longer. */
 };
 
 /* On the side lane, to the worker. It carries what must not queue behind calls. */
@@ -89,6 +89,7 @@ enum side_type {
     SIDE_LOAD_BLOCKS, /* address; a 64-bit size follows: send these blocks of paged memory, and keep them mirrored */
     SIDE_DROP_BLOCKS, /* the same: stop mirroring them */
     SIDE_PAUSE,       /* attempt: see MOVE_HOLD_SIDE */
+    SIDE_NEEDS_HOME,  /* opcode: this call waits until the process is back on its GPU; see wire/roaming.h */
 };
 
 /* What ydMirror is given. */

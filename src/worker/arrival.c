@@ -1,5 +1,6 @@
 #include "worker/arrival.h"
 
+#include "account/roam.h"
 #include "base/log.h"
 #include "worker/core/context.h"
 #include "worker/core/outbox.h"
@@ -9,6 +10,7 @@
 #include "worker/memory/arena.h"
 #include "worker/memory/swap.h"
 #include "worker/move/handover.h"
+#include "worker/move/kernels.h"
 #include "worker/move/peer.h"
 #include "worker/move/survey.h"
 #include "worker/queue/claims.h"
@@ -54,6 +56,8 @@ static void check_driver(struct arrival *arrival, CUresult result, const char *w
     const char *name = wire_error_name(result);
     if (result == CUDA_ERROR_OUT_OF_MEMORY)
         refuse(arrival, "the target has no room for its memory");
+    if (result == CUDA_ERROR_NO_BINARY_FOR_GPU && account_roam_state() == ROAM_AWAY)
+        refuse(arrival, "it has loaded code with no PTX, which the CPU device cannot run");
     if (result)
         refuse(arrival, "%s fails on the target with %s", what, name ? name : "an unknown error");
 }
@@ -159,6 +163,8 @@ static void take_image(struct arrival *arrival)
 static void compare_devices(struct arrival *arrival)
 {
     struct buffer own = {0};
+    if (account_roam_state() == ROAM_AWAY && arrival->body.size == sizeof(struct device_kind))
+        peer_stand_in_for((const struct device_kind *)arrival->body.bytes);
     peer_list_devices(&own);
     if (own.size != arrival->body.size)
         refuse(arrival, "the target has another number of devices for it");
@@ -172,6 +178,13 @@ static void compare_devices(struct arrival *arrival)
     }
     free(own.bytes);
     answer(arrival, &(struct buffer){0});
+}
+
+static void check_kernels(struct arrival *arrival)
+{
+    char reason[200];
+    if (!kernels_accept(&arrival->body, reason, sizeof reason))
+        refuse(arrival, "%s", reason);
 }
 
 /* ---- Memory */
@@ -253,6 +266,9 @@ static void take(struct arrival *arrival, const struct peer_header *header)
         break;
     case PEER_DEVICES:
         compare_devices(arrival);
+        break;
+    case PEER_KERNELS:
+        check_kernels(arrival);
         break;
     case PEER_EXTENTS:
         compare_extents(arrival);

@@ -13,6 +13,7 @@ from support import runtimes
 from support.differ import require_same, run_on
 from support.harness import ROOT, Server
 from support.moving import moved_program
+from support.roaming import phases_program
 from support.routes import Failure, remote_route
 from support.swapping import holder_program
 from support.toolchain import compile_program, restricted, toolkit
@@ -69,6 +70,7 @@ def compile_all():
             program("blocking"),
             holder_program(),
             moved_program(),
+            phases_program(),
         ]
 
 

@@ -3,6 +3,7 @@
 #include "cli/commands/commands.h"
 #include "cli/probe/explain.h"
 #include "cli/profile/profile.h"
+#include "cli/roam/roamer.h"
 #include "cli/support/dry_run.h"
 #include "cli/support/environment.h"
 #include "cli/support/nesting.h"
@@ -23,7 +24,7 @@
 struct run {
     char **argv;
     struct request request;
-    bool explaining, is_private;
+    bool explaining, roams, is_private;
     uint64_t profile_limit;
     struct run_leases leases; /* none if they are inherited */
     char scratch[PATH_MAX];   /* empty if none is needed */
@@ -94,7 +95,7 @@ static int attach(void)
 {
     static const enum option_id asking[] = {OPTION_GPUS,     OPTION_MEMORY, OPTION_SHARE, OPTION_EXCLUSIVE,
                                             OPTION_WAIT,     OPTION_POLICY, OPTION_NAME,  OPTION_DRY_RUN,
-                                            OPTION_PRIORITY, OPTION_SPILL};
+                                            OPTION_PRIORITY, OPTION_SPILL,  OPTION_ROAM};
     for (size_t i = 0; i < sizeof asking / sizeof *asking; i++) {
         if (option_flag(asking[i])) {
             log_error("--attach joins a lease as it is. Leave out --%s.", option_table[asking[i]].flag);
@@ -115,10 +116,17 @@ static int lease_and_run(struct run *run, bool inherits)
         program_hold_signals();
     /* A private server ends with this process, and so needs no watchdog. */
     bool ready = run->is_private || run_leases_watch(&run->leases) == 0;
+    if (run->roams && run->is_private)
+        log_warn("this job goes on without --roam, since that takes a pool. Give --server.");
+    struct roamer *roamer = ready && run->roams && !run->is_private ? roamer_start(&run->leases.set) : NULL;
     int status = ready ? run_and_report(run) : W_EXITCODE(EXIT_RUN_FAILED, 0);
+    bool has_survivors = !run->is_private && holds && program_has_survivors();
+    if (roamer)
+        lease_set_unpause(&run->leases.set); /* so that it follows a last move */
+    roamer_stop(roamer, has_survivors);
     if (run->is_private)
         lease_set_close(&run->leases.set);
-    else if (holds && program_has_survivors())
+    else if (has_survivors)
         run_leases_detach(&run->leases);
     else if (holds)
         run_leases_release(&run->leases);
@@ -131,7 +139,8 @@ int run_main(char **operands)
     bool is_dry;
     run.argv = operands;
     if (option_switch(OPTION_EXPLAIN, &run.explaining) < 0 || option_switch(OPTION_DRY_RUN, &is_dry) < 0 ||
-        profile_read_limit(&run.profile_limit) < 0 || request_read(operands, &run.request) < 0)
+        option_switch(OPTION_ROAM, &run.roams) < 0 || profile_read_limit(&run.profile_limit) < 0 ||
+        request_read(operands, &run.request) < 0)
         return EXIT_USAGE;
     int failure = option_text(OPTION_ATTACH) ? attach() : EXIT_SUCCESS;
     if (failure)

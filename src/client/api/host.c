@@ -103,7 +103,9 @@ CUresult client_cuMemHostAlloc(void **pp, size_t bytesize, unsigned int Flags)
         return CUDA_ERROR_OUT_OF_MEMORY;
     range.layout = layout;
     pthread_rwlock_rdlock(&session.remotes->staying);
-    bool shared = shortcut_enabled(SHORTCUT_SHARING) && shared_pinned_available(session.remotes->command);
+    /* Shared pages would keep a process that is away from going back to its GPU. */
+    bool shared = shortcut_enabled(SHORTCUT_SHARING) && !session.remotes->calls.is_away &&
+                  shared_pinned_available(session.remotes->command);
     range.state = shared ? RANGE_SHARED : RANGE_STAGED;
     result = range_add(&range) ? open_pinned(&range) : CUDA_ERROR_OUT_OF_MEMORY;
     pthread_rwlock_unlock(&session.remotes->staying);

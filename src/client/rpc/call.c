@@ -1,6 +1,7 @@
 #include "client/rpc/call.h"
 
 #include "base/pace.h"
+#include "client/rpc/homing.h"
 #include "client/rpc/kernels.h"
 #include "client/rpc/limit.h"
 #include "client/rpc/owed_wait.h"
@@ -23,6 +24,7 @@
 #include "profile/clock.h"
 #include "wire/codec.h"
 #include "wire/frame.h"
+#include "wire/roaming.h"
 
 #include <errno.h>
 
@@ -144,10 +146,19 @@ static void tag_for_profile(const struct outgoing *out)
         observed_tag(out->frame, out->stream);
 }
 
+static void enqueue(const struct outgoing *out, const struct frame *frame, size_t size, enum send_urgency urgency)
+{
+    if (roaming_runs_anywhere(frame->type, out->arguments, !frame->detail))
+        sender_append(out->remote, frame, size, urgency);
+    else
+        homing_append(out->remote, frame, size, urgency);
+}
+
 static CUresult post(struct outgoing *out)
 {
     tag_for_profile(out);
-    sender_append(out->remote, out->frame->bytes, out->frame->size, out->options.wait_follows ? SEND_LATER : SEND_SOON);
+    enqueue(out, (const struct frame *)out->frame->bytes, out->frame->size,
+            out->options.wait_follows ? SEND_LATER : SEND_SOON);
     note_work(out);
     limit_note_call(out->call->opcode, out->subject, true);
     stats_shortcut(SHORTCUT_POSTED);
@@ -167,7 +178,7 @@ static CUresult round_trip(struct outgoing *out)
     frame->detail = reply.tag;
     if (!out->options.internal && !(out->call->flags & CALL_OWN) && capture_is_strict())
         frame->flags |= FRAME_STRICT;
-    sender_append(out->remote, frame, size, SEND_NOW);
+    enqueue(out, frame, size, SEND_NOW);
     note_work(out);
     CUresult result = receiver_await(out->remote, &reply);
     limit_note_call(out->call->opcode, out->subject, false);

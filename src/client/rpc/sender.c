@@ -73,10 +73,9 @@ int sender_start(struct remote *remote)
     return pace_start_thread("yonder-send", sender_main, remote);
 }
 
-void sender_append(struct remote *remote, const void *frame, size_t size, enum send_urgency urgency)
+static void append_and_unlock(struct remote *remote, const void *frame, size_t size, enum send_urgency urgency)
 {
     struct send_queue *queue = &remote->calls;
-    pthread_mutex_lock(&queue->appending);
     buffer_append(&queue->filling, frame, size);
     queue->work += (wire_calls[((const struct frame *)frame)->type].flags & CALL_WORK) != 0;
     bool full = queue->filling.size >= QUEUE_LIMIT;
@@ -90,6 +89,30 @@ void sender_append(struct remote *remote, const void *frame, size_t size, enum s
     } else if (urgency != SEND_LATER) {
         wake_sender(queue);
     }
+}
+
+void sender_append(struct remote *remote, const void *frame, size_t size, enum send_urgency urgency)
+{
+    pthread_mutex_lock(&remote->calls.appending);
+    append_and_unlock(remote, frame, size, urgency);
+}
+
+bool sender_append_at_home(struct remote *remote, const void *frame, size_t size, enum send_urgency urgency)
+{
+    pthread_mutex_lock(&remote->calls.appending);
+    bool is_at_home = !remote->calls.is_away;
+    if (is_at_home)
+        append_and_unlock(remote, frame, size, urgency);
+    else
+        pthread_mutex_unlock(&remote->calls.appending);
+    return is_at_home;
+}
+
+void sender_set_away(struct remote *remote, bool is_away)
+{
+    pthread_mutex_lock(&remote->calls.appending);
+    remote->calls.is_away = is_away;
+    pthread_mutex_unlock(&remote->calls.appending);
 }
 
 bool sender_append_after(struct remote *remote, const void *frame, size_t size, uint64_t work)

@@ -13,6 +13,12 @@ enum send_urgency {
 int sender_start(struct remote *remote);
 void sender_append(struct remote *remote, const void *frame, size_t size, enum send_urgency urgency);
 
+/* The same, unless the process is away or is about to be: then it returns false. */
+bool sender_append_at_home(struct remote *remote, const void *frame, size_t size, enum send_urgency urgency);
+
+/* Call it before sender_hold, so that every call that has passed as at home goes to the present worker. */
+void sender_set_away(struct remote *remote, bool is_away);
+
 /* Appends the frame, to be sent soon, only if exactly `work` calls that are work have been appended so far. */
 bool sender_append_after(struct remote *remote, const void *frame, size_t size, uint64_t work);
 

@@ -16,7 +16,8 @@ struct send_queue {
     struct buffer in_flight;
     _Alignas(64) pthread_mutex_t appending;
     struct buffer filling;
-    uint64_t work; /* how many of the calls appended so far are work */
+    uint64_t work;       /* how many of the calls appended so far are work */
+    atomic_bool is_away; /* what is appended now may reach the CPU device in place of a GPU; see rpc/homing.h */
     _Alignas(64) atomic_bool pending;
     atomic_bool asleep;
     sem_t alarm;

@@ -118,7 +118,8 @@ struct kernel_needs {
     u64 stack_bytes;   /* of its deepest chain of calls, if the stack does not grow */
     _Bool stack_grows; /* by recursion or alloca */
     _Bool polls;       /* it polls memory, so it may be waiting for another block */
-    u8 unused[6];
+    _Bool spins;       /* it does so in a loop */
+    u8 unused[5];
 };
 
 /* The symbols of a compiled kernel's library: its kernel_entry and its kernel_needs. */

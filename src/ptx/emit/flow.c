@@ -82,6 +82,7 @@ void emit_jump(struct emitter *e, const char *condition, uint32_t label)
     if (condition)
         plain_jump(e, emit_string(e, "!(%s)", condition), "", after);
     if (polls) {
+        e->unit->needs.spins = true;
         emit_code(e, "t->value=0;");
         emit_wait(e, "WAIT_SPIN");
     } else {

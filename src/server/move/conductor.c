@@ -256,7 +256,7 @@ static bool admit(struct conductor *conductor, struct process *process)
     if (status < 0)
         return fail_at_target(conductor, admission.problem);
     lane_destroy(admission.connection);
-    struct move_target target = {.reply = admission.reply};
+    struct move_target target = {.reply = admission.reply, .is_away = conductor->plan.is_away};
     snprintf(target.server, sizeof target.server, "%s", admission.server.text);
     if ((process->peer = move_connect_peer(&admission)) >= 0)
         net_send_descriptor(process->channel, &target, sizeof target, process->peer);

@@ -154,7 +154,7 @@ static void on_note(evutil_socket_t fd, short what, void *context)
 
 /* The program has seen the size of its reservation, so it asks for that even if it got it by default. It names no job,
  * since a part of a run would mislead the target's predictions. */
-static json_t *question_for(const struct lease *lease)
+static json_t *question_for(const struct lease *lease, const struct destination *to)
 {
     const struct lease_request *held = &lease->request;
     struct request request = {.gpus = lease->devices.count,
@@ -171,20 +171,21 @@ static json_t *question_for(const struct lease *lease)
     char token[SERVERS_TOKEN_TEXT_SIZE];
     servers_format_token(lease->token, token);
     json_t *question = request_to_json(&request, "lease");
-    json_object_update_new(question,
-                           json_pack("{s:s, s:s, s:f, s:b}", "token", token, "model",
-                                     lease->table->config->inventory.devices[lease->claims[0].device].name, "held",
-                                     lease->seconds_before + lease->total.lease_seconds, "peers", held->has_peers));
+    json_object_update_new(question, json_pack("{s:s, s:s, s:f, s:b, s:i}", "token", token, "model", to->model, "held",
+                                               lease->seconds_before + lease->total.lease_seconds, "peers",
+                                               held->has_peers, "roaming", to->roaming));
     return question;
 }
 
-static int start_conductor(struct move *move, struct lease *lease, double patience_seconds)
+static int start_conductor(struct move *move, struct lease *lease, const struct destination *to,
+                           double patience_seconds)
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
         return -errno;
     struct move_plan plan = {.key = lease->key,
                              .target = {.name = move->target, .leased = true},
+                             .is_away = to->roaming == ROAM_AWAY,
                              .patience_us = (int64_t)(patience_seconds * 1e6),
                              .server_fd = ends[1]};
     memcpy(plan.target.lease, lease->token, sizeof lease->token);
@@ -194,7 +195,7 @@ static int start_conductor(struct move *move, struct lease *lease, double patien
                      : -ENOMEM;
     if (status >= 0) {
         plan.count = (unsigned)status;
-        plan.question = question_for(lease);
+        plan.question = question_for(lease, to);
         status = conductor_start(&plan);
     } else {
         close(ends[1]);
@@ -220,15 +221,15 @@ static const char *find_problem(const struct lease *lease, const struct move *sl
     return slot->lease ? "has too many moves under way" : NULL;
 }
 
-json_t *moves_start(struct moves *moves, struct lease *lease, const struct net_name *target, double patience_seconds)
+json_t *moves_start(struct moves *moves, struct lease *lease, const struct destination *to, double patience_seconds)
 {
     struct move *move = &moves->all[++moves->last_number % MOST_MOVES];
     const char *problem = find_problem(lease, move);
     if (problem)
         return json_pack("{s:s}", "error", problem);
-    *move = (struct move){.moves = moves, .target = *target, .began_us = pace_now_us()};
+    *move = (struct move){.moves = moves, .target = to->server, .began_us = pace_now_us()};
     memcpy(move->tenant, lease->key.tenant, sizeof move->tenant);
-    int error = start_conductor(move, lease, patience_seconds);
+    int error = start_conductor(move, lease, to, patience_seconds);
     if (error)
         return json_pack("{s:s+}", "error", "cannot start a move: ", strerror(-error));
     move->number = moves->last_number;

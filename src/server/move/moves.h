@@ -18,8 +18,15 @@ struct moves *moves_create(struct event_base *events, struct workers *workers, m
 /* Cancels those that are under way. Accepts null. */
 void moves_destroy(struct moves *moves);
 
+/* Where a lease is to go. */
+struct destination {
+    struct net_name server;
+    const char *model; /* of the devices there. Only a lease that roams may have another than its own. */
+    enum roam_state roaming;
+};
+
 /* Returns the answer to a question: the number of the "move", or an "error". */
-json_t *moves_start(struct moves *moves, struct lease *lease, const struct net_name *target, double patience_seconds);
+json_t *moves_start(struct moves *moves, struct lease *lease, const struct destination *to, double patience_seconds);
 
 /* Null if there is no such move of this tenant, or with null of any. */
 json_t *moves_describe(const struct moves *moves, int64_t number, const char *tenant);

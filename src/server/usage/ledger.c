@@ -43,6 +43,10 @@ static const char *const migrations[] = {
     "ALTER TABLE leases ADD end_reason TEXT; ALTER TABLE leases ADD namespace TEXT; ALTER TABLE leases ADD pod TEXT;"
     "ALTER TABLE leases ADD priority TEXT; ALTER TABLE leases ADD swaps INTEGER;"
     "ALTER TABLE leases ADD swapped_seconds REAL;"
+    "CREATE TABLE kernels (tenant TEXT NOT NULL, device TEXT NOT NULL, kernel INTEGER NOT NULL, size INTEGER NOT NULL,"
+    " launches INTEGER NOT NULL, threads REAL NOT NULL, seconds REAL NOT NULL, updated REAL NOT NULL);"
+    "CREATE UNIQUE INDEX kernels_by_name ON kernels (tenant, device, kernel, size);"
+    "CREATE INDEX kernels_by_age ON kernels (tenant, updated);"
     "PRAGMA user_version = 2;",
 };
 

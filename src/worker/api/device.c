@@ -2,6 +2,7 @@
 #include "worker/core/device.h"
 #include "account/account.h"
 #include "generated/worker.h"
+#include "wire/roaming.h"
 #include "worker/api/context.h"
 #include "worker/core/context.h"
 #include "worker/core/environment.h"
@@ -14,6 +15,10 @@ CUresult worker_ydWelcome(struct job *job, yd_welcome *welcome)
 {
     if (!welcome)
         return CUDA_ERROR_INVALID_VALUE;
+    if (account_roam_state() == ROAM_AWAY) {
+        account_ask_for_home("another of its processes starts");
+        return YD_ERROR_AWAY;
+    }
     const struct span window = space_window(), pools = space_pool_zone();
     *welcome = (yd_welcome){window.start, window.size, pools.start, pools.size, 0, pinned_is_limited()};
     if (driver.cuDriverGetVersion(&welcome->driver_version))

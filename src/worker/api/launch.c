@@ -1,8 +1,10 @@
 /* Kernel launches. */
+#include "account/roam.h"
 #include "generated/worker.h"
 #include "worker/core/job.h"
 #include "worker/core/parameters.h"
 #include "worker/memory/heat.h"
+#include "worker/profile/meter.h"
 
 static void report(struct job *job, const CUlaunchConfig *config, CUfunction function, yd_launched *launched)
 {
@@ -32,6 +34,7 @@ CUresult worker_ydLaunch(struct job *job, const CUlaunchConfig *config, CUfuncti
     if (heat_listens)
         heat_name_arguments(packed, size);
     const CUlaunchConfig *c = config;
+    bool is_timed = account_roam_state() != ROAM_OFF && meter_begin(job, config);
     if (flags & YD_LAUNCH_COOPERATIVE)
         result = driver.cuLaunchCooperativeKernel(function, c->gridDimX, c->gridDimY, c->gridDimZ, c->blockDimX,
                                                   c->blockDimY, c->blockDimZ, c->sharedMemBytes, c->hStream, list);
@@ -40,6 +43,8 @@ CUresult worker_ydLaunch(struct job *job, const CUlaunchConfig *config, CUfuncti
     else
         result = driver.cuLaunchKernel(function, c->gridDimX, c->gridDimY, c->gridDimZ, c->blockDimX, c->blockDimY,
                                        c->blockDimZ, c->sharedMemBytes, c->hStream, list, extra);
+    if (is_timed)
+        meter_end(job, config, result);
     if (!result && launched)
         report(job, config, function, launched);
     return result;

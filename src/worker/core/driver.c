@@ -6,6 +6,7 @@
 
 struct driver driver;
 void (*driver_pause_kernels)(bool pause);
+bool (*driver_kernel_polls)(CUfunction function);
 _Thread_local bool driver_probing;
 
 CUresult driver_absent(void)
@@ -31,6 +32,7 @@ bool driver_load(const char *path)
         *(void **)((char *)&driver + symbol->offset) = function ? function : (void *)driver_absent;
     }
     driver_pause_kernels = library ? dlsym(library, "yonder_pause_kernels") : NULL;
+    driver_kernel_polls = library ? dlsym(library, "yonder_kernel_polls") : NULL;
     hint_mapping = library ? dlsym(library, "yonder_hint_mapping") : NULL;
     return library != NULL;
 }

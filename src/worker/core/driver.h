@@ -16,6 +16,9 @@ extern const struct driver_symbol driver_symbols[];
 /* Null but for the CPU device, whose contexts do not take turns as a GPU's do. */
 extern void (*driver_pause_kernels)(bool pause);
 
+/* Null but for the CPU device: whether a loaded kernel has a loop that can see other work's progress. */
+extern bool (*driver_kernel_polls)(CUfunction function);
+
 /* Tells the driver where this thread's next mappings are to lie, until it is given null. Only the CPU device heeds it.
  */
 void driver_hint_mapping(struct mapping_hint *hint);

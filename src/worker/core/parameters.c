@@ -34,7 +34,7 @@ static CUresult describe(struct object *function)
     unsigned count = list.size / sizeof(yd_parameter);
     struct layout *layout = result ? NULL : malloc(sizeof *layout + list.size + (count + 1) * sizeof(void *));
     if (layout) {
-        *layout = (struct layout){{destroy_layout}, 0, count, (void **)(layout->parameters + count), 0};
+        *layout = (struct layout){{destroy_layout}, 0, count, false, (void **)(layout->parameters + count), 0};
         for (unsigned i = 0; i < count; i++) {
             yd_parameter parameter = layout->parameters[i] = ((yd_parameter *)list.bytes)[i];
             layout->size = MAX(layout->size, (size_t)parameter.offset + parameter.size);

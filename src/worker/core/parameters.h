@@ -7,6 +7,7 @@ struct layout {
     struct attachment attachment;
     size_t size;
     unsigned count;
+    bool was_launched;  /* since its lease began to roam; see profile/meter.h */
     void **pointers;    /* room for the list that the driver takes */
     uint64_t name_hash; /* 0 until the client has been told the function's name */
     yd_parameter parameters[];

@@ -1,5 +1,6 @@
 #include "worker/move/departure.h"
 
+#include "account/roam.h"
 #include "base/deadline.h"
 #include "link/core/net.h"
 #include "link/inbox.h"
@@ -71,6 +72,7 @@ static bool begin(struct departure *departure)
     struct move_target target;
     int fd = net_receive_descriptor(departure->channel, &target, sizeof target);
     int error = fd < 0 ? fd : move_secure_peer(fd, &target, &departure->peer);
+    departure->goes_away = !error && target.is_away;
     int64_t deadline = deadline_in(CLIENT_PATIENCE_US);
     bool going = (!error || round_fail(departure, "the target's worker does not answer (%s)", strerror(-error))) &&
                  await_lane(departure, deadline) && prepare_client(departure, &target, deadline);
@@ -125,7 +127,7 @@ static void *departure_main(void *channel)
         return NULL;
     if (departure.client) {
         standstill_end(departure.client);
-        move_signal(departure.client, MOVE_CANCEL, 0, 0);
+        move_signal(departure.client, MOVE_CANCEL, 0, departure.has_obstacle && account_needs_home());
     }
     recorder_unpin();
     lane_destroy(departure.peer);

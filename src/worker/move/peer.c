@@ -18,8 +18,19 @@ int peer_receive_body(struct lane *lane, const struct peer_header *header, struc
     return !bytes ? -ENOMEM : header->size ? lane_receive_all(lane, bytes, header->size) : 0;
 }
 
+static struct device_kind stands_in_for; /* all zeros at home */
+
+void peer_stand_in_for(const struct device_kind *home)
+{
+    stands_in_for = *home;
+}
+
 void peer_list_devices(struct buffer *kinds)
 {
+    if (stands_in_for.processors) {
+        buffer_append(kinds, &stands_in_for, sizeof stands_in_for);
+        return;
+    }
     for (CUdevice device = 0; device < device_count(); device++) {
         struct device_kind kind = {0};
         driver.cuDeviceGetName(kind.name, sizeof kind.name - 1, device);

@@ -11,6 +11,7 @@ enum peer_type {
     PEER_IMAGE,   /* the bundle for the next call */
     PEER_CALL,    /* a replay_record to replay */
     PEER_DEVICES, /* a device_kind for each. Answered with nothing, once all before it is done. */
+    PEER_KERNELS, /* only for a target that is away; see kernels.h */
     PEER_EXTENTS, /* answered with the digests of their blocks */
     PEER_BYTES,   /* subject: the index of an extent; address: where in it */
     PEER_ARRAY,   /* subject: the index of an array's level */
@@ -35,4 +36,8 @@ struct device_kind {
     int major, minor, processors, driver_version;
 };
 
+/* Those that the program sees: the worker's own, unless it stands in for others. */
 void peer_list_devices(struct buffer *kinds);
+
+/* For a worker that is away. The process can then go back only to such a device. */
+void peer_stand_in_for(const struct device_kind *home);

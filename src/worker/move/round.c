@@ -2,9 +2,11 @@
 
 #include "base/pace.h"
 #include "base/text.h"
+#include "wire/roaming.h"
 #include "worker/core/reading.h"
 #include "worker/journal/recorder.h"
 #include "worker/move/handover.h"
+#include "worker/move/kernels.h"
 #include "worker/move/peer.h"
 #include "worker/move/standstill.h"
 #include "worker/profile/timing.h"
@@ -33,6 +35,7 @@ bool round_fail(struct departure *departure, const char *format, ...)
 
 static bool passes(struct departure *departure, const char *obstacle)
 {
+    departure->has_obstacle |= obstacle != NULL;
     return !obstacle || round_fail(departure, "%s", obstacle);
 }
 
@@ -96,10 +99,23 @@ static bool send_buffer(struct departure *departure, enum peer_type type, const 
 
 /* ---- The journal */
 
+/* An address that a driver has chosen could not be had from the other, or again from this one on the way back. */
+static bool can_go_away(struct departure *departure, const struct recorded_call *call)
+{
+    const struct frame *frame = (const struct frame *)(replay_token(call->record) + call->record->token_size);
+    if (!roaming_carries(frame->type))
+        return round_fail(departure, "it holds something from %s, which cannot be carried to the CPU device",
+                          wire_calls[frame->type].name);
+    return !call->image || !call->image->variables.size ||
+           round_fail(departure, "its code has variables, such as %.80s, whose addresses the GPU's driver chooses",
+                      (const char *)call->image->variables.bytes);
+}
+
 static bool send_call(struct departure *departure, const struct recorded_call *call)
 {
-    return (!call->image || (passes(departure, contents_prepare(call->image)) &&
-                             send_buffer(departure, PEER_IMAGE, &call->image->bundle))) &&
+    return (!call->image || passes(departure, contents_prepare(call->image))) &&
+           (!departure->goes_away || can_go_away(departure, call)) &&
+           (!call->image || send_buffer(departure, PEER_IMAGE, &call->image->bundle)) &&
            send_to_peer(departure, (struct peer_header){.type = PEER_CALL, .size = call->record_size}, call->record);
 }
 
@@ -232,13 +248,23 @@ static bool hand_over(struct departure *departure)
 
 /* ---- Rounds */
 
+/* In the first round the target compiles them, while the program goes on. */
+static bool send_kernels(struct departure *departure)
+{
+    struct buffer list = {0};
+    bool going = passes(departure, kernels_list(&list)) && send_buffer(departure, PEER_KERNELS, &list);
+    free(list.bytes);
+    return going;
+}
+
 static bool survey(struct departure *departure, struct buffer *arrays)
 {
     const char *obstacle = timing_is_on()           ? "it is being profiled"
                            : standstill_has_fault() ? "a kernel has faulted"
                                                     : NULL;
     return passes(departure, obstacle) && send_new_calls(departure) &&
-           passes(departure, survey_list(&departure->survey)) && passes(departure, contents_list_arrays(arrays)) &&
+           (!departure->goes_away || send_kernels(departure)) && passes(departure, survey_list(&departure->survey)) &&
+           passes(departure, contents_list_arrays(arrays)) &&
            send_buffer(departure, PEER_EXTENTS, &departure->survey.extents) &&
            succeeds(departure, survey_digest(&departure->survey));
 }

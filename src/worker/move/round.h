@@ -11,6 +11,8 @@
 struct departure {
     int channel; /* to the server */
     struct lane *client, *peer;
+    bool goes_away;    /* see wire/roaming.h */
+    bool has_obstacle; /* the move has failed for the process's own state, so no other target would help */
     struct survey survey;
     struct buffer answer, piece;
     struct move_report report; /* on the present order */

@@ -18,6 +18,7 @@ struct timing {
     CUevent start, end;
     int64_t called; /* just before `start` was recorded */
     struct work_record work;
+    void (*take)(const struct work_record *work);
 };
 
 struct timeline {
@@ -100,14 +101,14 @@ bool events_begin(CUcontext context, CUstream stream)
     return recorded;
 }
 
-void events_end(CUstream stream, const struct work_record *work)
+void events_end(CUstream stream, const struct work_record *work, void (*take)(const struct work_record *work))
 {
     pthread_mutex_lock(&lock);
     struct timeline *line = find_locked(begun_in);
     bool recorded = line && work && driver.cuEventRecord(begun.end, stream) == CUDA_SUCCESS;
     struct timing *timing = recorded ? buffer_extend(&line->added, sizeof *timing) : NULL;
     if (timing) {
-        *timing = (struct timing){begun.start, begun.end, begun.called, *work};
+        *timing = (struct timing){begun.start, begun.end, begun.called, *work, take};
         line->pending++;
     } else if (line) {
         spare_locked(line, begun.start);
@@ -178,7 +179,7 @@ static void report(struct timeline *line, struct timing *timings, size_t count)
         }
         timing->work.head.start += shift;
         timing->work.head.end += shift;
-        records_add(&timing->work);
+        timing->take(&timing->work);
     }
     pthread_mutex_lock(&lock);
     for (size_t i = 0; i < count; i++) {

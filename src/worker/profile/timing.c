@@ -125,7 +125,7 @@ void timing_end(struct job *job, CUresult result)
     bool given = !result || result == JOB_PAUSED;
     if (given)
         describe(job, &work);
-    events_end(stream_of(job), given ? &work : NULL);
+    events_end(stream_of(job), given ? &work : NULL, records_add);
 }
 
 void timing_note_held(const struct job *job, int64_t since)

@@ -1,7 +1,9 @@
 #include "worker/sync/side_lane.h"
 
+#include "account/roam.h"
 #include "base/pace.h"
 #include "link/inbox.h"
+#include "wire/roaming.h"
 #include "worker/core/context.h"
 #include "worker/core/outbox.h"
 #include "worker/mirror/coherence.h"
@@ -30,6 +32,13 @@ static bool is_about_memory(const struct frame *frame)
     return frame->type == SIDE_MIRROR || frame->type == SIDE_LOAD_BLOCKS || frame->type == SIDE_DROP_BLOCKS;
 }
 
+static void ask_for_home(uint64_t opcode)
+{
+    char reason[100];
+    roaming_describe_need(opcode, reason, sizeof reason);
+    account_ask_for_home(reason);
+}
+
 static void finish_locked(const struct frame *frame)
 {
     if (frame->type == SIDE_MIRROR)
@@ -42,6 +51,8 @@ static void finish_locked(const struct frame *frame)
         ring_revoke(frame->subject);
     else if (frame->type == SIDE_PAUSE)
         paused = frame->subject;
+    else if (frame->type == SIDE_NEEDS_HOME)
+        ask_for_home(frame->subject);
     else if (!is_about_memory(frame))
         outbox_exit(-EPROTO);
     pthread_cond_broadcast(&changed);
