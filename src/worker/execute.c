@@ -11,6 +11,7 @@
 #include "worker/limits/throttle.h"
 #include "worker/memory/swap.h"
 #include "worker/profile/timing.h"
+#include "worker/sync/callback.h"
 #include "worker/sync/completion.h"
 #include "worker/transfer/transfer.h"
 
@@ -213,6 +214,8 @@ void execute_finish(struct job *job, CUresult result)
         reply(job, result);
     else if (result)
         outbox_put(MESSAGE_FAILED, job->frame.subject, (uint64_t)job->frame.type << 32 | result, NULL, 0);
+    if (!job->frame.detail && result)
+        callback_note_failure(job, result);
     if (job->frame.detail || result)
         outbox_flush();
     if (job->frame.detail && !is_replay)

@@ -81,6 +81,13 @@ static void end_watch(struct reaction *pending)
     release_pending((struct pending_callback *)pending);
 }
 
+void callback_note_failure(const struct job *job, CUresult result)
+{
+    const uint64_t *arguments = job->request.arguments;
+    if (job->frame.type == OP_ydLaunchHost && arguments[2] & YD_HOST_STATUS)
+        outbox_put(MESSAGE_CALLBACK, arguments[1], (uint64_t)result << 32, NULL, 0);
+}
+
 void callback_look_ahead(void)
 {
     if (watched)

@@ -13,3 +13,7 @@ void callback_run(void *token);
 
 /* Polls those events, if there are any. The dispatcher calls it while it has nothing to do. */
 void callback_look_ahead(void);
+
+/* For a posted call that has failed. If it was to add a host function that is called after errors too, the client gets
+ * that call now: a stream on another server may be waiting for it. */
+void callback_note_failure(const struct job *job, CUresult result);
