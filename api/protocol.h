@@ -216,6 +216,16 @@ CUresult ydDownload(const yd_box *box, uint64_t transfer, CUstream stream);
 /* A large download whose stream goes on once the bytes are sent, and not once they have arrived; see MESSAGE_SENT. */
 CUresult ydStreamDownload(const yd_box *box, uint64_t transfer, CUstream stream);
 
+enum { YD_PROBLEM_SIZE = 400 };
+
+/* Opens direct lanes to the process's worker on the server with the index `peer`. `invitation` is a direct_invitation
+ * of link/direct.h. `problem` is empty if that has worked, and otherwise says why not. */
+CUresult ydJoinPeer(unsigned peer, const void *invitation, size_t size, char *problem);
+/* The two halves of a copy between workers. Their boxes have the same width, height and depth. `copy` is a number above
+ * 0 that the process uses once. */
+CUresult ydCopyToPeer(const yd_box *box, uint64_t copy, unsigned peer, CUstream stream);
+CUresult ydCopyFromPeer(const yd_box *box, uint64_t copy, unsigned peer, CUstream stream);
+
 /* Stands for a file descriptor of the exporting worker, which other workers of the tenant can redeem. */
 typedef struct yd_export_ref {
     uint8_t socket_name[16];

@@ -7,6 +7,7 @@
 #include "client/memory/exchange.h"
 #include "client/memory/transfer.h"
 #include "client/move.h"
+#include "client/multi/rescue.h"
 #include "client/rpc/owed_wait.h"
 #include "client/rpc/receiver.h"
 #include "client/state/context.h"
@@ -147,6 +148,9 @@ void messages_init(void)
         [MESSAGE_MAPPED] = on_mapped,
         [MESSAGE_UNMAPPED] = on_unmapped,
         [MESSAGE_MOVE] = on_move,
+        [MESSAGE_FORWARD] = rescue_forward,
+        [MESSAGE_LANE_LOST] = rescue_lost_lane,
+        [MESSAGE_COPY_FAILED] = rescue_failed_copy,
     };
     call_set_reclaimer(heap_reclaim);
     bulk_init(coherence_catch_up);

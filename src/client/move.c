@@ -1,6 +1,8 @@
 #include "client/move.h"
 
 #include "base/log.h"
+#include "client/multi/pairs.h"
+#include "client/multi/rescue.h"
 #include "client/rpc/sender.h"
 #include "client/state/session.h"
 #include "link/move.h"
@@ -83,9 +85,11 @@ static void change_over(struct mover *mover)
     remote->side = mover->lanes[LANE_SIDE];
     remote->link = atomic_exchange(&remote->next_link, NULL);
     log_info("moved from %s to %s.", link_server_name(old), link_server_name(remote->link));
+    pairs_note_moved(remote);
     link_retire(old);
     struct link *older = atomic_exchange(&remote->last_link, old);
     release(mover);
+    rescue_after_move(remote);
     link_destroy(older);
 }
 

@@ -86,6 +86,7 @@ int admission_read_settings_for(const struct server_entry *server, struct admiss
         return -EINVAL;
     out->wanted = wanted;
     out->server_index = 0;
+    out->limit_us = 0;
     out->cold = out->is_impatient = false;
     if (server_has_own_key(server)) {
         out->key = server->key;
@@ -256,7 +257,8 @@ static int request_patiently(const struct admission_settings *settings, const st
                              enum request_kind kind, struct admission *out)
 {
     bool in_job = server->leased && kind != REQUEST_CONTROL, known = server->leased, warned = false;
-    int64_t start = deadline_in(0), deadline = start + (in_job ? net_grace_s() * 1000000L : ADMISSION_US);
+    int64_t limit_us = settings->limit_us ? settings->limit_us : ADMISSION_US;
+    int64_t start = deadline_in(0), deadline = start + (in_job ? net_grace_s() * 1000000L : limit_us);
     for (;; pace_sleep(RETRY_US)) {
         int status = request_once(settings, server, kind, in_job ? deadline_in(ADMISSION_US) : deadline, out);
         /* The lease may have moved since its server was looked up, and that server may have gone for good. */

@@ -13,6 +13,7 @@ struct admission_settings {
     unsigned server_index; /* as in admission_request */
     bool cold;             /* as in admission_request */
     bool is_impatient;     /* a server that cannot be reached is not tried again */
+    int64_t limit_us;      /* for a request that names no lease, or 0 for the usual 4.5 seconds */
 };
 
 struct admission {

@@ -5,6 +5,7 @@
 #include "base/pace.h"
 #include "link/admission.h"
 #include "link/core/lane.h"
+#include "link/direct.h"
 #include "link/move.h"
 #include "link/rdma/lane.h"
 #include "link/shm/lane.h"
@@ -504,6 +505,18 @@ int link_follow(const struct link *from, const struct move_target *target, unsig
     else
         *out = link;
     return status;
+}
+
+void link_invite(struct link *link, unsigned guest, unsigned count, struct direct_invitation *out)
+{
+    *out = (struct direct_invitation){.request.count = count};
+    snprintf(out->request.server, sizeof out->request.server, "%s", link_server_name(link));
+    direct_derive_secret(link->ticket_key.secret, guest, out->secret);
+    for (struct lane_claim *claim = out->request.claims; claim < out->request.claims + count; claim++) {
+        *claim = make_claim(link, PROTOCOL_DIRECT, TRANSPORT_TCP, guest);
+        claim->unencrypted = claim->resumable = false;
+        claim_sign(claim, link->ticket_key.secret);
+    }
 }
 
 const char *link_server_name(const struct link *link)

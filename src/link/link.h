@@ -56,6 +56,11 @@ struct move_target;
 int link_follow(const struct link *from, const struct move_target *target, unsigned count, struct lane **lanes,
                 struct link **out);
 
+/* Writes an invitation with which the process's worker on the server with the index `guest` can open `count` lanes to
+ * this link's worker; see link/direct.h. Those of one link must be used in the order in which they were written. */
+struct direct_invitation;
+void link_invite(struct link *link, unsigned guest, unsigned count, struct direct_invitation *out);
+
 bool link_is_lost(const struct link *link);
 
 /* Whether the link's lease is now at another server. It may take 5 seconds. */
@@ -93,6 +98,14 @@ int link_listener_accept(struct link_listener *port, unsigned *index, struct lan
 
 /* `start` runs on the link's own thread when the server begins a move, and takes over the channel; see link/move.h. */
 void link_listener_on_move(struct link_listener *port, void (*start)(int channel));
+
+/* `take` gets each direct lane that another of the process's workers opens, on a thread that lasts for that call. */
+void link_listener_on_direct(struct link_listener *port, void (*take)(unsigned peer, struct lane *lane));
+
+/* Has the server connect as the invitation says, and goes on as direct_join does. The caller owns the lanes. */
+struct direct_outcome;
+bool link_listener_join(struct link_listener *port, const struct direct_invitation *invitation, struct lane **lanes,
+                        struct direct_outcome *outcome);
 
 /* Blocks until the server has answered. Fails while there is no server, or if it is silent for some seconds. One thread
  * at a time. */

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/pace.h"
 #include "link/core/net.h"
+#include "link/direct.h"
 #include "link/link.h"
 #include "link/rdma/lane.h"
 #include "link/shm/lane.h"
@@ -13,6 +14,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <openssl/crypto.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -38,12 +40,14 @@ struct link_listener {
     _Atomic(struct lane *) lanes[PROTOCOL_MAX_LANES];
     atomic_int fixed_fd; /* the socket of a client's lane that cannot resume, or -1 */
     void (*_Atomic on_move)(int channel);
+    void (*_Atomic on_direct)(unsigned peer, struct lane *lane);
+    pthread_mutex_t joining; /* held for a whole link_listener_join, and taken before the lock */
 
     /* Only the monitor changes these. */
     int control_fd;                            /* -1 while there is no server; changed only under the lock */
     int adoption_fd, successor_fd, account_fd; /* with which the next server adopts this worker, or -1 */
     bool released;
-    uint32_t attempts[PROTOCOL_ACK_CHANNEL + 1];
+    uint32_t attempts[PROTOCOL_DIRECT + 1];
 
     pthread_mutex_t lock; /* guards what follows */
     pthread_cond_t changed;
@@ -52,6 +56,14 @@ struct link_listener {
     pthread_cond_t answered;
     struct process_answer *answer; /* where the answer with this serial is awaited, or null */
     uint32_t serial;
+    int *dialing; /* where the channel of a PROTOCOL_DIALING is awaited, or null */
+};
+
+/* A direct lane that waits for its handshake. */
+struct guest {
+    const struct link_listener *listener;
+    unsigned peer;
+    int fd;
 };
 
 /* ---- The monitor */
@@ -131,16 +143,59 @@ static bool hear_answer(struct link_listener *listener)
     return true;
 }
 
-/* Likewise for PROTOCOL_MOVE. */
-static bool hear_move(struct link_listener *listener)
+static void take_dialing(struct link_listener *listener, int channel)
+{
+    pthread_mutex_lock(&listener->lock);
+    if (listener->dialing)
+        *listener->dialing = channel;
+    else
+        close(channel);
+    listener->dialing = NULL;
+    pthread_cond_broadcast(&listener->answered);
+    pthread_mutex_unlock(&listener->lock);
+}
+
+/* Likewise for the packets that bring a channel. */
+static bool hear_channel(struct link_listener *listener)
 {
     uint8_t packet;
-    if (recv(listener->control_fd, &packet, 1, MSG_PEEK | MSG_TRUNC | MSG_DONTWAIT) != 1 || packet != PROTOCOL_MOVE)
+    if (recv(listener->control_fd, &packet, 1, MSG_PEEK | MSG_TRUNC | MSG_DONTWAIT) != 1 ||
+        (packet != PROTOCOL_MOVE && packet != PROTOCOL_DIALING))
         return false;
     int channel = net_receive_descriptor(listener->control_fd, &packet, 1);
-    if (channel >= 0)
+    if (channel >= 0 && packet == PROTOCOL_DIALING)
+        take_dialing(listener, channel);
+    else if (channel >= 0)
         listener->on_move ? listener->on_move(channel) : (void)close(channel);
     return true;
+}
+
+static void *guest_main(void *context)
+{
+    struct guest *guest = context;
+    const struct link_listener *listener = guest->listener;
+    uint8_t secret[PROTOCOL_SECRET_SIZE];
+    struct lane *lane;
+    if (!direct_derive_secret(listener->ticket_key.secret, guest->peer, secret)) {
+        close(guest->fd);
+    } else if (direct_secure(guest->fd, secret, true, &lane) == 0) {
+        listener->on_direct(guest->peer, lane);
+    }
+    explicit_bzero(secret, sizeof secret);
+    free(guest);
+    return NULL;
+}
+
+/* The handshake has a thread of its own, so that a slow peer delays none of the client's lanes. */
+static void take_direct(const struct link_listener *listener, const struct lane_claim *claim, int fd)
+{
+    struct guest *guest = listener->on_direct && claim->received < LINK_MAX_SERVERS ? malloc(sizeof *guest) : NULL;
+    if (guest)
+        *guest = (struct guest){listener, (unsigned)claim->received, fd};
+    if (!guest || pace_start_thread("guest", guest_main, guest) != 0) {
+        free(guest);
+        close(fd);
+    }
 }
 
 static void hear_server(struct link_listener *listener)
@@ -158,11 +213,16 @@ static void hear_server(struct link_listener *listener)
         tcp_group_end(listener->group, -ECONNRESET);
     if (fd < 0)
         return;
-    if (claim.index > PROTOCOL_ACK_CHANNEL || claim.attempt <= listener->attempts[claim.index]) {
+    if (claim.index > PROTOCOL_DIRECT || claim.index == PROTOCOL_GOODBYE ||
+        claim.attempt <= listener->attempts[claim.index]) {
         close(fd);
         return;
     }
     listener->attempts[claim.index] = claim.attempt;
+    if (claim.index == PROTOCOL_DIRECT) {
+        take_direct(listener, &claim, fd);
+        return;
+    }
     bool resumes = tcp_group_has(listener->group, claim.index);
     if (resumes ? !claim.resumable : listener->lanes[claim.index] != NULL)
         close(fd);
@@ -182,7 +242,7 @@ static void *monitor_main(void *context)
                                   {.fd = listener->control_fd < 0 ? listener->adoption_fd : -1, .events = POLLIN}};
         if (tcp_group_watch(listener->group, others, sizeof others / sizeof *others, -1) < 0)
             break;
-        if (others[0].revents && !hear_answer(listener) && !hear_move(listener))
+        if (others[0].revents && !hear_answer(listener) && !hear_channel(listener))
             hear_server(listener);
         if (others[1].revents)
             tcp_group_end(listener->group, -ECONNRESET);
@@ -258,6 +318,7 @@ int link_listener_open(int control_fd, const struct link_accounting *accounting,
         .adoption_fd = adoption_fd,
         .successor_fd = -1,
         .account_fd = account_fd,
+        .joining = PTHREAD_MUTEX_INITIALIZER,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .changed = PTHREAD_COND_INITIALIZER,
         .answered = PTHREAD_COND_INITIALIZER,
@@ -351,6 +412,41 @@ int link_listener_accept(struct link_listener *listener, unsigned *index, struct
 void link_listener_on_move(struct link_listener *listener, void (*start)(int channel))
 {
     listener->on_move = start;
+}
+
+void link_listener_on_direct(struct link_listener *listener, void (*take)(unsigned peer, struct lane *lane))
+{
+    listener->on_direct = take;
+}
+
+/* Returns the channel on which the server answers. */
+static int ask_to_dial(struct link_listener *listener, const struct direct_request *request)
+{
+    const struct timespec deadline = {.tv_sec = time(NULL) + ANSWER_S};
+    int channel = -1;
+    pthread_mutex_lock(&listener->lock);
+    listener->dialing = &channel;
+    int status = send(listener->control_fd, request, sizeof *request, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 ? -errno : 0;
+    while (status == 0 && listener->dialing)
+        status = -pthread_cond_timedwait(&listener->answered, &listener->lock, &deadline);
+    listener->dialing = NULL;
+    pthread_mutex_unlock(&listener->lock);
+    return channel;
+}
+
+bool link_listener_join(struct link_listener *listener, const struct direct_invitation *invitation, struct lane **lanes,
+                        struct direct_outcome *outcome)
+{
+    pthread_mutex_lock(&listener->joining);
+    int channel = ask_to_dial(listener, &invitation->request);
+    pthread_mutex_unlock(&listener->joining);
+    if (channel < 0) {
+        snprintf(outcome->problem, sizeof outcome->problem, "its server is not running, or does not answer");
+        return false;
+    }
+    bool joined = direct_join(invitation, channel, lanes, outcome);
+    close(channel);
+    return joined;
 }
 
 int link_listener_list_processes(struct link_listener *listener, struct process_question *question,

@@ -2,7 +2,6 @@
 
 #include "link/tls/tls.h"
 
-#include <errno.h>
 #include <unistd.h>
 
 enum { CONNECT_US = 5000000 };
@@ -25,16 +24,7 @@ int move_connect_peer(const struct admission *admission)
 
 int move_secure_peer(int fd, const struct move_target *target, struct lane **out)
 {
-    struct key key = {.tenant = PROTOCOL_LANE_IDENTITY};
-    memcpy(key.secret, target->reply.secret, sizeof key.secret);
-    struct lane *lane = tls_lane_create(socket_lane_create(fd), &key, false);
-    int status = lane ? tls_lane_handshake(lane, deadline_in(2L * CONNECT_US)) : -ENOMEM;
-    explicit_bzero(&key, sizeof key);
-    if (status < 0)
-        lane_destroy(lane);
-    else
-        *out = lane;
-    return status;
+    return tls_lane_secure(fd, target->reply.secret, false, deadline_in(2L * CONNECT_US), out);
 }
 
 int move_signal(struct lane *lane, unsigned type, uint64_t subject, uint64_t detail)

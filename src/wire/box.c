@@ -2,6 +2,13 @@
 
 #include <sys/param.h>
 
+bool box_is_valid(const yd_box *box, size_t limit)
+{
+    size_t size;
+    return box && !__builtin_mul_overflow(box->width, box->height, &size) &&
+           !__builtin_mul_overflow(size, box->depth, &size) && size && size <= limit;
+}
+
 yd_box box_part(const yd_box *whole, size_t offset, size_t limit)
 {
     size_t x = offset % whole->width, y = offset / whole->width % whole->height;

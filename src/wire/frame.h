@@ -68,6 +68,10 @@ enum message_type {
     MESSAGE_MAPPED,   /* size: a chunk of ydMapCovered has left the reserve as it was */
     MESSAGE_UNMAPPED, /* the oldest chunk of ydUnmapChunk is gone */
     MESSAGE_MOVE,     /* the client is to open the move lane. It comes once from a worker. */
+    /* For direct copies. A peer is another worker of the process, named by its server's index. */
+    MESSAGE_FORWARD,     /* peer; a frame of direct_type follows, for the client to pass on */
+    MESSAGE_LANE_LOST,   /* peer, how many direct lanes to it are left */
+    MESSAGE_COPY_FAILED, /* copy, error */
 };
 
 /* On the move lane. The worker leads, and the client answers only the first. */
@@ -90,6 +94,17 @@ enum side_type {
     SIDE_DROP_BLOCKS, /* the same: stop mirroring them */
     SIDE_PAUSE,       /* attempt: see MOVE_HOLD_SIDE */
     SIDE_NEEDS_HOME,  /* opcode: this call waits until the process is back on its GPU; see wire/roaming.h */
+    SIDE_FORWARD,     /* peer; what it has sent with MESSAGE_FORWARD follows */
+    SIDE_REPEAT,      /* peer: frames to and from it may have been lost */
+    SIDE_ABANDON,     /* copy: one of its ends has failed */
+};
+
+/* Between two workers, on a direct lane or through the client, with no padding. The subject is a copy's number, and the
+ * detail the offset of one of its blocks. */
+enum direct_type {
+    DIRECT_ASK,     /* the target has room for it */
+    DIRECT_BLOCK,   /* its bytes follow */
+    DIRECT_CONFIRM, /* the target has it */
 };
 
 /* What ydMirror is given. */

@@ -16,6 +16,7 @@
 #include "worker/queue/depth.h"
 #include "worker/queue/settle.h"
 #include "worker/sync/callback.h"
+#include "worker/transfer/direct_lanes.h"
 
 #include <sys/param.h>
 
@@ -129,7 +130,9 @@ static void await_call(bool replied)
         bool stopping = standstill_is_due();
         if (stopping && !full && !working && helper_is_idle()) {
             swap_bring_back();
+            direct_lanes_fall_silent();
             standstill_park();
+            direct_lanes_end_silence();
         }
         if (pace_spin(since, COMMANDS_SPIN_US) || commands_poll())
             continue;

@@ -192,7 +192,7 @@ static void reply(const struct job *job, CUresult result)
 void execute_finish(struct job *job, CUresult result)
 {
     if (result && wire_error_is_sticky(result))
-        transfer_cancel(job_context(job));
+        transfer_cancel(job_context(job), result);
     if (job->request.call->flags & CALL_BLOCKS)
         completion_sweep();
     bool is_replay = job_is_replay(job);

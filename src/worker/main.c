@@ -14,6 +14,7 @@
 #include "worker/move/departure.h"
 #include "worker/sync/side_lane.h"
 #include "worker/transfer/bulk_lane.h"
+#include "worker/transfer/direct_lanes.h"
 
 #include <errno.h>
 #include <sys/prctl.h>
@@ -77,6 +78,7 @@ int main(int argc, char **argv)
     cache_init(!*grant.cache_folder || access(grant.cache_folder, X_OK) == 0 ? grant.cache_folder : ".");
     seal_init(&grant);
     link_listener_on_move(listener, departure_start);
+    direct_lanes_init(listener);
     unsigned index;
     for (struct lane *lane; link_listener_accept(listener, &index, &lane) == 0;) {
         int error = start_lane(index, lane);

@@ -65,6 +65,7 @@ static bool writes_to_device(enum opcode opcode)
     case OP_ydLaunchHost:
     case OP_ydDownload:
     case OP_ydStreamDownload:
+    case OP_ydCopyToPeer:
     case OP_cuMemAllocAsync:
     case OP_cuMemAllocFromPoolAsync:
     case OP_cuMemFreeAsync:

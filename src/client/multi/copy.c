@@ -1,6 +1,7 @@
 #include "client/multi/copy.h"
 
 #include "client/multi/detour.h"
+#include "client/multi/direct.h"
 #include "client/multi/relay.h"
 #include "client/state/object.h"
 #include "client/state/range.h"
@@ -25,16 +26,21 @@ bool copy_spans_servers(const struct plan *plan)
     return (to && to != near) || (from && from != near);
 }
 
-static CUresult between_servers(const struct plan *plan, const struct stream *to, const struct stream *from)
+static CUresult between_servers(const struct plan *plan, struct detour *to, struct detour *from)
 {
     /* A copy with rows or slices waits for each part's result, so that if one server refuses the shape, the other has
      * not already been given all its parts. */
     bool sure = plan->to.known && plan->from.known && end_is_line(&plan->to) && end_is_line(&plan->from);
     enum call_mode mode = sure ? MODE_POST : MODE_WAIT;
     CUresult result = plan_check(plan);
-    return result ? result
-                  : relay_copy((struct relay_end){&plan->to.box, to, mode},
-                               (struct relay_end){&plan->from.box, from, mode});
+    if (result)
+        return result;
+    struct relay_end target = {&plan->to.box, to->temporary, mode}, source = {&plan->from.box, from->temporary, mode};
+    if (!direct_is_possible(to->temporary, from->temporary))
+        return relay_copy(target, source);
+    result = direct_copy(target, source, &to->direct_copy);
+    from->direct_copy = to->direct_copy;
+    return result;
 }
 
 /* The copy runs in a temporary stream on the server of each end, and the program's stream waits for it. */
@@ -48,7 +54,7 @@ CUresult copy_across_servers(const struct plan *plan, const struct stream *strea
     if (!result && two)
         result = detour_begin(&detours[1], stream, from, plan->from.range.context, legacy);
     if (!result && two) {
-        result = between_servers(plan, detours[0].temporary, detours[1].temporary);
+        result = between_servers(plan, &detours[0], &detours[1]);
     } else if (!result) {
         struct plan moved = *plan;
         moved.stream = detours[0].temporary->handle;

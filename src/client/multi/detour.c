@@ -42,7 +42,7 @@ CUresult detour_end(const struct detour *detour, CUresult result)
     if (!detour->temporary)
         return result;
     uint32_t gate;
-    CUresult ended = order_signal(detour->temporary, &gate);
+    CUresult ended = order_signal_copy(detour->temporary, detour->direct_copy, &gate);
     if (!ended)
         ended = order_await(detour->stream, gate);
     if (!ended && detour->legacy)

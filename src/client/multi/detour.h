@@ -8,6 +8,7 @@ struct detour {
     const struct stream *stream;
     const struct stream *temporary; /* the temporary stream, on the other server */
     const struct stream *legacy;    /* null, or a further stream that it is ordered with */
+    uint64_t direct_copy;           /* 0, or the direct copy of which the work is one half */
 };
 
 /* The work runs in `context` or, if that is null, in any of the worker's. A copy that names no stream

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/pace.h"
 #include "client/memory/exchange.h"
+#include "client/multi/rescue.h"
 #include "client/rpc/sender.h"
 #include "client/state/context.h"
 #include "client/state/event.h"
@@ -17,6 +18,15 @@ enum { FULL_NAP_US = 1000 };
 
 static _Atomic uint32_t last_gate;
 static atomic_bool closed[YD_GATES];
+static _Atomic uint64_t copies[YD_GATES]; /* for each closed gate: the direct copy that comes before it, or 0 */
+
+/* The copy's other end would wait for this one for ever. */
+static void abandon_copy_before(uint32_t gate)
+{
+    uint64_t copy = copies[gate % YD_GATES];
+    if (copy)
+        rescue_abandon(copy);
+}
 
 static void open_gate(uint32_t gate)
 {
@@ -31,8 +41,10 @@ static void open_gate(uint32_t gate)
 static void finish_earlier(CUstream stream, CUresult status, void *gate)
 {
     (void)stream;
-    if (status)
+    if (status) {
         context_latch_everywhere(status);
+        abandon_copy_before((uintptr_t)gate);
+    }
     open_gate((uintptr_t)gate);
 }
 
@@ -45,19 +57,27 @@ static CUcontext enter(const struct context *context)
     return before;
 }
 
-CUresult order_signal(const struct stream *stream, uint32_t *gate)
+CUresult order_signal_copy(const struct stream *stream, uint64_t copy, uint32_t *gate)
 {
     *gate = ++last_gate;
     while (atomic_exchange(&closed[*gate % YD_GATES], true) && !session.lost)
         pace_sleep(FULL_NAP_US);
+    copies[*gate % YD_GATES] = copy;
     CUcontext before = enter(stream->context);
     CUresult result = callback_launch(
         (struct callback){finish_earlier, (void *)(uintptr_t)*gate, stream->handle, CALLBACK_WITH_STATUS},
         stream->capture ? MODE_WAIT : MODE_BY_CLASS);
     this_thread.current = before;
-    if (result)
+    if (result) {
+        abandon_copy_before(*gate);
         open_gate(*gate);
+    }
     return result;
+}
+
+CUresult order_signal(const struct stream *stream, uint32_t *gate)
+{
+    return order_signal_copy(stream, 0, gate);
 }
 
 CUresult order_await(const struct stream *stream, uint32_t gate)

@@ -7,6 +7,9 @@
 /* Gives a gate that opens once the stream's present work is done. */
 CUresult order_signal(const struct stream *stream, uint32_t *gate);
 
+/* The same, and if that work fails, the direct copy with this number is abandoned. 0 stands for none. */
+CUresult order_signal_copy(const struct stream *stream, uint64_t copy, uint32_t *gate);
+
 /* Makes the stream's later work wait for the gate. */
 CUresult order_await(const struct stream *stream, uint32_t gate);
 

@@ -1,5 +1,5 @@
-/* Copies from one server's device to another's. They pass through two buffers of the client, a part at a time, and so
- * follow one another in the order of their calls. */
+/* Copies from one server's device to another's that cannot go directly. They pass through two buffers of the client, a
+ * part at a time, and so follow one another in the order of their calls. */
 #pragma once
 
 #include "client/rpc/call.h"

@@ -8,7 +8,7 @@
 
 const char *const shortcut_names[SHORTCUT_COUNT] = {"posted",    "cache",  "idle",     "early",  "staging",
                                                     "sharing",   "ahead",  "tracking", "paging", "uploads",
-                                                    "streaming", "arenas", "frees"};
+                                                    "streaming", "arenas", "frees",    "direct"};
 
 unsigned shortcuts_disabled;
 
@@ -24,7 +24,7 @@ bool shortcuts_read(void)
         if (!named) {
             log_error(
                 "YONDER_DISABLE names \"%.*s\". Use posted, cache, idle, early, staging, sharing, ahead, tracking, "
-                "paging, uploads, streaming, arenas, frees or all.",
+                "paging, uploads, streaming, arenas, frees, direct or all.",
                 (int)length, list);
             return false;
         }

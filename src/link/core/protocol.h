@@ -67,6 +67,10 @@ enum { PROTOCOL_ACK_CHANNEL = PROTOCOL_MAX_LANES };
 /* A claim with this index opens nothing. It tells the server that the client has finished with the ticket. */
 enum { PROTOCOL_GOODBYE = PROTOCOL_ACK_CHANNEL + 1 };
 
+/* A claim with this index opens a direct lane, of which a worker may have several; see link/direct.h. Its `received` is
+ * the index of the server whose worker is invited. */
+enum { PROTOCOL_DIRECT = PROTOCOL_GOODBYE + 1 };
+
 /* A sender is never more than the window ahead of the last acknowledgement. The window has room for the two blocks that
  * a bulk lane has under way, and for what has been read but is not yet due to be acknowledged. On a long link the
  * sender doubles it, up to the largest. */
@@ -147,6 +151,7 @@ enum {
     PROTOCOL_CLIENT_GONE = 1,    /* from either of them */
     PROTOCOL_LEASE_RELEASED = 2, /* from the server: the job is over, so an outage is not worth the grace period */
     PROTOCOL_MOVE = 3,           /* from the server, with the descriptor of a channel; see link/move.h */
+    PROTOCOL_DIALING = 4,        /* the same, in answer to a direct_request; see link/direct.h */
 };
 
 struct hello hello_make(unsigned code);

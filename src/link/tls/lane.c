@@ -209,3 +209,18 @@ int tls_lane_handshake(struct lane *lane, int64_t deadline)
     free_handshake(self);
     return ready ? 0 : -ENOMEM;
 }
+
+int tls_lane_secure(int fd, const uint8_t secret[PROTOCOL_SECRET_SIZE], bool accepting, int64_t deadline,
+                    struct lane **out)
+{
+    struct key key = {.tenant = PROTOCOL_LANE_IDENTITY};
+    memcpy(key.secret, secret, sizeof key.secret);
+    struct lane *lane = tls_lane_create(socket_lane_create(fd), &key, accepting);
+    int status = lane ? tls_lane_handshake(lane, deadline) : -ENOMEM;
+    explicit_bzero(&key, sizeof key);
+    if (status < 0)
+        lane_destroy(lane);
+    else
+        *out = lane;
+    return status;
+}

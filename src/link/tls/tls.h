@@ -40,6 +40,10 @@ int tls_lane_begin(struct lane *lane);
  * hold different keys. */
 int tls_lane_handshake(struct lane *lane, int64_t deadline);
 
+/* Makes a lane of a socket whose claim has been accepted, and does the handshake under `secret`. Takes over `fd`. */
+int tls_lane_secure(int fd, const uint8_t secret[PROTOCOL_SECRET_SIZE], bool accepting, int64_t deadline,
+                    struct lane **out);
+
 /* Where the lane keeps its carrier, so that it can be replaced. Both ends must do so at the same point of the stream,
  * with no record under way. */
 struct lane **tls_lane_carrier(struct lane *lane);

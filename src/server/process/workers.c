@@ -3,6 +3,7 @@
 #include "base/compat.h"
 #include "base/log.h"
 #include "link/core/net.h"
+#include "server/process/dialer.h"
 #include "server/process/launch.h"
 #include "server/process/listing.h"
 #include "server/process/module_cache.h"
@@ -46,7 +47,7 @@ struct worker {
     unsigned slot;
     uint8_t ticket[16];
     uint8_t secret[PROTOCOL_SECRET_SIZE];
-    uint32_t attempts[PROTOCOL_GOODBYE + 1];
+    uint32_t attempts[PROTOCOL_DIRECT + 1];
 };
 
 struct workers {
@@ -86,15 +87,21 @@ static void list_processes(const struct worker *asker, const struct process_ques
     send(asker->process.control_fd, &answer, sizeof answer, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-/* A worker's packet is a question, after which more may come, or else says that its client has gone. */
+/* A worker's packet is a question or a request, after which more may come, or else says that its client has gone. */
 static void on_packet(evutil_socket_t fd, short what, void *context)
 {
     (void)what;
     struct worker *worker = context;
-    struct process_question question;
-    ssize_t size = recv(fd, &question, sizeof question, MSG_DONTWAIT);
-    if (size == sizeof question) {
-        list_processes(worker, &question);
+    union {
+        struct process_question question;
+        struct direct_request request;
+    } packet;
+    ssize_t size = recv(fd, &packet, sizeof packet, MSG_DONTWAIT);
+    if (size == sizeof packet.question) {
+        list_processes(worker, &packet.question);
+        event_add(worker->client_gone, NULL);
+    } else if (size == sizeof packet.request) {
+        dialer_start(&packet.request, &worker->key, worker->lease, fd);
         event_add(worker->client_gone, NULL);
     } else if (size > 0) {
         worker_release(worker);
@@ -609,7 +616,7 @@ void workers_revoke(struct workers *workers)
 struct worker *workers_redeem(struct workers *workers, const struct lane_claim *claim)
 {
     struct worker *worker = find_by_ticket(workers, claim->ticket);
-    if (!worker || claim->index > PROTOCOL_GOODBYE || claim->attempt <= worker->attempts[claim->index] ||
+    if (!worker || claim->index > PROTOCOL_DIRECT || claim->attempt <= worker->attempts[claim->index] ||
         !claim_is_signed(claim, worker->secret))
         return NULL;
     worker->attempts[claim->index] = claim->attempt;

@@ -32,7 +32,7 @@ static void release_own_resources(CUcontext context)
     activity_drop_context(context);
     depth_drop_context(context);
     timing_drop_context(context);
-    transfer_cancel(context);
+    transfer_cancel(context, CUDA_ERROR_CONTEXT_IS_DESTROYED);
     transfer_drop_context(context);
     coherence_drop_context(context);
     stash_drop_context(context);

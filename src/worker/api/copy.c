@@ -15,13 +15,6 @@ enum { DIRECT_LIMIT = 64 << 10 };
  * stream's queue. So a stream that is held is full before it has taken all of that memory from the others. */
 enum { BYTES_IN_AN_ENTRY = 64 << 10 };
 
-static bool is_valid(const yd_box *box, size_t limit)
-{
-    size_t size;
-    return box && !__builtin_mul_overflow(box->width, box->height, &size) &&
-           !__builtin_mul_overflow(size, box->depth, &size) && size && size <= limit;
-}
-
 static CUresult cancel_if_failed(uint64_t transfer, CUresult result)
 {
     if (result)
@@ -40,7 +33,7 @@ static CUresult end_upload(const yd_guess *guess, CUresult result)
 CUresult worker_ydUploadInline(struct job *job, const yd_box *box, const void *bytes, const yd_guess *guess,
                                CUstream stream)
 {
-    if (!is_valid(box, INLINE_UPLOAD_LIMIT) || !bytes)
+    if (!box_is_valid(box, INLINE_UPLOAD_LIMIT) || !bytes)
         return end_upload(guess, CUDA_ERROR_INVALID_VALUE);
     if (!guess && box_is_line(box) && box->width <= DIRECT_LIMIT)
         return box_write(box, bytes, stream);
@@ -51,21 +44,21 @@ CUresult worker_ydUploadInline(struct job *job, const yd_box *box, const void *b
 CUresult worker_ydUpload(struct job *job, const yd_box *box, uint64_t transfer, int early, const yd_guess *guess,
                          CUstream stream)
 {
-    CUresult result = is_valid(box, SIZE_MAX) ? bulk_copy_upload(job, box, transfer, early, guess, stream)
-                                              : cancel_if_failed(transfer, CUDA_ERROR_INVALID_VALUE);
+    CUresult result = box_is_valid(box, SIZE_MAX) ? bulk_copy_upload(job, box, transfer, early, guess, stream)
+                                                  : cancel_if_failed(transfer, CUDA_ERROR_INVALID_VALUE);
     return guess ? end_upload(guess, result) : result;
 }
 
 CUresult worker_ydUploadPiece(struct job *job, const yd_box *box, uint64_t transfer, CUstream stream)
 {
-    return is_valid(box, UPLOAD_PIECE_LIMIT) ? bulk_copy_upload_piece(job, box, transfer, stream)
-                                             : cancel_if_failed(transfer, CUDA_ERROR_INVALID_VALUE);
+    return box_is_valid(box, UPLOAD_PIECE_LIMIT) ? bulk_copy_upload_piece(job, box, transfer, stream)
+                                                 : cancel_if_failed(transfer, CUDA_ERROR_INVALID_VALUE);
 }
 
 CUresult worker_ydStreamDownload(struct job *job, const yd_box *box, uint64_t transfer, CUstream stream)
 {
-    return is_valid(box, SIZE_MAX) ? bulk_copy_download(job, box, transfer, true, stream)
-                                   : cancel_if_failed(transfer, CUDA_ERROR_INVALID_VALUE);
+    return box_is_valid(box, SIZE_MAX) ? bulk_copy_download(job, box, transfer, true, stream)
+                                       : cancel_if_failed(transfer, CUDA_ERROR_INVALID_VALUE);
 }
 
 CUresult worker_ydRevokeGuesses(struct job *job, uint64_t epoch)
@@ -76,7 +69,7 @@ CUresult worker_ydRevokeGuesses(struct job *job, uint64_t epoch)
 
 CUresult worker_ydDownload(struct job *job, const yd_box *box, uint64_t transfer, CUstream stream)
 {
-    if (!is_valid(box, SIZE_MAX))
+    if (!box_is_valid(box, SIZE_MAX))
         return cancel_if_failed(transfer, CUDA_ERROR_INVALID_VALUE);
     if (box_size(box) > INLINE_DOWNLOAD_LIMIT)
         return bulk_copy_download(job, box, transfer, false, stream);

@@ -25,6 +25,7 @@ static struct rule rules[OP_LIMIT] = {
     [OP_ydWelcome] = NONE, [OP_ydDescribeDevice] = NONE, [OP_cuFlushGPUDirectRDMAWrites] = NONE,
     [OP_cuProfilerStart] = NONE, [OP_cuProfilerStop] = NONE, [OP_cuLogsCurrent] = NONE, [OP_cuLogsDumpToMemory] = NONE,
     [OP_ydStartTiming] = NONE, [OP_ydGatherRecords] = NONE, [OP_ydReadRecords] = NONE, [OP_ydPause] = NONE,
+    [OP_ydJoinPeer] = NONE, /* after a move the client joins the workers again */
 
     [OP_cuDevicePrimaryCtxRelease_v2] = {EFFECT_HANDLES},
     [OP_cuDevicePrimaryCtxReset_v2] = {EFFECT_HANDLES},

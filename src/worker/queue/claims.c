@@ -166,6 +166,7 @@ static enum claim_scope scope_of(const struct reading *reading)
     case OP_cuProfilerStop:
         return SCOPE_ALL;
     case OP_ydMirror:
+    case OP_ydJoinPeer:
     case OP_ydAwaitUnmapped:
     case OP_cuFuncLoad:
     case OP_cuEventSynchronize:

@@ -125,7 +125,7 @@ static bool poll_queue_locked(struct queue *queue, struct completions *done)
         driver.cuEventSynchronize(last->event);
     if (result && result != CUDA_ERROR_NOT_READY) {
         const struct object *context = object_for(KIND_CONTEXT, (uint64_t)queue->context, &(struct origin){0});
-        transfer_cancel(queue->context);
+        transfer_cancel(queue->context, result);
         outbox_put(MESSAGE_FAILED, context ? context->entry.handle : 0, (uint64_t)OP_cuEventQuery << 32 | result, NULL,
                    0);
     }

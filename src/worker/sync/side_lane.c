@@ -8,6 +8,8 @@
 #include "worker/core/outbox.h"
 #include "worker/mirror/coherence.h"
 #include "worker/sync/gate.h"
+#include "worker/transfer/direct_blocks.h"
+#include "worker/transfer/direct_lanes.h"
 #include "worker/transfer/ring.h"
 
 #include <errno.h>
@@ -39,6 +41,22 @@ static void ask_for_home(uint64_t opcode)
     account_ask_for_home(reason);
 }
 
+/* Returns false if the frame is not about direct copies, or is malformed. */
+static bool take_direct(const struct frame *frame)
+{
+    if (frame->type == SIDE_FORWARD && frame->subject < LINK_MAX_SERVERS) {
+        direct_lanes_start();
+        return direct_blocks_hear_whole(frame->subject, frame + 1, frame->size);
+    }
+    if (frame->type == SIDE_REPEAT && frame->subject < LINK_MAX_SERVERS)
+        direct_blocks_repeat(frame->subject);
+    else if (frame->type == SIDE_ABANDON && frame->subject)
+        direct_blocks_abandon(frame->subject);
+    else
+        return false;
+    return true;
+}
+
 static void finish_locked(const struct frame *frame)
 {
     if (frame->type == SIDE_MIRROR)
@@ -53,7 +71,7 @@ static void finish_locked(const struct frame *frame)
         paused = frame->subject;
     else if (frame->type == SIDE_NEEDS_HOME)
         ask_for_home(frame->subject);
-    else if (!is_about_memory(frame))
+    else if (!is_about_memory(frame) && !take_direct(frame))
         outbox_exit(-EPROTO);
     pthread_cond_broadcast(&changed);
 }

@@ -57,6 +57,13 @@ static CUresult queue_store(struct ring *ring, struct ring_block block, const yd
     return count_block(ring, number, stream);
 }
 
+/* Each direct copy that is queued has a stream of its own, and so holds a ring. There may be hundreds of small ones. */
+static CUresult choose_ring(const struct job *job, const struct bulk_copy *copy, struct ring **out)
+{
+    bool small = copy->block.route == ROUTE_PEER && box_size(&copy->box) <= RING_SMALL_SIZE;
+    return ring_choose(job, copy->stream, small, out);
+}
+
 /* Has the stream tell when it gets here. If the driver refuses work for this stream, this fails, before any block has
  * been queued that would never move. */
 static CUresult begin_in_ring(struct bulk_copy *copy, const struct ring *ring)
@@ -93,10 +100,13 @@ static CUresult queue_blocks(struct job *job, struct bulk_copy *copy, struct rin
     return result ? result : gated;
 }
 
-static CUresult cancel_if_failed(const struct bulk_copy *copy, CUresult result)
+/* A client that waits for half of a direct copy gets the error in the reply, and abandons the copy itself. */
+static CUresult cancel_if_failed(const struct job *job, const struct bulk_copy *copy, CUresult result)
 {
-    if (result)
+    if (result && copy->block.route == ROUTE_CLIENT)
         outbox_put(MESSAGE_CANCELLED, copy->block.request.transfer, 0, NULL, 0);
+    else if (result && !job->frame.detail)
+        outbox_put(MESSAGE_COPY_FAILED, copy->block.request.transfer, result, NULL, 0);
     return result;
 }
 
@@ -106,13 +116,13 @@ static CUresult resume(struct job *job)
 {
     struct bulk_copy *copy = job->deferred.target;
     struct ring *ring;
-    CUresult result = ring_choose(job, copy->stream, &ring);
+    CUresult result = choose_ring(job, copy, &ring);
     if (!result && (ring != copy->ring || ring->last != copy->last)) {
         copy->block.early = false;
         copy->block.guard = NULL;
         result = begin_in_ring(copy, ring);
     }
-    result = cancel_if_failed(copy, result ? result : queue_blocks(job, copy, ring));
+    result = cancel_if_failed(job, copy, result ? result : queue_blocks(job, copy, ring));
     if (!result && !is_finished(copy))
         return JOB_PAUSED;
     free(copy);
@@ -122,12 +132,12 @@ static CUresult resume(struct job *job)
 static CUresult begin(struct job *job, struct bulk_copy copy, const yd_guess *guess)
 {
     struct ring *ring;
-    CUresult result = ring_choose(job, copy.stream, &ring);
+    CUresult result = choose_ring(job, &copy, &ring);
     if (!result)
         result = begin_in_ring(&copy, ring);
     if (!result && guess)
         result = inline_copy_guard(job, *guess, copy.stream, &copy.block.guard);
-    result = cancel_if_failed(&copy, result ? result : queue_blocks(job, &copy, ring));
+    result = cancel_if_failed(job, &copy, result ? result : queue_blocks(job, &copy, ring));
     if (result || is_finished(&copy))
         return result;
     struct bulk_copy *rest = malloc(sizeof *rest);
@@ -153,5 +163,14 @@ CUresult bulk_copy_upload_piece(struct job *job, const yd_box *box, uint64_t tra
 CUresult bulk_copy_download(struct job *job, const yd_box *box, uint64_t transfer, bool streamed, CUstream stream)
 {
     struct ring_block block = {.request = {.transfer = transfer, .action = streamed ? BLOCK_STREAM : BLOCK_STORE}};
+    return begin(job, (struct bulk_copy){.box = *box, .stream = stream, .block = block}, NULL);
+}
+
+CUresult bulk_copy_direct(struct job *job, const yd_box *box, uint64_t copy, unsigned peer, bool is_target,
+                          CUstream stream)
+{
+    struct ring_block block = {.request = {.transfer = copy, .action = is_target ? BLOCK_FETCH : BLOCK_STORE},
+                               .route = ROUTE_PEER,
+                               .peer = peer};
     return begin(job, (struct bulk_copy){.box = *box, .stream = stream, .block = block}, NULL);
 }

@@ -17,3 +17,7 @@ CUresult bulk_copy_upload_piece(struct job *job, const yd_box *box, uint64_t tra
 
 /* If it is `streamed`, the stream does not wait for the client to confirm the blocks. */
 CUresult bulk_copy_download(struct job *job, const yd_box *box, uint64_t transfer, bool streamed, CUstream stream);
+
+/* Half of a copy between two workers. Both cut it into the same blocks, which direct_blocks.h moves. */
+CUresult bulk_copy_direct(struct job *job, const yd_box *box, uint64_t copy, unsigned peer, bool is_target,
+                          CUstream stream);

@@ -109,7 +109,7 @@ static void *bulk_main(void *lane)
     struct window window = {.lane = lane};
     lane_count++;
     for (struct bulk_block taken;;) {
-        ring_take(&taken);
+        ring_take(ROUTE_CLIENT, &taken);
         if (taken.request.action == BLOCK_STREAM) {
             ask(lane, &taken);
             ring_return(&taken);

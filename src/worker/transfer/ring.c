@@ -23,11 +23,17 @@ struct guard {
 
 TAILQ_HEAD(rings, ring);
 
+/* The threads that move the blocks of one route. */
+struct takers {
+    pthread_cond_t wanted;
+    int idle;
+    bool has_poller; /* one of them polls the counters while the others sleep */
+};
+
 static pthread_mutex_t lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP; /* guards all but the device's counters */
-static pthread_cond_t wanted = PTHREAD_COND_INITIALIZER, returned = PTHREAD_COND_INITIALIZER;
+static pthread_cond_t returned = PTHREAD_COND_INITIALIZER;
 static struct rings rings = TAILQ_HEAD_INITIALIZER(rings);
-static int free_lanes;
-static bool has_poller; /* one thread polls the counters while the others sleep */
+static struct takers takers[ROUTE_COUNT] = {{.wanted = PTHREAD_COND_INITIALIZER}, {.wanted = PTHREAD_COND_INITIALIZER}};
 
 static struct rings guessing = TAILQ_HEAD_INITIALIZER(guessing); /* the guards that are not revoked */
 static uint64_t present_epoch;
@@ -54,12 +60,18 @@ static void note_guessed_locked(struct guard *guard, struct ring_block *block)
 
 /* ---- The bulk lanes' side */
 
+static void wake_locked(enum route route)
+{
+    if (!takers[route].has_poller)
+        pthread_cond_signal(&takers[route].wanted);
+}
+
 static bool can_move_locked(const struct ring *ring)
 {
     const struct ring_block *block = STAILQ_FIRST(&ring->blocks);
     const struct counters *counters = ring->counters;
-    if (!block || block->request.action != BLOCK_FETCH)
-        return block && ring_has_passed(counters->device, block->number);
+    if (block->request.action != BLOCK_FETCH)
+        return ring_has_passed(counters->device, block->number);
     uint32_t before = block->number - ring->slot_count;
     if (ring->follows && !ring_has_passed(ring->follows->counters->host, ring->follows_block))
         return false;
@@ -68,12 +80,14 @@ static bool can_move_locked(const struct ring *ring)
             (block->early && (!block->guard || block->guard->guess.epoch >= present_epoch)));
 }
 
-static struct ring *find_ready_locked(bool *any_block)
+static struct ring *find_ready_locked(enum route route, bool *any_block)
 {
     *any_block = false;
     struct ring *ring;
     TAILQ_FOREACH (ring, &rings, link) {
-        *any_block |= !STAILQ_EMPTY(&ring->blocks);
+        if (STAILQ_EMPTY(&ring->blocks) || STAILQ_FIRST(&ring->blocks)->route != route)
+            continue;
+        *any_block = true;
         if (can_move_locked(ring))
             break;
     }
@@ -89,7 +103,7 @@ static void take_locked(struct ring *ring, struct bulk_block *taken)
     ring->ends[block->number % ring->slot_count] = ends ? block->request.transfer : 0;
     bool guessed = block->guard && !ring_has_passed(ring->counters->reached, block->first);
     bool ordered = !block->early || (block->guard && !guessed);
-    *taken = (struct bulk_block){block->request, ordered, block->bytes, ring, block->number};
+    *taken = (struct bulk_block){block->request, ordered, block->bytes, ring, block->number, block->peer};
     if (guessed) {
         block->guard->ring.follows = ring;
         block->guard->ring.follows_block = block->number;
@@ -102,15 +116,16 @@ static void take_locked(struct ring *ring, struct bulk_block *taken)
     TAILQ_INSERT_TAIL(&rings, ring, link);
 }
 
-void ring_take(struct bulk_block *taken)
+void ring_take(enum route route, struct bulk_block *taken)
 {
+    struct takers *own = &takers[route];
     pthread_mutex_lock(&lock);
-    free_lanes++;
+    own->idle++;
     struct ring *ring;
     bool any_block, polling = false;
-    for (int64_t since = 0; !(ring = find_ready_locked(&any_block));) {
-        if (any_block && !has_poller) {
-            has_poller = polling = true;
+    for (int64_t since = 0; !(ring = find_ready_locked(route, &any_block));) {
+        if (any_block && !own->has_poller) {
+            own->has_poller = polling = true;
             since = pace_now_us();
         }
         if (polling && any_block) {
@@ -120,17 +135,17 @@ void ring_take(struct bulk_block *taken)
             pthread_mutex_lock(&lock);
             continue;
         }
-        has_poller &= !polling;
+        own->has_poller &= !polling;
         polling = false;
-        pthread_cond_wait(&wanted, &lock);
+        pthread_cond_wait(&own->wanted, &lock);
     }
-    has_poller &= !polling;
-    free_lanes--;
+    own->has_poller &= !polling;
+    own->idle--;
     take_locked(ring, taken);
-    if (find_ready_locked(&any_block))
-        pthread_cond_broadcast(&wanted);
-    else if (any_block && !has_poller)
-        pthread_cond_signal(&wanted);
+    if (find_ready_locked(route, &any_block))
+        pthread_cond_broadcast(&own->wanted);
+    else if (any_block)
+        wake_locked(route);
     pthread_mutex_unlock(&lock);
 }
 
@@ -138,7 +153,7 @@ bool ring_take_next(const struct bulk_block *present, struct bulk_block *next)
 {
     pthread_mutex_lock(&lock);
     bool any_block;
-    struct ring *ring = free_lanes ? NULL : find_ready_locked(&any_block);
+    struct ring *ring = takers[ROUTE_CLIENT].idle ? NULL : find_ready_locked(ROUTE_CLIENT, &any_block);
     bool found = ring && STAILQ_FIRST(&ring->blocks)->request.action == present->request.action;
     if (found)
         take_locked(ring, next);
@@ -166,12 +181,17 @@ void ring_return(const struct bulk_block *taken)
 
 /* ---- Creating and destroying rings */
 
+static size_t size_of_slots(uint32_t slot_count)
+{
+    return slot_count == 1 ? RING_SMALL_SIZE : (size_t)slot_count * RING_SLOT_SIZE;
+}
+
 static CUresult create(CUcontext context, uint32_t slot_count, struct ring **out)
 {
     struct ring *ring = calloc(1, sizeof *ring);
     if (!ring)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    size_t size = (size_t)slot_count * RING_SLOT_SIZE;
+    size_t size = size_of_slots(slot_count);
     CUresult result = staging_allocate(context, size + PAGE, &ring->slots);
     if (result) {
         free(ring);
@@ -193,7 +213,7 @@ static bool is_idle(const struct ring *ring)
     return ring->counters->device == ring->last && ring->counters->host == ring->last;
 }
 
-CUresult ring_choose(const struct job *job, CUstream stream, struct ring **out)
+CUresult ring_choose(const struct job *job, CUstream stream, bool small, struct ring **out)
 {
     CUcontext context = job_stream_context(job, stream);
     uint64_t handle = job->stream ? job->stream->entry.handle : 0;
@@ -201,7 +221,7 @@ CUresult ring_choose(const struct job *job, CUstream stream, struct ring **out)
     unsigned count = 0;
     pthread_mutex_lock(&lock);
     TAILQ_FOREACH (ring, &rings, link) {
-        if (ring->context != context || !ring->slots)
+        if (ring->context != context || !ring->slots || (ring->slot_count == 1) != small)
             continue;
         count++;
         bool idle = is_idle(ring);
@@ -212,7 +232,8 @@ CUresult ring_choose(const struct job *job, CUstream stream, struct ring **out)
     }
     pthread_mutex_unlock(&lock);
     *out = ring ? ring : best;
-    CUresult result = *out ? CUDA_SUCCESS : create(context, count < LARGE_RINGS ? RING_MOST_SLOTS : FEWEST_SLOTS, out);
+    uint32_t slot_count = small ? 1 : count < LARGE_RINGS ? RING_MOST_SLOTS : FEWEST_SLOTS;
+    CUresult result = *out ? CUDA_SUCCESS : create(context, slot_count, out);
     if (!result)
         (*out)->stream = handle;
     return result;
@@ -225,8 +246,8 @@ void ring_add_block(struct ring *ring, struct ring_block model)
     block->number = ++ring->last;
     block->bytes = ring_slot(ring, block->number);
     STAILQ_INSERT_TAIL(&ring->blocks, block, link);
-    if (!has_poller)
-        pthread_cond_signal(&wanted);
+    ring->direct_copy = block->route == ROUTE_PEER ? block->request.transfer : 0;
+    wake_locked(block->route);
     pthread_mutex_unlock(&lock);
 }
 
@@ -235,7 +256,7 @@ static void cancel_locked(struct ring *ring)
     uint64_t told = 0;
     for (struct ring_block *block; (block = STAILQ_FIRST(&ring->blocks)); free(block)) {
         STAILQ_REMOVE_HEAD(&ring->blocks, link);
-        if (block->request.transfer != told)
+        if (block->route == ROUTE_CLIENT && block->request.transfer != told)
             outbox_put(MESSAGE_CANCELLED, block->request.transfer, 0, NULL, 0);
         told = block->request.transfer;
     }
@@ -251,6 +272,20 @@ static struct ring *find_locked(CUcontext context, bool busy)
     while (ring && (ring->context != context || (busy && is_idle(ring))))
         ring = TAILQ_NEXT(ring, link);
     return ring;
+}
+
+uint64_t ring_forget_direct_copy(CUcontext context)
+{
+    uint64_t copy = 0;
+    pthread_mutex_lock(&lock);
+    for (struct ring *ring = TAILQ_FIRST(&rings); ring && !copy; ring = TAILQ_NEXT(ring, link)) {
+        if (ring->context == context && !is_idle(ring)) {
+            copy = ring->direct_copy;
+            ring->direct_copy = 0;
+        }
+    }
+    pthread_mutex_unlock(&lock);
+    return copy;
 }
 
 void ring_cancel(CUcontext context)
@@ -270,7 +305,7 @@ void ring_drop_context(CUcontext context)
         pthread_mutex_unlock(&lock);
         if (!ring)
             return;
-        staging_free(ring->slots, (size_t)ring->slot_count * RING_SLOT_SIZE + PAGE);
+        staging_free(ring->slots, size_of_slots(ring->slot_count) + PAGE);
     }
 }
 
@@ -293,8 +328,7 @@ static void revoke_locked(struct guard *guard)
     guard->revoked = true;
     TAILQ_REMOVE(&guessing, ring, link);
     TAILQ_INSERT_TAIL(&rings, ring, link);
-    if (!has_poller)
-        pthread_cond_signal(&wanted);
+    wake_locked(ROUTE_CLIENT);
 }
 
 struct guard *ring_begin_guard(CUcontext context, struct counters *counters, yd_guess guess, uint8_t *bytes,

@@ -6,7 +6,7 @@
 #include "wire/frame.h"
 #include "worker/core/job.h"
 
-enum { RING_SLOT_SIZE = 1 << 20, RING_MOST_SLOTS = 32 };
+enum { RING_SLOT_SIZE = 1 << 20, RING_MOST_SLOTS = 32, RING_SMALL_SIZE = 256 << 10 };
 
 /* Blocks are numbered consecutively, and the numbers wrap as cuStreamWaitValue32 expects. `device` and `host` each hold
  * the last block up to which that side has finished all. Each has its own cache line, since different sides write
@@ -17,8 +17,13 @@ struct counters {
     _Alignas(128) _Atomic uint32_t reached; /* the first block of the copy that the stream has come to */
 };
 
+/* Where a block comes from or goes to. Each route has its own threads. */
+enum route { ROUTE_CLIENT, ROUTE_PEER, ROUTE_COUNT };
+
 struct ring_block {
-    struct block_request request;
+    struct block_request request; /* for ROUTE_PEER, its transfer is the number of a direct copy */
+    enum route route;
+    unsigned peer;
     uint32_t number, first; /* its own, and that of its copy's first block */
     bool early;             /* it may be fetched before the stream has reached its copy */
     bool ends_copy;
@@ -37,6 +42,7 @@ struct ring {
     uint32_t last;  /* the number of the last block */
     uint32_t moved; /* a bit for each slot whose block has moved, but not yet all before it */
     unsigned taken;
+    uint64_t direct_copy; /* that of its last block, or 0. Such a copy has a stream, and so a ring, to itself. */
     uint64_t ends[RING_MOST_SLOTS]; /* for each slot: the streamed transfer whose last block it holds, or 0 */
     const struct ring *follows;     /* for a guard: its blocks wait until that ring's host has passed `follows_block` */
     uint32_t follows_block;
@@ -55,14 +61,18 @@ static inline uint8_t *ring_slot(const struct ring *ring, uint32_t number)
 }
 
 /* A stream with a copy under way keeps its ring, which keeps its copies in order. Otherwise it gets the context's
- * largest idle ring, or a new one. */
-CUresult ring_choose(const struct job *job, CUstream stream, struct ring **out);
+ * largest idle ring, or a new one. A small ring has one slot of RING_SMALL_SIZE, and is only for a stream that will
+ * have no larger block. */
+CUresult ring_choose(const struct job *job, CUstream stream, bool small, struct ring **out);
 
 /* Offers the lanes a copy of `model`, as the block after the ring's last. */
 void ring_add_block(struct ring *ring, struct ring_block model);
 
 /* Whether no ring has a block under way. */
 bool ring_all_idle(void);
+
+/* Returns a direct copy that has blocks under way in the context, each only once; or 0. */
+uint64_t ring_forget_direct_copy(CUcontext context);
 
 /* See transfer_cancel and transfer_drop_context. */
 void ring_cancel(CUcontext context);
@@ -95,13 +105,14 @@ struct bulk_block {
     uint8_t *bytes;
     struct ring *ring;
     uint32_t number;
+    unsigned peer; /* for ROUTE_PEER */
 };
 
-/* Waits until a block is ready to move, and takes it. */
-void ring_take(struct bulk_block *taken);
+/* Waits until a block of the route is ready to move, and takes it. */
+void ring_take(enum route route, struct bulk_block *taken);
 
-/* Takes a ready block that travels in the same direction as `present`, unless an idle lane could take it. Never
- * waits. */
+/* Takes a ready block of ROUTE_CLIENT that travels in the same direction as `present`, unless an idle lane could take
+ * it. Never waits. */
 bool ring_take_next(const struct bulk_block *present, struct bulk_block *next);
 
 /* Reports that the block has moved, which lets its stream go on once all earlier blocks have too. */
