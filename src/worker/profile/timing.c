@@ -32,6 +32,8 @@ static enum record_type type_of(const struct job *job)
     case OP_ydUploadPiece:
     case OP_ydDownload:
     case OP_ydStreamDownload:
+    case OP_ydCopyToPeer:
+    case OP_ydCopyFromPeer:
     case OP_cuMemcpyAsync:
     case OP_cuMemcpyHtoDAsync_v2:
     case OP_cuMemcpyDtoHAsync_v2:
