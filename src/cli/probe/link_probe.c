@@ -2,6 +2,7 @@
 
 #include "account/listener.h"
 #include "base/log.h"
+#include "cli/probe/reach_probe.h"
 #include "cli/support/timing.h"
 #include "link/core/lane.h"
 #include "link/core/net.h"
@@ -170,6 +171,8 @@ int link_probe_serve(void)
     struct lane *lane;
     while (link_listener_accept(listener, &index, &lane) == 0) {
         pthread_t thread;
+        if (index == REACH_LANE)
+            return reach_probe_serve(listener, lane);
         if (index >= LANES)
             return EXIT_FAILURE;
         stripes[index].lane = lane;
