@@ -173,6 +173,30 @@ static bool is_open(const json_t *server)
     return false;
 }
 
+/* The pairs grow with the square of the servers, so only as many are tried as one program can use. */
+static void check_peers(const json_t *servers)
+{
+    struct net_name names[LINK_MAX_SERVERS];
+    unsigned count = 0;
+    for (size_t i = 0; i < json_array_size(servers); i++) {
+        const json_t *server = json_array_get(servers, i);
+        if (json_array_size(json_object_get(server, "devices")) == 0)
+            continue;
+        if (count == LINK_MAX_SERVERS) {
+            doctor_say(FINDING_OK, "peers", "only the first %u servers are tried. Name others with --server", count);
+            break;
+        }
+        count += net_parse_name(field_text(server, "server"), &names[count]) == 0;
+    }
+    if (count < 2)
+        return;
+    int log = open_log();
+    log_redirect(log);
+    doctor_check_peers(names, count);
+    log_redirect(STDERR_FILENO);
+    report_log(log, FINDING_WARNING, "peers");
+}
+
 /* Tries a kernel on each server. A list that names devices describes one run, so it is tried once, as a whole. */
 static bool check_servers(bool is_one_run)
 {
@@ -187,6 +211,7 @@ static bool check_servers(bool is_one_run)
             tried = true;
         }
     }
+    check_peers(servers);
     json_decref(servers);
     if (!sound || tried)
         return sound;

@@ -17,5 +17,9 @@ bool doctor_trace_program(char **argv);
 /* Starts each CUDA runtime of the user's environment. For a process that already uses the client. */
 bool doctor_check_runtimes(void);
 
+/* Says which of these servers, at most LINK_MAX_SERVERS, cannot reach each other. That is never a failure. */
+struct net_name;
+void doctor_check_peers(const struct net_name *servers, unsigned count);
+
 /* Says what host memory that kernels see will cost here. It never fails. */
 void doctor_check_host_memory(void);
