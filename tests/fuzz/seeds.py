@@ -46,6 +46,13 @@ def hello() -> Iterator[bytes]:
     yield start + struct.pack("<H", 2) + bytes(range(64))
 
 
+def direct() -> Iterator[bytes]:
+    """A block that is asked for and sent, and a forged frame of each type."""
+    yield bytes([0, 1, 3, 2, 3])
+    for kind, size in enumerate([0, 8, 0]):
+        yield bytes([0, 1, 12]) + struct.pack("<IHHQQ", size, kind, 0, 1, 0) + bytes(16)
+
+
 def frames() -> Iterator[bytes]:
     """For each call, requests of zeros and of null pointers, in the lengths that most have."""
     for opcode in map(int, re.findall(r"= (\d+),", (BUILD / "generated/opcodes.h").read_text())):
@@ -142,7 +149,8 @@ def spools() -> Iterator[bytes]:
 
 def main() -> None:
     folder = Path(sys.argv[2])
-    for target in (claims, frames, hello, hosts, images, jobs, nvml, ptx, reads, records, settings, spools, symbols):
+    targets = (claims, direct, frames, hello, hosts, images, jobs, nvml, ptx, reads, records, settings, spools, symbols)
+    for target in targets:
         (folder / target.__name__).mkdir(parents=True, exist_ok=True)
         for index, seed in enumerate(target()):
             (folder / target.__name__ / f"seed{index}").write_bytes(seed)

@@ -117,6 +117,80 @@ CASE(rows_keep_their_padding)
         EQUAL(back[i], i % to_pitch < width ? 1 + i / to_pitch * from_pitch + i % to_pitch : 0);
 }
 
+CASE(slices_pass_through_an_array_of_the_other_device)
+{
+    const size_t width = 300, rows = 200, slices = 12, n = width * rows * slices;
+    int *from = on<int>(0, n), *to = on<int>(0, n);
+    std::vector<int> values = numbered(n, 3);
+    OK(cudaMemcpy(from, values.data(), n * sizeof(int), cudaMemcpyDefault));
+    use(1);
+    cudaArray_t array;
+    cudaChannelFormatDesc format = cudaCreateChannelDesc<int>();
+    OK(cudaMalloc3DArray(&array, &format, {width + 5, rows + 3, slices + 1}));
+    cudaMemcpy3DPeerParms there = {}, back = {};
+    there.srcPtr = {from, width * sizeof(int), width, rows};
+    back.dstPtr = {to, width * sizeof(int), width, rows};
+    there.dstArray = back.srcArray = array;
+    there.dstDevice = back.srcDevice = 1;
+    there.dstPos = back.srcPos = {5, 3, 1};
+    there.extent = back.extent = {width, rows, slices};
+    OK(cudaMemcpy3DPeer(&there));
+    // Each is refused at the array's end, once as the target and once as the source.
+    for (cudaMemcpy3DPeerParms beyond : {there, back}) {
+        (beyond.dstArray ? beyond.dstPos : beyond.srcPos).x++;
+        EQUAL(cudaMemcpy3DPeer(&beyond), cudaErrorInvalidValue);
+    }
+    OK(cudaMemcpy3DPeer(&back));
+    EXPECT(read_all(to, n) == values);
+}
+
+CASE(copies_run_at_once_in_both_directions)
+{
+    const size_t n = 3 << 18 | 5;
+    const int streams = 4;
+    int *first[streams], *second[streams], *third[streams];
+    cudaStream_t s[streams];
+    for (int i = 0; i < streams; i++) {
+        first[i] = on<int>(i % 2, n), second[i] = on<int>(1 - i % 2, n), third[i] = on<int>(i % 2, n);
+        OK(cudaMemcpy(first[i], numbered(n, i << 24).data(), n * sizeof(int), cudaMemcpyDefault));
+        OK(cudaDeviceSynchronize());
+        s[i] = stream_on(i / 2 % 2);
+    }
+    for (int i = 0; i < streams; i++)
+        OK(cudaMemcpyAsync(second[i], first[i], n * sizeof(int), cudaMemcpyDefault, s[i]));
+    for (int i = 0; i < streams; i++) {
+        OK(cudaMemcpyAsync(third[i], second[i], n * sizeof(int), cudaMemcpyDefault, s[i]));
+        OK(cudaMemsetAsync(second[i], 0, n * sizeof(int), s[i]));
+    }
+    for (int i = 0; i < streams; i++) {
+        OK(cudaStreamSynchronize(s[i]));
+        EXPECT(read_all(third[i], n) == numbered(n, i << 24));
+        for (int *each : {first[i], second[i], third[i]})
+            OK(cudaFree(each));
+    }
+}
+
+// The stream is held by a value, since a host function would also hold those by which the client orders the servers.
+// Copies that pass through the client share its buffers, and so do wait for each other.
+CASE_THAT(REMOTE, a_held_copy_holds_no_other)
+{
+    if (getenv("YONDER_DISABLE"))
+        return;
+    const size_t n = 1 << 18;
+    int *from = on<int>(0, 2 * n), *flag = on<int>(0, 1), *to = on<int>(1, 2 * n);
+    cudaStream_t held = stream_on(0), other = stream_on(0);
+    OK(cuStreamWaitValue32(held, (CUdeviceptr)flag, 1, CU_STREAM_WAIT_VALUE_EQ));
+    OK(cudaMemcpyAsync(to, from, n * sizeof(int), cudaMemcpyDefault, held));
+    OK(cudaMemsetAsync(from, 1, 2 * n * sizeof(int), other));
+    for (int i = 0; i < 3; i++)
+        OK(cudaMemcpyAsync(to + n, from + n, n * sizeof(int), cudaMemcpyDefault, other));
+    OK(cudaStreamSynchronize(other));
+    EQUAL(cudaStreamQuery(held), cudaErrorNotReady);
+    OK(cuStreamWriteValue32(other, (CUdeviceptr)flag, 1, 0));
+    OK(cudaStreamSynchronize(held));
+    EXPECT(read_all(to, 2 * n) == std::vector<int>(2 * n, 0x01010101));
+}
+
 CASE(a_wait_for_an_event_holds_the_stream_and_not_the_thread)
 {
     int *from = on<int>(0, 1), *to = on<int>(1, 1), *host = pinned<int>(1, cudaHostAllocPortable);
@@ -233,6 +307,39 @@ CASE_THAT(ALONE | REMOTE, a_copy_of_what_a_failed_kernel_was_to_make_fails_too)
     use(1);
     cudaError_t at_the_call = cudaMemcpy(to, from, sizeof(int), cudaMemcpyDefault);
     EQUAL(at_the_call ? at_the_call : cudaDeviceSynchronize(), cudaErrorIllegalAddress);
+}
+
+// The copy has more blocks than either end has slots. The first copy lets the calls of the second be posted.
+static void copy_beside_a_fault(int faulty, bool has_failed_already)
+{
+    const size_t n = 9 << 20;
+    int *from = on<int>(0, n), *to = on<int>(1, n);
+    cudaStream_t failing = stream_on(faulty), s = stream_on(1 - faulty);
+    OK(cudaMemcpyAsync(to, from, sizeof(int), cudaMemcpyDefault, s));
+    OK(cudaStreamSynchronize(s));
+    use(faulty);
+    cudaEvent_t never = new_event();
+    store_after<<<1, 1, 0, failing>>>(nullptr, 1, has_failed_already ? 0 : 100);
+    cudaError_t error = has_failed_already ? (usleep(100000), cudaSuccess) : cudaEventRecord(never, failing);
+    use(1 - faulty);
+    error = error ? error : cudaStreamWaitEvent(s, never);
+    error = error ? error : cudaMemcpyAsync(to, from, n * sizeof(int), cudaMemcpyDefault, s);
+    EXPECT(error || cudaStreamSynchronize(s));
+}
+
+CASE_THAT(ALONE | REMOTE, a_source_that_fails_does_not_hold_the_target)
+{
+    copy_beside_a_fault(0, false);
+}
+
+CASE_THAT(ALONE | REMOTE, a_target_that_fails_does_not_hold_the_source)
+{
+    copy_beside_a_fault(1, false);
+}
+
+CASE_THAT(ALONE | REMOTE, a_source_that_has_failed_unnoticed_does_not_hold_the_target)
+{
+    copy_beside_a_fault(0, true);
 }
 
 CASE_THAT(ALONE | REMOTE, a_graph_cannot_span_servers)

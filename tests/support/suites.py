@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support import runtimes
+from support.between import between_program
 from support.differ import require_same, run_on
 from support.harness import ROOT, Server
 from support.moving import moved_program
@@ -71,6 +72,7 @@ def compile_all():
             holder_program(),
             moved_program(),
             phases_program(),
+            between_program(),
         ]
 
 

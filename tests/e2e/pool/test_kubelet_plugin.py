@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
+from support.between import between_program
 from support.cluster import make_certificate
 from support.harness import ROOT, Process, keygen, run, scratch_folder, wait_until
 from support.kubelet import DRIVER, PROGRAM, SERVICE, Plugin, allocated_claim, decode
@@ -123,6 +124,19 @@ def test_a_leases_key_opens_no_other_lease(api, node, plugin):
     assert "refused key" in node.admin.attempt("status", "--key", key).stderr
     file.write_text("yonder-lease-v1 cut short")
     assert "cannot read the leases" in run(PROGRAM_OF_POD, plugin.environment(own)).stderr
+
+
+def test_a_pod_cannot_have_its_server_connect_anywhere(api, node, plugin):
+    leases = scratch_folder()
+    for index in range(2):
+        claim = api.add(f"c{index}", node.address, memory="64Mi")
+        assert plugin.prepare(claim) == ""
+        env = plugin.environment(claim)
+        (leases / str(index)).symlink_to(f"{env['YONDER_LEASE']}/0")
+    with Process([between_program()], {**env, "YONDER_LEASE": str(leases)}) as process:
+        process.tell("copy 1 2")
+        result = process.finish()
+    assert result.returncode == 0 and "it makes no connections for a pod" in result.stderr, result
 
 
 def test_a_killed_process_frees_its_worker_at_once(api, node, plugin):
