@@ -172,7 +172,7 @@ int link_probe_serve(void)
     while (link_listener_accept(listener, &index, &lane) == 0) {
         pthread_t thread;
         if (index == REACH_LANE)
-            return reach_probe_serve(listener, lane);
+            reach_probe_serve(listener, lane);
         if (index >= LANES)
             return EXIT_FAILURE;
         stripes[index].lane = lane;

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 enum { ANSWER_US = 40000000 }; /* longer than any attempt of the worker's */
 
@@ -65,7 +66,8 @@ static void drop_lane(unsigned peer, struct lane *lane)
     lane_destroy(lane);
 }
 
-int reach_probe_serve(struct link_listener *listener, struct lane *lane)
+/* A guest's handshake may be under way at the end, so no handler is run at exit. */
+void reach_probe_serve(struct link_listener *listener, struct lane *lane)
 {
     link_listener_on_direct(listener, drop_lane);
     struct direct_invitation invitation;
@@ -78,5 +80,5 @@ int reach_probe_serve(struct link_listener *listener, struct lane *lane)
                 lane_destroy(lanes[i]);
         status = lane_send_bytes(lane, &outcome, sizeof outcome);
     }
-    return EXIT_SUCCESS;
+    _exit(EXIT_SUCCESS);
 }

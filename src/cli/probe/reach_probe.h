@@ -16,5 +16,5 @@ struct reach_table {
 /* Tries each pair of at most LINK_MAX_SERVERS servers, both ways. */
 void reach_probe_run(const struct net_name *servers, unsigned count, struct reach_table *out);
 
-/* The worker's end. Returns an exit status when the client has gone. */
-int reach_probe_serve(struct link_listener *listener, struct lane *lane);
+/* The worker's end. It ends the process when the client has gone. */
+_Noreturn void reach_probe_serve(struct link_listener *listener, struct lane *lane);
