@@ -439,13 +439,12 @@ bool link_listener_join(struct link_listener *listener, const struct direct_invi
 {
     pthread_mutex_lock(&listener->joining);
     int channel = ask_to_dial(listener, &invitation->request);
+    bool joined = channel >= 0 && direct_join(invitation, channel, lanes, outcome);
     pthread_mutex_unlock(&listener->joining);
-    if (channel < 0) {
+    if (channel >= 0)
+        close(channel);
+    else
         snprintf(outcome->problem, sizeof outcome->problem, "its server is not running, or does not answer");
-        return false;
-    }
-    bool joined = direct_join(invitation, channel, lanes, outcome);
-    close(channel);
     return joined;
 }
 
