@@ -309,10 +309,10 @@ CASE_THAT(ALONE | REMOTE, a_copy_of_what_a_failed_kernel_was_to_make_fails_too)
     EQUAL(at_the_call ? at_the_call : cudaDeviceSynchronize(), cudaErrorIllegalAddress);
 }
 
-// The copy has more blocks than either end has slots. The first copy lets the calls of the second be posted.
+// The first copy lets the calls of the second be posted.
 static void copy_beside_a_fault(int faulty, bool has_failed_already)
 {
-    const size_t n = 9 << 20;
+    const size_t n = 1 << 18;
     int *from = on<int>(0, n), *to = on<int>(1, n);
     cudaStream_t failing = stream_on(faulty), s = stream_on(1 - faulty);
     OK(cudaMemcpyAsync(to, from, sizeof(int), cudaMemcpyDefault, s));

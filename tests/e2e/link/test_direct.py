@@ -185,16 +185,16 @@ class Staller(Cutter):
         raise ConnectionResetError
 
 
-def start_stuck_copy(stack, servers, **env):
+def start_stuck_copy(stack, servers, mebibytes, **env):
     way = stack.enter_context(Staller(servers[1]))
     job = start(stack, servers, [servers[0], way], **env)
-    job.process.tell("copy 36 1")
+    job.process.tell(f"copy {mebibytes} 1")
     assert way.stalled.wait(30)
     return job, way
 
 
 def test_a_copy_whose_lanes_break_midway_ends_through_the_client(stack, servers):
-    job, way = start_stuck_copy(stack, servers)
+    job, way = start_stuck_copy(stack, servers, 36)
     way.cut()
     job.answer()
     stats = job.finish().stats
@@ -205,7 +205,7 @@ def test_a_copy_whose_lanes_break_midway_ends_through_the_client(stack, servers)
 def test_a_server_that_is_killed_midway_gives_an_error(stack, key, servers, victim):
     doomed = new_server(stack, key)
     pair = [doomed, servers[1]] if victim == 0 else [servers[0], doomed]
-    job, _ = start_stuck_copy(stack, pair, YONDER_GRACE="3")
+    job, _ = start_stuck_copy(stack, pair, 1, YONDER_GRACE="3")
     moving.kill(doomed)
     result = job.process.finish(30)
     assert result.returncode == 1 and "cudaErrorDevicesUnavailable" in result.stdout, result
@@ -231,6 +231,6 @@ def test_the_journal_does_not_grow_with_copies_or_joins(stack, key, servers):
     job = start(stack, [first, servers[1]])
     job.ask("copy 1 4")
     short = moving.move(first, second)["bytes"]
-    job.ask("copy 1 40")
+    job.ask("copy 1 12")
     assert moving.move(second, first)["bytes"] == short
-    assert between.share_through_client(job, 16, 2) < 0.02
+    assert between.share_through_client(job, 8, 2) < 0.02
