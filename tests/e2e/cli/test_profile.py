@@ -9,7 +9,7 @@ from collections import Counter
 
 import pytest
 from support import suites
-from support.harness import CPU_DRIVER, ROOT, YONDER, Server, run, scratch_folder
+from support.harness import CPU_DRIVER, ROOT, YONDER, Server, run, scratch_folder, wait_until
 from support.pools import Node, tenant
 from support.routes import Relay
 from support.toolchain import compile_program, toolkit
@@ -131,16 +131,22 @@ def test_a_tenant_sees_when_it_was_held_and_nothing_of_its_neighbour(tmp_path):
     path = tmp_path / "trace.json"
     with Node(tmp_path, tenant("ann") + tenant("secret-bob")) as node:
         ann, bob = node.user("ann"), node.user("secret-bob")
-        with bob.start("run", "--share", "90", "--profile", tmp_path / "bob.json", *scene("busy")) as neighbour:
-            neighbour.expect("busy")
-            ann.do("run", "--profile", tmp_path / "steps.json", *scene("steps"))
+
+        def is_held():
             with ann.start("run", "--profile", path, *scene("busy")) as held:
                 held.expect("busy")
                 assert held.finish().returncode == 0
+            return Trace(path).of("held", "held for other leases")
+
+        with bob.start("run", "--share", "90", "--profile", tmp_path / "bob.json", *scene("busy")) as neighbour:
+            neighbour.expect("busy")
+            ann.do("run", "--profile", tmp_path / "steps.json", *scene("steps"))
+            # While other tests keep bob's program from the processor, ann is rightly not held.
+            assert wait_until(is_held, 60)
             assert neighbour.finish().returncode == 0
     assert Trace(tmp_path / "steps.json").names("kernel") == {ADD: 40}
     assert list(Trace(tmp_path / "bob.json").names("kernel")) == ["linger"]
-    assert Trace(path).of("held", "held for other leases") and "secret" not in path.read_text()
+    assert "secret" not in path.read_text()
 
 
 def test_only_a_trace_is_overwritten(server, tmp_path):
