@@ -88,7 +88,7 @@ static void flow(unsigned seed)
     Pair pair(6 << 20);
     do {
         int from = chance() % 2, in_stream = chance() % 2;
-        pair.copy(from, in_stream, (1 + chance() % (pair.size / Pair::STRIDE)) * Pair::STRIDE);
+        pair.copy(from, in_stream, Pair::STRIDE + chance() % (pair.size - Pair::STRIDE));
         flowed++;
     } while (flowing);
 }
@@ -140,7 +140,7 @@ int main()
             continue;
         }
         if (order == "copy") {
-            Pair pair(number << 20);
+            Pair pair((number << 20) + 3); // so that the last block is not a whole number of words
             for (size_t i = 0; i < count; i++)
                 pair.copy(i % 2, i / 2 % 2, pair.size);
         } else if (order == "flow") {

@@ -147,10 +147,12 @@ void sender_release(struct remote *remote)
 void sender_send_aside(struct remote *remote, unsigned type, uint64_t subject, const void *bytes, size_t size)
 {
     struct frame frame = {.size = size, .type = type, .subject = subject};
+    size_t padding = frame_extent(&frame) - sizeof frame - size;
+    const struct iovec parts[] = {{&frame, sizeof frame}, {(void *)bytes, size}, {(char[FRAME_ALIGNMENT]){0}, padding}};
     pthread_mutex_lock(&remote->side_lock);
-    int error = lane_send(remote->side, (struct iovec[]){{&frame, sizeof frame}, {(void *)bytes, size}}, size ? 2 : 1);
+    int error = lane_send(remote->side, parts, padding ? 3 : size ? 2 : 1);
     pthread_mutex_unlock(&remote->side_lock);
-    stats_add(STAT_BYTES_SENT, sizeof frame + size);
+    stats_add(STAT_BYTES_SENT, frame_extent(&frame));
     if (error)
         session_lose(remote, error);
 }
