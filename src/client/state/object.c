@@ -18,10 +18,23 @@ struct handle_table objects = {.entry_size = sizeof(struct object), .index_count
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
+/* A queue of indices that are not yet used again; see recycle_locked. */
+static uint32_t resting[RESTING_INDICES];
+static uint64_t resting_first, resting_end;
+
+static void recycle_oldest_locked(void)
+{
+    handle_recycle(&objects, resting[resting_first++ % RESTING_INDICES]);
+}
+
 struct object *object_create(enum handle_kind kind, struct remote *remote)
 {
     pthread_mutex_lock(&lock);
     struct object *object = handle_pick(&objects, kind);
+    if (!object && resting_first < resting_end) {
+        recycle_oldest_locked();
+        object = handle_pick(&objects, kind);
+    }
     if (object)
         object->remote = remote;
     static bool told;
@@ -36,18 +49,17 @@ struct object *object_create(enum handle_kind kind, struct remote *remote)
 }
 
 /* The destruction of these objects is posted, and may wait in the worker's backlog, behind a full stream. A new object
- * at the same index would have to wait with it, so their indices are not used again at once. */
+ * at the same index would have to wait with it, so their indices are not used again at once, unless no other is left.
+ */
 static void recycle_locked(enum handle_kind kind, uint32_t index)
 {
-    static uint32_t resting[RESTING_INDICES];
-    static uint64_t count;
     if (kind != KIND_EVENT && kind != KIND_STREAM && kind != KIND_GRAPH && kind != KIND_EXEC) {
         handle_recycle(&objects, index);
         return;
     }
-    if (count >= RESTING_INDICES)
-        handle_recycle(&objects, resting[count % RESTING_INDICES]);
-    resting[count++ % RESTING_INDICES] = index;
+    if (resting_end - resting_first == RESTING_INDICES)
+        recycle_oldest_locked();
+    resting[resting_end++ % RESTING_INDICES] = index;
 }
 
 static void release_locked(struct object *object)
