@@ -171,6 +171,7 @@ static void subscribe(void)
     OK(cuptiUnsubscribe(subscriber));
     launch(1);
     REQUIRE(entered == 3 && left == 3 && nodes_created == 1);
+    OK(cudaDeviceSynchronize()); /* a trace has no times for work that is unfinished at the exit */
 }
 
 int main(void)
