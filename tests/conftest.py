@@ -1,5 +1,6 @@
 """Fixtures for every test of whole programs. YONDER_BUILD names the build folder; support/ has the helpers."""
 
+import contextlib
 import os
 import signal
 
@@ -24,3 +25,9 @@ def interruptible():
 @pytest.fixture(scope="session")
 def key(tmp_path_factory):
     return keygen(tmp_path_factory.mktemp("key") / "lab.key")
+
+
+@pytest.fixture
+def stack():
+    with contextlib.ExitStack() as each:
+        yield each

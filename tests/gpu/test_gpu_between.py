@@ -1,16 +1,8 @@
 """Copies between two servers on one card. test_gpu_programs.py has their shapes and order."""
 
-import contextlib
-
 import pytest
 from support import between, moving
 from support.harness import Server
-
-
-@pytest.fixture
-def stack():
-    with contextlib.ExitStack() as each:
-        yield each
 
 
 @pytest.fixture

@@ -17,12 +17,6 @@ RELAYED = "pass through this machine"
 HELLO_SIZE, CLAIM_INDEX_AT, DIRECT_INDEX = 12, 20, 34  # see docs/protocol.md
 
 
-@pytest.fixture
-def stack():
-    with contextlib.ExitStack() as each:
-        yield each
-
-
 def new_server(stack, key):
     return stack.enter_context(Server(key, "--device", "cpu", "--warm", "0"))
 

@@ -1,6 +1,5 @@
 """Leases that move to another server while their programs run."""
 
-import contextlib
 import os
 import signal
 import sys
@@ -13,12 +12,6 @@ from support.moving import CARRIED, Journey, Stateful, moved_program
 from support.pools import Node, tenant
 from support.routes import Dialogue
 from support.swapping import MIB, Holder
-
-
-@pytest.fixture
-def stack():
-    with contextlib.ExitStack() as each:
-        yield each
 
 
 @pytest.fixture

@@ -11,12 +11,6 @@ from support.pools import HOLD, MIB, REFUSED, Network, Node, User, tenant
 
 
 @pytest.fixture
-def stack():
-    with contextlib.ExitStack() as each:
-        yield each
-
-
-@pytest.fixture
 def start(stack, tmp_path):
     return lambda *words, **keywords: stack.enter_context(Node(tmp_path, *words, **keywords))
 

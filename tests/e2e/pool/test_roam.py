@@ -23,12 +23,6 @@ OBSTACLES = {
 
 
 @pytest.fixture
-def stack():
-    with contextlib.ExitStack() as each:
-        yield each
-
-
-@pytest.fixture
 def pair(stack, tmp_path):
     pair = Pair(stack, tmp_path, GPU, FRUGAL)
     pair.teach()

@@ -3,7 +3,6 @@
 import contextlib
 import signal
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
@@ -13,12 +12,6 @@ from support.pools import Node, RestartablePort
 from support.routes import remote_route
 from support.spilling import flags
 from support.swapping import AMPLE, MIB, Holder, check_in_turn, leave_only
-
-
-@pytest.fixture
-def stack() -> Iterator[contextlib.ExitStack]:
-    with contextlib.ExitStack() as each:
-        yield each
 
 
 @pytest.fixture

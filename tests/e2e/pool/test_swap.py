@@ -25,12 +25,6 @@ from support.traces import Trace
 
 
 @pytest.fixture
-def stack():
-    with contextlib.ExitStack() as each:
-        yield each
-
-
-@pytest.fixture
 def small(stack, tmp_path):
     """A server whose device has 100 MiB."""
     node = stack.enter_context(Node(tmp_path, "", *AMPLE))
