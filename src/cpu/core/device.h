@@ -5,7 +5,9 @@
 
 enum {
     DEVICE_SHARED_PER_BLOCK = 48 * 1024,
-    DEVICE_SHARED_PER_CORE = 64 * 1024, /* also the most that a kernel may opt in to */
+    /* Also the most that a kernel may opt in to. A card of this compute capability has 64 KiB, but PTX for later ones
+     * is accepted too, and NCCL does not start unless its own fits. */
+    DEVICE_SHARED_PER_CORE = 96 * 1024,
     DEVICE_THREADS_PER_CORE = 1024,
     DEVICE_BLOCKS_PER_CORE = 16,
     DEVICE_MAX_BLOCK_Z = 64,

@@ -68,9 +68,9 @@ TEST(a_bad_launch_fails_at_once_and_is_not_sticky)
     FAILS(INVALID_VALUE, cuLaunchKernel(t.count, 1, 1, 1, 1, 1, 1, 0, NULL, NULL, NULL));
     FAILS(COOPERATIVE_LAUNCH_TOO_LARGE,
           cuLaunchCooperativeKernel(t.count, 1 << 20, 1, 1, 1, 1, 1, 0, NULL, (void *[]){&(CUdeviceptr){word(0)}}));
-    FAILS(INVALID_VALUE, cuFuncSetAttribute(t.count, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 65 * KIB));
-    OK(cuFuncSetAttribute(t.count, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 64 * KIB));
-    OK(count(t.count, 1, 1, 64 * KIB));
+    FAILS(INVALID_VALUE, cuFuncSetAttribute(t.count, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 97 * KIB));
+    OK(cuFuncSetAttribute(t.count, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 96 * KIB));
+    OK(count(t.count, 1, 1, 96 * KIB));
     OK(cuCtxSynchronize());
     assert_int_equal(t.words[0], 1);
 }
