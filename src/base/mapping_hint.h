@@ -1,4 +1,4 @@
-/* Lets a worker choose the addresses that the CPU device gives to variables and allocations, so that the worker that
+/* Lets a worker choose the addresses that its driver gives to variables and allocations, so that the worker that
  * takes over a moved process can ask for the same. */
 #pragma once
 
@@ -11,7 +11,7 @@ struct mapping_hint {
     uint64_t address, size;
 };
 
-/* The hint for this thread's mappings, or null. */
+/* In the CPU device, the hint for this thread's mappings, or null. */
 extern _Thread_local struct mapping_hint *mapping_hint;
 
 /* An anonymous mmap that follows the hint. */

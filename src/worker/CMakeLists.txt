@@ -11,10 +11,15 @@ set_source_files_properties(move/digest.c PROPERTIES OBJECT_DEPENDS ${digest}
                             COMPILE_DEFINITIONS DIGEST_KERNEL_PATH="${digest}")
 add_executable(yonder-worker ${sources} ${CMAKE_BINARY_DIR}/generated/worker.c)
 target_link_libraries(yonder-worker PRIVATE yonder_account yonder_mirror yonder_profile)
+# The driver is to find addresses/steering.c's mmap before the C library's.
+target_link_options(yonder-worker PRIVATE LINKER:--export-dynamic-symbol=mmap LINKER:--export-dynamic-symbol=mmap64)
 set_target_properties(yonder-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${YONDER_PRIVATE})
 
 yonder_unit_test(journal yonder_wire)
 target_sources(test_journal PRIVATE journal/journal.c journal/rules.c)
+
+yonder_unit_test(addresses yonder_wire)
+target_sources(test_addresses PRIVATE addresses/fillers.c addresses/steering.c)
 
 yonder_unit_test(symbols yonder_base)
 target_sources(test_symbols PRIVATE move/symbols.c)

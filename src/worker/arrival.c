@@ -2,7 +2,7 @@
 
 #include "account/roam.h"
 #include "base/log.h"
-#include "worker/core/context.h"
+#include "worker/addresses/fillers.h"
 #include "worker/core/outbox.h"
 #include "worker/execute.h"
 #include "worker/journal/recorder.h"
@@ -19,8 +19,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-
-enum { MOST_FILLERS = 1 << 20 };
 
 struct arrival {
     struct lane *peer;
@@ -69,48 +67,6 @@ static void answer(struct arrival *arrival, const struct buffer *bytes)
 
 /* ---- Calls */
 
-static CUresult create_object(const struct job *job, uint64_t *number)
-{
-    const uint64_t *arguments = job->request.arguments;
-    return job->frame.type == OP_cuSurfObjectCreate
-               ? driver.cuSurfObjectCreate((CUsurfObject *)number, (void *)arguments[1])
-               : driver.cuTexObjectCreate((CUtexObject *)number, (void *)arguments[1], (void *)arguments[2],
-                                          (void *)arguments[3]);
-}
-
-static void destroy_objects(const struct job *job, const uint64_t *numbers, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        (job->frame.type == OP_cuSurfObjectCreate ? driver.cuSurfObjectDestroy : driver.cuTexObjectDestroy)(numbers[i]);
-}
-
-/* A texture or surface object gets the lowest number that is free, so those below the wanted one are filled. */
-static void fill_numbers_below(const struct job *job, uint64_t wanted, struct buffer *fillers)
-{
-    context_enter(job->origin.context);
-    for (uint64_t number; wanted < MOST_FILLERS && !job->refusal && !create_object(job, &number);) {
-        if (number >= wanted) {
-            destroy_objects(job, &number, 1);
-            break;
-        }
-        buffer_append(fillers, &number, sizeof number);
-    }
-}
-
-static CUresult run_steered(struct job *job, const struct replay_record *record)
-{
-    enum { WANTED_ADDRESS = 3 };
-    if (job->frame.type == OP_cuMemAddressReserve)
-        job->request.arguments[WANTED_ADDRESS] = record->answer;
-    struct buffer fillers = {0};
-    if (job->frame.type == OP_cuTexObjectCreate || job->frame.type == OP_cuSurfObjectCreate)
-        fill_numbers_below(job, record->answer, &fillers);
-    CUresult result = execute_run(job);
-    destroy_objects(job, (const uint64_t *)fillers.bytes, fillers.size / sizeof(uint64_t));
-    free(fillers.bytes);
-    return result;
-}
-
 static struct frame *find_frame(const struct buffer *body)
 {
     const struct replay_record *record = (const struct replay_record *)body->bytes;
@@ -133,7 +89,10 @@ static void replay_call(struct arrival *arrival)
     struct job job;
     recorder_read(&job, frame, &replay);
     claims_observe(&job);
-    CUresult result = run_steered(&job, record);
+    struct fillers fillers;
+    fillers_create(&fillers, &job, record->answer);
+    CUresult result = execute_run(&job);
+    fillers_destroy(&fillers);
     if (result == JOB_DEFERRED || result == JOB_PAUSED)
         outbox_exit(-EPROTO);
     execute_finish(&job, result);

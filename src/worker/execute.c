@@ -2,6 +2,8 @@
 
 #include "account/account.h"
 #include "generated/worker.h"
+#include "worker/addresses/loads.h"
+#include "worker/addresses/steering.h"
 #include "worker/core/activity.h"
 #include "worker/core/context.h"
 #include "worker/core/device.h"
@@ -51,18 +53,40 @@ static bool is_use_of_kernel(const struct job *job)
 
 static CUresult invoke_traced(struct job *job)
 {
+    struct steering steering;
     object_trace = job->trace;
-    driver_hint_mapping(&job->trace->mapping);
+    steering_begin(&steering, &job->trace->mapping, loads_need_plugs(job));
     CUresult result = worker_invoke(job, job->frame.type, job->request.arguments);
-    driver_hint_mapping(NULL);
+    steering_end(&steering);
     object_trace = NULL;
     return result;
+}
+
+/* Gives the journal a ydLoadKernel for the job's kernel, so that a replay loads libraries in the same order. With
+ * `runs`, it makes that call. If it fails, the job's own will say why. */
+static void note_kernel(const struct job *job, bool runs)
+{
+    struct {
+        struct frame frame;
+        uint64_t function;
+    } call = {{sizeof call.function, OP_ydLoadKernel, 0, job->frame.subject, 0}, job->function->entry.handle};
+    struct job load;
+    recorder_read(&load, &call.frame, NULL);
+    if (load.trace) {
+        driver_probing = true;
+        CUresult result = runs ? invoke_traced(&load) : CUDA_SUCCESS;
+        driver_probing = false;
+        recorder_finish(&load, result);
+    }
+    request_fini(&load.request);
 }
 
 static CUresult invoke(struct job *job)
 {
     if (job->deferred.run)
         return job->deferred.run(job);
+    if (job->function && !job_is_replay(job) && loads_kernel_first(job))
+        note_kernel(job, true);
     return job->trace ? invoke_traced(job) : worker_invoke(job, job->frame.type, job->request.arguments);
 }
 
@@ -85,8 +109,10 @@ static CUresult attempt(struct job *job)
     if (strict)
         context_set_capture_mode(CU_STREAM_CAPTURE_MODE_GLOBAL);
     CUresult result = invoke(job);
-    if (!result && is_use_of_kernel(job) && job->function->used_in != job->origin.context)
-        recorder_note_kernel(job);
+    if (!result && is_use_of_kernel(job) && job->function->used_in != job->origin.context) {
+        job->function->used_in = job->origin.context;
+        note_kernel(job, false);
+    }
     if (strict)
         context_set_capture_mode(CU_STREAM_CAPTURE_MODE_RELAXED);
     if (timed)

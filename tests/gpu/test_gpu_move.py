@@ -13,9 +13,8 @@ def journey(key):
         yield moving.Journey(stack, key, "gpu")
 
 
-@pytest.mark.parametrize("kind", moving.CARRIED)
-def test_each_kind_of_state_moves(journey, kind):
-    moving.check_carried(journey, [kind])
+def test_each_kind_of_state_moves(journey):
+    moving.check_carried(journey, moving.CARRIED)
 
 
 def test_processes_keep_their_ipc_handles_through_moves(journey, tmp_path):

@@ -63,7 +63,8 @@ def test_spilled_memory_is_shared_between_processes(server: Server) -> None:
 
 @pytest.mark.parametrize(("transport", "seed"), [("tcp", 2), ("shm", 11)])
 def test_random_programs(server: Server, transport: str, seed: int) -> None:
-    spilling.check_random_programs(server, suites.program("random"), transport, seed)
+    """On a GPU, the twin of small managed memory counts against the lease too."""
+    spilling.check_random_programs(server, suites.program("random"), transport, seed, 8)
 
 
 def test_a_suspended_program_keeps_both_parts(server: Server) -> None:

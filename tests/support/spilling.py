@@ -90,10 +90,10 @@ def check_the_size(server: Server) -> None:
         holder.finish()
 
 
-def check_random_programs(server: Server, program: Path, transport: str, seed: int) -> None:
-    """The seed's managed memory must fit in 4 MiB. Its other memory then has to leave for that."""
+def check_random_programs(server: Server, program: Path, transport: str, seed: int, mebibytes: int = 4) -> None:
+    """The seed's managed memory must fit in the lease's MiB. Its other memory then has to leave for that."""
     command: Command = [program, str(seed), "1", "150"]
-    result, lease = run_and_describe(server, command, flags(4, 400), transport)
+    result, lease = run_and_describe(server, command, flags(mebibytes, 400), transport)
     assert re.search("(?m)^ok ", result.stdout) and lease["bytes_named_spilled"] and lease["spill_bytes_moved"], lease
 
 

@@ -25,9 +25,9 @@ static CUresult map_new(struct span span)
 {
     struct physical physical;
     CUresult result = account_own_block() ? placement_create(span, &physical) : physical_create(span.size, &physical);
-    if (!result && !(result = arena_map(span, 0, &physical)) && physical.blocks)
-        blocks_clear_spilled(physical.blocks);
-    return result;
+    if (!result && physical.blocks && (result = blocks_clear_spilled(physical.blocks)))
+        physical_release(&physical);
+    return result ? result : arena_map(span, 0, &physical);
 }
 
 CUresult worker_ydMapChunk(struct job *job, CUdeviceptr address, size_t size, int fill, yd_room *room)

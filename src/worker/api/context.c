@@ -2,10 +2,12 @@
 
 #include "account/account.h"
 #include "generated/worker.h"
+#include "worker/addresses/steering.h"
 #include "worker/core/activity.h"
 #include "worker/core/context.h"
 #include "worker/core/device.h"
 #include "worker/core/job.h"
+#include "worker/core/space.h"
 #include "worker/limits/quota.h"
 #include "worker/limits/throttle.h"
 #include "worker/memory/stash.h"
@@ -56,11 +58,22 @@ static bool is_ordinal(CUdevice device)
     return device >= 0 && device < DEVICE_LIMIT;
 }
 
+/* A program's small variables lie in memory that comes with the context. That must be in the same place whether the
+ * worker was warm or not. */
+static CUresult create_primary(CUdevice device)
+{
+    struct steering steering;
+    steering_begin(&steering, &(struct mapping_hint){.address = space_primary_context(device)}, true);
+    CUresult result = driver.cuDevicePrimaryCtxRetain(&primaries[device], device);
+    steering_end(&steering);
+    return result;
+}
+
 static CUresult retain_primary(CUcontext *pctx, CUdevice dev)
 {
     if (!is_ordinal(dev))
         return CUDA_ERROR_INVALID_DEVICE;
-    CUresult result = primaries[dev] ? CUDA_SUCCESS : driver.cuDevicePrimaryCtxRetain(&primaries[dev], dev);
+    CUresult result = primaries[dev] ? CUDA_SUCCESS : create_primary(dev);
     *pctx = primaries[dev] = result ? NULL : primaries[dev];
     context_forget_current();
     return result;

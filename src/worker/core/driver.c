@@ -7,19 +7,12 @@
 struct driver driver;
 void (*driver_pause_kernels)(bool pause);
 bool (*driver_kernel_polls)(CUfunction function);
+void (*driver_hint_mapping)(struct mapping_hint *hint);
 _Thread_local bool driver_probing;
 
 CUresult driver_absent(void)
 {
     return CUDA_ERROR_NOT_SUPPORTED;
-}
-
-static void (*hint_mapping)(struct mapping_hint *hint);
-
-void driver_hint_mapping(struct mapping_hint *hint)
-{
-    if (hint_mapping)
-        hint_mapping(hint);
 }
 
 bool driver_load(const char *path)
@@ -33,6 +26,6 @@ bool driver_load(const char *path)
     }
     driver_pause_kernels = library ? dlsym(library, "yonder_pause_kernels") : NULL;
     driver_kernel_polls = library ? dlsym(library, "yonder_kernel_polls") : NULL;
-    hint_mapping = library ? dlsym(library, "yonder_hint_mapping") : NULL;
+    driver_hint_mapping = library ? dlsym(library, "yonder_hint_mapping") : NULL;
     return library != NULL;
 }

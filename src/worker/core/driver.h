@@ -19,9 +19,8 @@ extern void (*driver_pause_kernels)(bool pause);
 /* Null but for the CPU device: whether a loaded kernel has a loop that can see other work's progress. */
 extern bool (*driver_kernel_polls)(CUfunction function);
 
-/* Tells the driver where this thread's next mappings are to lie, until it is given null. Only the CPU device heeds it.
- */
-void driver_hint_mapping(struct mapping_hint *hint);
+/* Null but for the CPU device: tells it where this thread's next mappings are to lie, until it is given null. */
+extern void (*driver_hint_mapping)(struct mapping_hint *hint);
 
 /* Loads the library, but does not call cuInit. Logs a failure. */
 bool driver_load(const char *path);

@@ -32,6 +32,12 @@ struct span space_mapping_zone(void)
     return (struct span){space_window().start + ADDRESS_UNIT + ADDRESS_UNIT / 8, ADDRESS_UNIT / 2};
 }
 
+uint64_t space_primary_context(unsigned device)
+{
+    enum { ROOM = 1 << 30 };
+    return space_mapping_zone().start - (uint64_t)(device + 1) * ROOM;
+}
+
 static bool note_reserved(struct span span)
 {
     struct span *copy = malloc(sizeof *copy);

@@ -12,8 +12,10 @@ unsigned space_server_index(void);
 struct span space_window(void);
 struct span space_pool_zone(void);
 
-/* The part of the window, above the arena, that driver_hint_mapping is given. Nothing else lands there. */
+/* The parts of the window, above the arena, that hints name: for the program's calls, and for each device's primary
+ * context. Nothing else lands there. */
 struct span space_mapping_zone(void);
+uint64_t space_primary_context(unsigned device);
 
 /* Makes all later mappings land in the window. Call it before the driver is loaded and before any thread starts. */
 bool space_confine(void);

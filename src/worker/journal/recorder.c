@@ -472,20 +472,6 @@ void recorder_finish(struct job *job, CUresult result)
     job->trace = NULL;
 }
 
-void recorder_note_kernel(const struct job *job)
-{
-    job->function->used_in = job->origin.context;
-    struct {
-        struct frame frame;
-        uint64_t function;
-    } call = {{sizeof call.function, OP_ydLoadKernel, 0, job->frame.subject, 0}, job->function->entry.handle};
-    struct job load;
-    recorder_read(&load, &call.frame, NULL);
-    if (load.trace)
-        recorder_finish(&load, CUDA_SUCCESS);
-    request_fini(&load.request);
-}
-
 /* ---- For a move */
 
 const char *recorder_take(struct buffer *calls)

@@ -44,10 +44,6 @@ void recorder_read(struct job *job, struct frame *frame, struct replay *replay);
 void recorder_answer(struct job *job, CUresult result);
 void recorder_finish(struct job *job, CUresult result);
 
-/* Notes the first use of a kernel in a context. The driver loads its library then, and the order of loads decides where
- * variables lie. Only the dispatcher may call it. */
-void recorder_note_kernel(const struct job *job);
-
 /* ---- For a move */
 
 /* Appends to `calls` a pointer to each call that has not been taken yet. They last until recorder_unpin.

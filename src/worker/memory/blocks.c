@@ -90,17 +90,20 @@ CUresult blocks_import(struct blocks *blocks, size_t index, int fd)
 
 /* ---- Mapping */
 
-/* Host memory is opened to the host too, since the driver may make a copy between two places on the host itself. */
-static CUresult map(struct span span, const struct block *block, CUdevice device)
+static CUresult map_for(struct span span, const struct block *block, CUmemLocation user)
 {
-    const CUmemAccessDesc access[] = {
-        {{.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE},
-        {host_side.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE},
-    };
+    const CUmemAccessDesc access = {user, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     CUresult result = driver.cuMemMap(span.start, span.size, 0, block->handle, 0);
-    if (!result && (result = driver.cuMemSetAccess(span.start, span.size, access, block->is_spilled ? 2 : 1)))
+    if (!result && (result = driver.cuMemSetAccess(span.start, span.size, &access, 1)))
         driver.cuMemUnmap(span.start, span.size);
     return result;
+}
+
+/* Host memory must not be open to the host as well. NVIDIA's driver would then refuse a memset that spans two blocks,
+ * and crash in such a copy. */
+static CUresult map(struct span span, const struct block *block, CUdevice device)
+{
+    return map_for(span, block, (CUmemLocation){.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device});
 }
 
 static CUresult unmap(struct span span)
@@ -134,13 +137,17 @@ CUresult blocks_unmap(const struct blocks *blocks)
     return unmap_first(blocks, blocks->count);
 }
 
-void blocks_clear_spilled(const struct blocks *blocks)
+CUresult blocks_clear_spilled(const struct blocks *blocks)
 {
-    for (size_t i = 0; i < blocks->count; i++) {
+    CUresult result = CUDA_SUCCESS;
+    for (size_t i = 0; i < blocks->count && !result; i++) {
         struct span span = blocks_span(blocks, i);
-        if (blocks->each[i].is_spilled)
-            memset((void *)span.start, 0, span.size);
+        if (!blocks->each[i].is_spilled || (result = map_for(span, &blocks->each[i], host_side.location)))
+            continue;
+        memset((void *)span.start, 0, span.size);
+        result = unmap(span);
     }
+    return result;
 }
 
 /* ---- Moving */

@@ -41,8 +41,8 @@ CUresult blocks_import(struct blocks *blocks, size_t index, int fd);
 CUresult blocks_map(const struct blocks *blocks, CUdevice device);
 CUresult blocks_unmap(const struct blocks *blocks);
 
-/* Clears those in host memory, once they are mapped. NVIDIA's driver can be set not to. */
-void blocks_clear_spilled(const struct blocks *blocks);
+/* Clears those in host memory, before they are mapped. NVIDIA's driver can be set not to. */
+CUresult blocks_clear_spilled(const struct blocks *blocks);
 
 /* Moves a block to the other side, and keeps its address and its bytes. Nothing may use it meanwhile. `scratch` is a
  * reserved address with room for a block. Returns false, having changed nothing, if the driver cannot. */

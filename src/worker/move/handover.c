@@ -1,5 +1,6 @@
 #include "worker/move/handover.h"
 
+#include "base/log.h"
 #include "worker/core/context.h"
 #include "worker/core/outbox.h"
 #include "worker/journal/recorder.h"
@@ -48,6 +49,7 @@ static uint64_t fingerprint_of(const struct object *object)
     } else if (object_kind(object) == KIND_CONTEXT) {
         context_enter((CUcontext)object->raw);
         driver.cuCtxGetFlags(&flags);
+        flags &= ~(CU_CTX_MAP_HOST | CU_CTX_LMEM_RESIZE_TO_MAX); /* always in force, but only some drivers show them */
     }
     driver_probing = false;
     return name ? hash_bytes(0, name, strlen(name)) : count << 32 | type | flags;
@@ -106,12 +108,23 @@ const char *handover_write(struct buffer *out)
     return NULL;
 }
 
-static bool has_same_objects(const void *listed, size_t size)
+static bool has_same_objects(const struct listed_object *listed, size_t count)
 {
-    struct buffer own = {0};
-    list_objects(&own);
-    bool is_same = !own.failed && own.size == size && (!size || memcmp(own.bytes, listed, size) == 0);
-    free(own.bytes);
+    struct buffer list = {0};
+    list_objects(&list);
+    const struct listed_object *own = (const struct listed_object *)list.bytes, none = {0};
+    size_t own_count = list.size / sizeof *own, same = 0;
+    while (same < count && same < own_count && memcmp(&own[same], &listed[same], sizeof *own) == 0)
+        same++;
+    bool is_same = !list.failed && same == count && same == own_count;
+    const struct listed_object *here = same < own_count ? &own[same] : &none,
+                               *there = same < count ? &listed[same] : &none;
+    if (!is_same)
+        log_info("a moving process had object %#lx, with %lu references and the fingerprint %#lx. Here it has %#lx, "
+                 "with %lu and %#lx.",
+                 there->handle, there->references, there->fingerprint, here->handle, here->references,
+                 here->fingerprint);
+    free(list.bytes);
     return is_same;
 }
 
@@ -126,7 +139,7 @@ const char *handover_read(const struct buffer *bytes)
         parts[part] = bytes->bytes + at;
     }
     const uint64_t *sizes = state->part_sizes;
-    if (!has_same_objects(parts[PART_OBJECTS], sizes[PART_OBJECTS]) ||
+    if (!has_same_objects(parts[PART_OBJECTS], sizes[PART_OBJECTS] / sizeof(struct listed_object)) ||
         !handle_take_over(&objects, parts[PART_GENERATIONS], sizes[PART_GENERATIONS] / sizeof(uint32_t)))
         return "the target has not rebuilt the same objects";
     /* The client posts allocations that the reserve covers. */
