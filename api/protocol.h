@@ -226,6 +226,18 @@ CUresult ydJoinPeer(unsigned peer, const void *invitation, size_t size, char *pr
 CUresult ydCopyToPeer(const yd_box *box, uint64_t copy, unsigned peer, CUstream stream);
 CUresult ydCopyFromPeer(const yd_box *box, uint64_t copy, unsigned peer, CUstream stream);
 
+/* ---- NCCL's connections to the workers of other ranks; see wire/network.h. `problem` is as for ydJoinPeer. */
+
+CUresult ydListen(uint32_t connection, char *problem);
+CUresult ydConnect(uint32_t connection, const void *invitation, size_t size, char *problem);
+/* The memory must lie in a region of the kind MIRROR_DETACHED or MIRROR_SHARED. */
+CUresult ydAttachMemory(uint32_t connection, uint64_t address, size_t size, unsigned use);
+CUresult ydDisconnect(uint32_t connection);
+/* Later calls wait until the network lane has brought this many frames of NETWORK_FLAGS. */
+CUresult ydAwaitFlags(uint64_t count);
+
+/* ---- Sharing */
+
 /* Stands for a file descriptor of the exporting worker, which other workers of the tenant can redeem. */
 typedef struct yd_export_ref {
     uint8_t socket_name[16];

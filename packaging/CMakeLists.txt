@@ -7,7 +7,7 @@ set(described yonder.1 yonder.bash)
 
 add_custom_command(OUTPUT ${described} DEPENDS describe.py yonder
     COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/describe.py $<TARGET_FILE:yonder> ${described})
-add_custom_target(products ALL DEPENDS ${described} ${clients} ${parts} nvidia-smi)
+add_custom_target(products ALL DEPENDS ${described} ${clients} ${parts} nvidia-smi nccl-net)
 
 set(bin bin)
 set(root .)
@@ -21,6 +21,7 @@ set(client ${root}/lib/yonder/client)
 set_target_properties(nvidia-smi PROPERTIES INSTALL_RPATH $ORIGIN/..)
 install(TARGETS yonder DESTINATION ${bin})
 install(TARGETS ${parts} DESTINATION ${root}/lib/yonder)
+install(TARGETS nccl-net DESTINATION ${client})
 install(TARGETS nvidia-smi DESTINATION ${client}/bin)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/yonder.1 DESTINATION ${root}/share/man/man1)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/yonder.bash DESTINATION ${root}/share/bash-completion/completions RENAME yonder)

@@ -1,6 +1,7 @@
 /* The undocumented tables that cudart and NVIDIA's libraries get from cuGetExportTable. */
 #include "base/log.h"
 #include "client/entry.h"
+#include "client/nccl/plugin.h"
 #include "client/private_unknown.h"
 #include "client/state/context.h"
 #include "client/state/device.h"
@@ -300,7 +301,9 @@ CUresult client_cuGetExportTable(const void **ppExportTable, const CUuuid *pExpo
             return *ppExportTable ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
         }
     }
-    *ppExportTable = NULL;
+    *ppExportTable = memcmp(pExportTableId, NCCL_NETWORK_TABLE, sizeof(CUuuid)) == 0 ? &nccl_plugin : NULL;
+    if (*ppExportTable)
+        return CUDA_SUCCESS;
     if (memcmp(pExportTableId, OPTIONAL_TABLE, sizeof(CUuuid)) == 0)
         return CUDA_ERROR_INVALID_VALUE;
     static atomic_flag said;

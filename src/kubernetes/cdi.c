@@ -18,6 +18,7 @@ static const struct part {
     {"libcuda.so.1",
      {"/usr/lib/libcuda.so.1", "/usr/lib/libcuda.so", "/usr/lib64/libcuda.so.1", "/usr/lib64/libcuda.so"}},
     {"libnvidia-ml.so.1", {"/usr/lib/libnvidia-ml.so.1", "/usr/lib64/libnvidia-ml.so.1"}},
+    {"libnccl-net.so", {"/usr/lib/libnccl-net.so", "/usr/lib64/libnccl-net.so"}},
     {"bin/nvidia-smi", {"/usr/bin/nvidia-smi"}},
 };
 

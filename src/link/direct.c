@@ -26,6 +26,35 @@ bool direct_derive_secret(const uint8_t ticket_secret[PROTOCOL_SECRET_SIZE], uin
     return HMAC(EVP_sha256(), ticket_secret, PROTOCOL_SECRET_SIZE, (const uint8_t *)text, size, out, NULL) != NULL;
 }
 
+bool direct_derive_network_secret(const uint8_t ticket_secret[PROTOCOL_SECRET_SIZE], uint32_t connection,
+                                  uint8_t out[PROTOCOL_SECRET_SIZE])
+{
+    static_assert((int)DIRECT_PASS_SECRET_SIZE == PROTOCOL_PROOF_SIZE, "it is made as a proof is");
+    char text[40];
+    int size = snprintf(text, sizeof text, "nccl connection %u", connection);
+    memset(out, 0, PROTOCOL_SECRET_SIZE);
+    return protocol_prove(ticket_secret, PROTOCOL_SECRET_SIZE, text, size, out);
+}
+
+/* ---- Passes */
+
+struct lane_claim direct_pass_claim(const struct direct_pass *pass)
+{
+    struct lane_claim claim = {.index = PROTOCOL_NETWORK, .transport = TRANSPORT_TCP, .received = pass->connection};
+    memcpy(claim.ticket, pass->ticket, sizeof claim.ticket);
+    memcpy(claim.proof, pass->proof, sizeof claim.proof);
+    return claim;
+}
+
+void direct_read_pass(const struct direct_pass *pass, unsigned count, struct direct_invitation *out)
+{
+    *out = (struct direct_invitation){.request.count = count};
+    memcpy(out->request.server, pass->server, sizeof pass->server);
+    memcpy(out->secret, pass->secret, sizeof pass->secret);
+    for (unsigned i = 0; i < count; i++)
+        out->request.claims[i] = direct_pass_claim(pass);
+}
+
 /* ---- The server */
 
 void direct_refuse(int channel, const char *problem)
@@ -40,7 +69,7 @@ static bool is_sound(const struct direct_request *request, struct net_name *name
     if (!memchr(request->server, '\0', sizeof request->server) || request->count > DIRECT_MOST_LANES)
         return false;
     for (unsigned i = 0; i < request->count; i++)
-        if (request->claims[i].index != PROTOCOL_DIRECT)
+        if (request->claims[i].index != PROTOCOL_DIRECT && request->claims[i].index != PROTOCOL_NETWORK)
             return false;
     return net_parse_name(request->server, name) == 0;
 }

@@ -2,7 +2,9 @@
  * docs/protocol.md describes them.
  *
  * The client has both workers' tickets. It writes an invitation to one worker, and gives it to the other. Workers have
- * no network, so that one has its server make the connections. The TLS session is between the two workers. */
+ * no network, so that one has its server make the connections. The TLS session is between the two workers.
+ *
+ * The lanes of NCCL's connections are opened in the same way. There the invitation comes from another process. */
 #pragma once
 
 #include "link/admission.h"
@@ -21,6 +23,17 @@ struct direct_invitation {
     uint8_t secret[PROTOCOL_SECRET_SIZE]; /* for the lanes' TLS. It opens nothing else. */
 };
 
+enum { DIRECT_PASS_SECRET_SIZE = 16 };
+
+/* An invitation to one of NCCL's connections, made small enough for NCCL to carry. */
+struct direct_pass {
+    char server[72];
+    uint32_t connection;
+    uint8_t ticket[PROTOCOL_TICKET_SIZE];
+    uint8_t proof[PROTOCOL_PROOF_SIZE]; /* of the claim */
+    uint8_t secret[DIRECT_PASS_SECRET_SIZE];
+};
+
 /* The last packet on the channel that answers a request. Each packet before it is one byte with a connection. */
 struct direct_outcome {
     char problem[DIRECT_PROBLEM_SIZE]; /* a sentence without its full stop; empty after a success */
@@ -29,6 +42,16 @@ struct direct_outcome {
 /* The key of the lanes that the worker with this index of server opens to the ticket's worker. */
 bool direct_derive_secret(const uint8_t ticket_secret[PROTOCOL_SECRET_SIZE], uint64_t guest,
                           uint8_t out[PROTOCOL_SECRET_SIZE]);
+
+/* The key of that connection's lanes. It is a pass's secret, and then zeros. */
+bool direct_derive_network_secret(const uint8_t ticket_secret[PROTOCOL_SECRET_SIZE], uint32_t connection,
+                                  uint8_t out[PROTOCOL_SECRET_SIZE]);
+
+/* The claim that a pass stands for. */
+struct lane_claim direct_pass_claim(const struct direct_pass *pass);
+
+/* Writes the invitation to `count` lanes that a pass stands for. Any bytes make a pass. */
+void direct_read_pass(const struct direct_pass *pass, unsigned count, struct direct_invitation *out);
 
 /* For the server: makes the request's connections, and answers on the channel. The other server gets a claim only once
  * it has proven `key`. It blocks, for a few seconds at most. */

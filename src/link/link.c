@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "base/pace.h"
+#include "base/text.h"
 #include "link/admission.h"
 #include "link/core/lane.h"
 #include "link/direct.h"
@@ -517,6 +518,34 @@ void link_invite(struct link *link, unsigned guest, unsigned count, struct direc
         claim->unencrypted = claim->resumable = false;
         claim_sign(claim, link->ticket_key.secret);
     }
+}
+
+/* A name that is too long for the pass is replaced by the address that it led to. */
+void link_write_pass(const struct link *link, uint32_t connection, struct direct_pass *out)
+{
+    const struct net_address *address = &link->admission.address;
+    const struct net_name *name = &link->admission.server;
+    char host[NI_MAXHOST];
+    *out = (struct direct_pass){.connection = connection};
+    if (strlen(name->text) >= sizeof out->server &&
+        getnameinfo((const struct sockaddr *)&address->storage, address->size, host, sizeof host, NULL, 0,
+                    NI_NUMERICHOST) == 0)
+        text_append(out->server, sizeof out->server, strchr(host, ':') ? "[%s]:%s" : "%s:%s", host, name->port);
+    else
+        text_append(out->server, sizeof out->server, "%s", name->text);
+    memcpy(out->ticket, link->admission.reply.ticket, sizeof out->ticket);
+    struct lane_claim claim = direct_pass_claim(out);
+    claim_sign(&claim, link->ticket_key.secret);
+    memcpy(out->proof, claim.proof, sizeof out->proof);
+    uint8_t secret[PROTOCOL_SECRET_SIZE];
+    direct_derive_network_secret(link->ticket_key.secret, connection, secret);
+    memcpy(out->secret, secret, sizeof out->secret);
+    explicit_bzero(secret, sizeof secret);
+}
+
+bool link_is_for_pod(const struct link *link)
+{
+    return *link->entry.key.lease != '\0';
 }
 
 const char *link_server_name(const struct link *link)

@@ -61,6 +61,13 @@ int link_follow(const struct link *from, const struct move_target *target, unsig
 struct direct_invitation;
 void link_invite(struct link *link, unsigned guest, unsigned count, struct direct_invitation *out);
 
+/* Writes a pass with which any process's worker can open the lanes of an NCCL connection of this link's worker. */
+struct direct_pass;
+void link_write_pass(const struct link *link, uint32_t connection, struct direct_pass *out);
+
+/* Whether its lease came from a folder, as a pod's does. The server then makes no connections for its worker. */
+bool link_is_for_pod(const struct link *link);
+
 bool link_is_lost(const struct link *link);
 
 /* Whether the link's lease is now at another server. It may take 5 seconds. */
@@ -101,6 +108,13 @@ void link_listener_on_move(struct link_listener *port, void (*start)(int channel
 
 /* `take` gets each direct lane that another of the process's workers opens, on a thread that lasts for that call. */
 void link_listener_on_direct(struct link_listener *port, void (*take)(unsigned peer, struct lane *lane));
+
+/* The same for the lanes of NCCL's connections. `expects` runs first, on the link's own thread, and may refuse one. */
+struct link_network_hooks {
+    bool (*expects)(uint32_t connection);
+    void (*take)(uint32_t connection, struct lane *lane);
+};
+void link_listener_on_network(struct link_listener *port, const struct link_network_hooks *hooks);
 
 /* Has the server connect as the invitation says, and goes on as direct_join does. The caller owns the lanes. */
 struct direct_outcome;

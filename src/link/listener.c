@@ -41,6 +41,7 @@ struct link_listener {
     atomic_int fixed_fd; /* the socket of a client's lane that cannot resume, or -1 */
     void (*_Atomic on_move)(int channel);
     void (*_Atomic on_direct)(unsigned peer, struct lane *lane);
+    const struct link_network_hooks *_Atomic on_network;
     pthread_mutex_t joining; /* held for a whole link_listener_join, and taken before the lock */
 
     /* Only the monitor changes these. */
@@ -59,10 +60,11 @@ struct link_listener {
     int *dialing; /* where the channel of a PROTOCOL_DIALING is awaited, or null */
 };
 
-/* A direct lane that waits for its handshake. */
+/* A lane from another worker that waits for its handshake. */
 struct guest {
-    const struct link_listener *listener;
-    unsigned peer;
+    void (*take)(unsigned number, struct lane *lane);
+    unsigned number; /* of the peer's server, or of an NCCL connection */
+    uint8_t secret[PROTOCOL_SECRET_SIZE];
     int fd;
 };
 
@@ -170,32 +172,45 @@ static bool hear_channel(struct link_listener *listener)
     return true;
 }
 
+static void destroy_guest(struct guest *guest)
+{
+    explicit_bzero(guest, sizeof *guest);
+    free(guest);
+}
+
 static void *guest_main(void *context)
 {
     struct guest *guest = context;
-    const struct link_listener *listener = guest->listener;
-    uint8_t secret[PROTOCOL_SECRET_SIZE];
     struct lane *lane;
-    if (!direct_derive_secret(listener->ticket_key.secret, guest->peer, secret)) {
-        close(guest->fd);
-    } else if (direct_secure(guest->fd, secret, true, &lane) == 0) {
-        listener->on_direct(guest->peer, lane);
-    }
-    explicit_bzero(secret, sizeof secret);
-    free(guest);
+    if (direct_secure(guest->fd, guest->secret, true, &lane) == 0)
+        guest->take(guest->number, lane);
+    destroy_guest(guest);
     return NULL;
 }
 
-/* The handshake has a thread of its own, so that a slow peer delays none of the client's lanes. */
-static void take_direct(const struct link_listener *listener, const struct lane_claim *claim, int fd)
+static bool admit_guest(const struct link_listener *listener, const struct lane_claim *claim, struct guest *guest)
 {
-    struct guest *guest = listener->on_direct && claim->received < LINK_MAX_SERVERS ? malloc(sizeof *guest) : NULL;
+    const struct link_network_hooks *network = listener->on_network;
+    const uint8_t *ticket_secret = listener->ticket_key.secret;
+    guest->number = claim->received;
+    if (claim->index == PROTOCOL_DIRECT)
+        return (guest->take = listener->on_direct) && claim->received < LINK_MAX_SERVERS &&
+               direct_derive_secret(ticket_secret, guest->number, guest->secret);
+    return network && (guest->take = network->take) && network->expects(guest->number) &&
+           direct_derive_network_secret(ticket_secret, guest->number, guest->secret);
+}
+
+/* The handshake has a thread of its own, so that a slow peer delays none of the client's lanes. */
+static void take_guest(const struct link_listener *listener, const struct lane_claim *claim, int fd)
+{
+    struct guest *guest = malloc(sizeof *guest);
     if (guest)
-        *guest = (struct guest){listener, (unsigned)claim->received, fd};
-    if (!guest || pace_start_thread("guest", guest_main, guest) != 0) {
-        free(guest);
-        close(fd);
-    }
+        *guest = (struct guest){.fd = fd};
+    if (guest && admit_guest(listener, claim, guest) && pace_start_thread("guest", guest_main, guest) == 0)
+        return;
+    if (guest)
+        destroy_guest(guest);
+    close(fd);
 }
 
 static void hear_server(struct link_listener *listener)
@@ -213,6 +228,10 @@ static void hear_server(struct link_listener *listener)
         tcp_group_end(listener->group, -ECONNRESET);
     if (fd < 0)
         return;
+    if (claim.index == PROTOCOL_NETWORK) {
+        take_guest(listener, &claim, fd);
+        return;
+    }
     if (claim.index > PROTOCOL_DIRECT || claim.index == PROTOCOL_GOODBYE ||
         claim.attempt <= listener->attempts[claim.index]) {
         close(fd);
@@ -220,7 +239,7 @@ static void hear_server(struct link_listener *listener)
     }
     listener->attempts[claim.index] = claim.attempt;
     if (claim.index == PROTOCOL_DIRECT) {
-        take_direct(listener, &claim, fd);
+        take_guest(listener, &claim, fd);
         return;
     }
     bool resumes = tcp_group_has(listener->group, claim.index);
@@ -417,6 +436,11 @@ void link_listener_on_move(struct link_listener *listener, void (*start)(int cha
 void link_listener_on_direct(struct link_listener *listener, void (*take)(unsigned peer, struct lane *lane))
 {
     listener->on_direct = take;
+}
+
+void link_listener_on_network(struct link_listener *listener, const struct link_network_hooks *hooks)
+{
+    listener->on_network = hooks;
 }
 
 /* Returns the channel on which the server answers. */

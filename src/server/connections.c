@@ -150,7 +150,7 @@ static bool is_allowed(const struct connection *connection, const struct lane_cl
     /* A link probe may use unencrypted TCP whatever the settings: it carries only filler, and that is its baseline. */
     if (worker_kind(worker) == REQUEST_PROBE && claim->transport == TRANSPORT_TCP)
         return true;
-    if (claim->index == LANE_PEER || claim->index == PROTOCOL_DIRECT)
+    if (claim->index == LANE_PEER || claim->index == PROTOCOL_DIRECT || claim->index == PROTOCOL_NETWORK)
         return claim->transport == TRANSPORT_TCP && !claim->unencrypted && !claim->resumable;
     return claim->transport <= TRANSPORT_RDMA && (connections->offer.transports & 1U << claim->transport) &&
            connection->local == (claim->transport == TRANSPORT_SHM) &&

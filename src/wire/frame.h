@@ -9,7 +9,8 @@ enum {
     LANE_FIRST_BULK,
     LANE_MOST_BULK = 8,
     LANE_MOVE = LANE_FIRST_BULK + LANE_MOST_BULK,
-    LANE_PEER, /* not the client's, but that of the worker whose place this one takes */
+    LANE_PEER,    /* not the client's, but that of the worker whose place this one takes */
+    LANE_NETWORK, /* see wire/network.h */
 };
 
 enum {
@@ -115,6 +116,7 @@ enum mirror_kind {
     MIRROR_PAGED,    /* managed, and mirrored only in the blocks that the client asks for */
     MIRROR_PAGEABLE, /* for a graph's copies */
     MIRROR_SHARED,   /* pinned, and the same pages at both ends */
+    MIRROR_DETACHED, /* pinned, and never compared: the worker's copy is the one that counts */
 };
 
 /* An update of mirrored memory is one or more frames of lines; see mirror/mirror.h. */

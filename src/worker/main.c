@@ -12,6 +12,7 @@
 #include "worker/core/space.h"
 #include "worker/dispatch.h"
 #include "worker/move/departure.h"
+#include "worker/network/network_lane.h"
 #include "worker/sync/side_lane.h"
 #include "worker/transfer/bulk_lane.h"
 #include "worker/transfer/direct_lanes.h"
@@ -45,6 +46,8 @@ static int start_lane(unsigned index, struct lane *lane)
         return has_peer ? 0 : pace_start_thread("dispatcher", dispatcher_main, NULL);
     case LANE_SIDE:
         return side_lane_start(lane);
+    case LANE_NETWORK:
+        return network_lane_start(lane);
     case LANE_MOVE:
         departure_take_lane(lane);
         return 0;
@@ -79,6 +82,7 @@ int main(int argc, char **argv)
     seal_init(&grant);
     link_listener_on_move(listener, departure_start);
     direct_lanes_init(listener);
+    network_lane_init(listener);
     unsigned index;
     for (struct lane *lane; link_listener_accept(listener, &index, &lane) == 0;) {
         int error = start_lane(index, lane);

@@ -14,6 +14,7 @@ from support.between import between_program
 from support.differ import require_same, run_on
 from support.harness import ROOT, Server
 from support.moving import moved_program
+from support.proxies import proxy_program
 from support.roaming import phases_program
 from support.routes import Failure, remote_route
 from support.swapping import holder_program
@@ -73,6 +74,7 @@ def compile_all():
             moved_program(),
             phases_program(),
             between_program(),
+            proxy_program(),
         ]
 
 

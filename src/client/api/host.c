@@ -115,6 +115,7 @@ CUresult client_cuMemHostAlloc(void **pp, size_t bytesize, unsigned int Flags)
         return result;
     }
     *pp = (void *)range.span.start;
+    this_thread.last_pinned = range.span;
     return wanted ? coherence_expose(range.span.start) : CUDA_SUCCESS;
 }
 

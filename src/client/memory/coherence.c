@@ -8,6 +8,7 @@
 #include "client/memory/pinned_zone.h"
 #include "client/memory/pointer_scan.h"
 #include "client/memory/transfer.h"
+#include "client/network/connection.h"
 #include "client/rpc/primary.h"
 #include "client/rpc/route.h"
 #include "client/state/context.h"
@@ -174,11 +175,12 @@ static CUresult promote_wanted(void)
 
 CUresult coherence_prepare(void)
 {
-    if (!range_totals.wanted && !range_totals.mirrored && !any_borrowed)
-        return CUDA_SUCCESS;
+    CUresult result = connections_prepare();
+    if (result || (!range_totals.wanted && !range_totals.mirrored && !any_borrowed))
+        return result;
     /* What is sent may hold the addresses of more memory. */
     do {
-        CUresult result = range_totals.wanted ? promote_wanted() : CUDA_SUCCESS;
+        result = range_totals.wanted ? promote_wanted() : CUDA_SUCCESS;
         if (result)
             return result;
         exchange_push(MIRROR_OWNED);
@@ -214,6 +216,35 @@ CUresult coherence_expose(uint64_t address)
     return coherence_prepare();
 }
 
+static void note_detached(struct range *range)
+{
+    range->state = RANGE_DETACHED;
+    range->certain = true;
+}
+
+static CUresult detach_locked(struct remote *remote, const struct range *range, bool *is_shared)
+{
+    *is_shared = range->state == RANGE_SHARED || (range->state == RANGE_WANTED && range->unshare);
+    if (range->state == RANGE_MIRRORED)
+        exchange_remove(range->span.start);
+    CUresult result = *is_shared ? CUDA_SUCCESS
+                                 : remote_ydMirror_with(OPTIONS(.server = remote, .internal = true), range->context,
+                                                        range->span.start, range->span.size, MIRROR_DETACHED);
+    range_update(range->span, result ? note_staged : note_detached);
+    return result;
+}
+
+CUresult coherence_detach(struct remote *remote, uint64_t address, bool *is_shared)
+{
+    struct range range;
+    pthread_mutex_lock(&changing);
+    CUresult result = !range_find(address, 1, &range) || range.kind != RANGE_PINNED ? CUDA_ERROR_INVALID_VALUE
+                      : range.state == RANGE_DETACHED                               ? CUDA_SUCCESS
+                                                      : detach_locked(remote, &range, is_shared);
+    pthread_mutex_unlock(&changing);
+    return result;
+}
+
 /* Here the worker's bytes are the true ones, and they arrive before its reply. */
 CUresult coherence_manage(struct range range)
 {
@@ -245,6 +276,14 @@ CUresult coherence_manage(struct range range)
     return result;
 }
 
+/* Only one worker has it, and the others ignore this. */
+static void end_detached(struct span span)
+{
+    connections_drop_memory(span);
+    FOR_EACH_REMOTE (remote)
+        (void)remote_ydUnmirror_with(OPTIONS(.server = remote), span.start);
+}
+
 void coherence_end(const struct range *range)
 {
     pthread_mutex_lock(&changing);
@@ -252,6 +291,8 @@ void coherence_end(const struct range *range)
         exchange_remove(range->span.start);
     else if (range->state == RANGE_SHARED)
         (void)remote_ydUnmirror(range->span.start);
+    else if (range->state == RANGE_DETACHED)
+        end_detached(range->span);
     pthread_mutex_unlock(&changing);
     transfer_cancel_within(range->span);
     if (range_is_host(range))

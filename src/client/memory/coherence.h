@@ -13,6 +13,10 @@ void coherence_catch_up(void);
 /* Promotes the pinned memory at `address` now. */
 CUresult coherence_expose(uint64_t address);
 
+/* Has the worker pin the block of pinned memory at `address`, and never mirrors that from then on. The worker's copy
+ * starts as zeros, unless this call finds the pages to be the same at both ends and sets `is_shared`. */
+CUresult coherence_detach(struct remote *remote, uint64_t address, bool *is_shared);
+
 /* Starts to mirror managed memory, which is then in the table. */
 CUresult coherence_manage(struct range range);
 

@@ -18,7 +18,8 @@ enum range_state {
     RANGE_STAGED, /* host memory whose bytes only copies move */
     RANGE_WANTED, /* its address is on its way to the device, so it must be mirrored before more work is sent */
     RANGE_MIRRORED,
-    RANGE_SHARED, /* the same pages at both ends, over shared memory */
+    RANGE_SHARED,   /* the same pages at both ends, over shared memory */
+    RANGE_DETACHED, /* NCCL's buffers, whose bytes only the worker has; see memory/coherence.h */
 };
 
 struct range {

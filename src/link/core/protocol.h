@@ -71,6 +71,10 @@ enum { PROTOCOL_GOODBYE = PROTOCOL_ACK_CHANNEL + 1 };
  * the index of the server whose worker is invited. */
 enum { PROTOCOL_DIRECT = PROTOCOL_GOODBYE + 1 };
 
+/* A claim with this index opens a lane of the NCCL connection whose number is its `received`. All the lanes of that
+ * connection make the same claim, so its `attempt` means nothing. The worker bounds how often it is heard. */
+enum { PROTOCOL_NETWORK = PROTOCOL_DIRECT + 1 };
+
 /* A sender is never more than the window ahead of the last acknowledgement. The window has room for the two blocks that
  * a bulk lane has under way, and for what has been read but is not yet due to be acknowledged. On a long link the
  * sender doubles it, up to the largest. */

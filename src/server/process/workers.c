@@ -616,6 +616,8 @@ void workers_revoke(struct workers *workers)
 struct worker *workers_redeem(struct workers *workers, const struct lane_claim *claim)
 {
     struct worker *worker = find_by_ticket(workers, claim->ticket);
+    if (worker && claim->index == PROTOCOL_NETWORK)
+        return claim_is_signed(claim, worker->secret) ? worker : NULL;
     if (!worker || claim->index > PROTOCOL_DIRECT || claim->attempt <= worker->attempts[claim->index] ||
         !claim_is_signed(claim, worker->secret))
         return NULL;

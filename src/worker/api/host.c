@@ -10,8 +10,10 @@
 #include "worker/limits/pinned.h"
 #include "worker/mirror/access.h"
 #include "worker/mirror/coherence.h"
+#include "worker/network/connection.h"
 #include "worker/sync/side_lane.h"
 
+#include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -38,6 +40,11 @@ static CUresult check_managed(uint64_t address)
 static bool is_managed(const struct region *region)
 {
     return region->kind == MIRROR_MANAGED || region->kind == MIRROR_PAGED;
+}
+
+static bool is_compared(const struct region *region)
+{
+    return region->kind != MIRROR_SHARED && region->kind != MIRROR_DETACHED;
 }
 
 /* Two pinned allocations never share a page. Other regions may share their first and last. */
@@ -80,6 +87,7 @@ static void unregister_region(const struct region *region)
 static void close_region(const struct region *region)
 {
     coherence_remove(region->span.start);
+    connections_drop_memory(region->span);
     if (region->registered)
         unregister_region(region);
     if (region->kind == MIRROR_SHARED)
@@ -104,7 +112,7 @@ static CUresult open_region(struct region *region)
         (result = map_region(region)))
         return result;
     result = register_region(region);
-    if (!result && region->kind != MIRROR_SHARED && !coherence_add(region->span, region->kind))
+    if (!result && is_compared(region) && !coherence_add(region->span, region->kind))
         result = CUDA_ERROR_OUT_OF_MEMORY;
     if (result)
         close_region(region);
@@ -132,6 +140,7 @@ static CUresult stop_sharing(uint64_t address)
     bool idle = region && access_lock_if_idle(UNSHARE_PATIENCE_US);
     if (idle) {
         spans_remove(&regions, &region->span);
+        connections_drop_memory(region->span);
         unregister_region(region);
         address_close(mapped_span(region));
         activity_unlock();
@@ -143,7 +152,7 @@ static CUresult stop_sharing(uint64_t address)
 
 CUresult worker_ydMirror(struct job *job, CUcontext context, uint64_t address, size_t size, unsigned kind)
 {
-    if (!address || !size || address + size < address || kind > MIRROR_SHARED)
+    if (!address || !size || address + size < address || kind > MIRROR_DETACHED)
         return CUDA_ERROR_INVALID_VALUE;
     if (stop_sharing(address))
         return CUDA_ERROR_NOT_READY;
@@ -179,6 +188,16 @@ CUresult worker_ydUnmirror(struct job *job, uint64_t address)
     if (region)
         destroy_region(region);
     return CUDA_SUCCESS;
+}
+
+CUresult worker_ydAttachMemory(struct job *job, uint32_t connection, uint64_t address, size_t size, unsigned use)
+{
+    pthread_mutex_lock(&lock);
+    const struct region *region = spans_find(&regions, address, 1);
+    bool fits = region && !is_compared(region) && size <= span_end(&region->span) - address;
+    int error = fits ? connection_attach(connection, (struct span){address, size}, use) : -EINVAL;
+    pthread_mutex_unlock(&lock);
+    return !error ? CUDA_SUCCESS : error == -EINVAL ? CUDA_ERROR_INVALID_VALUE : CUDA_ERROR_OPERATING_SYSTEM;
 }
 
 CUresult worker_ydAwaitUpdates(struct job *job, uint64_t count)

@@ -5,6 +5,7 @@
 #define KEY(a) ARGUMENT_BIT(a)
 
 static const char SHARES[] = "it shares virtual memory, a pool or memory outside the arena with another process";
+static const char NETWORK[] = "NCCL has connected it to another rank";
 static const char GREEN[] = "it has divided the device for green contexts";
 static const char MULTICAST[] = "it uses multicast memory or the fabric's endpoints";
 
@@ -26,6 +27,8 @@ static struct rule rules[OP_LIMIT] = {
     [OP_cuProfilerStart] = NONE, [OP_cuProfilerStop] = NONE, [OP_cuLogsCurrent] = NONE, [OP_cuLogsDumpToMemory] = NONE,
     [OP_ydStartTiming] = NONE, [OP_ydGatherRecords] = NONE, [OP_ydReadRecords] = NONE, [OP_ydPause] = NONE,
     [OP_ydJoinPeer] = NONE, /* after a move the client joins the workers again */
+    [OP_ydListen] = FOR_GOOD(NETWORK), [OP_ydConnect] = FOR_GOOD(NETWORK),
+    [OP_ydAttachMemory] = NONE, [OP_ydDisconnect] = NONE, [OP_ydAwaitFlags] = NONE,
 
     [OP_cuDevicePrimaryCtxRelease_v2] = {EFFECT_HANDLES},
     [OP_cuDevicePrimaryCtxReset_v2] = {EFFECT_HANDLES},

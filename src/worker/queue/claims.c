@@ -167,6 +167,9 @@ static enum claim_scope scope_of(const struct reading *reading)
         return SCOPE_ALL;
     case OP_ydMirror:
     case OP_ydJoinPeer:
+    case OP_ydConnect:
+    case OP_ydAttachMemory:
+    case OP_ydDisconnect:
     case OP_ydAwaitUnmapped:
     case OP_cuFuncLoad:
     case OP_cuEventSynchronize:
