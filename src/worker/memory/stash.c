@@ -1,24 +1,20 @@
 #include "worker/memory/stash.h"
 
-#include "account/swap.h"
 #include "base/log.h"
 #include "worker/core/context.h"
 #include "worker/core/outbox.h"
 #include "worker/memory/arena.h"
 #include "worker/memory/heat.h"
+#include "worker/memory/stash_host.h"
 
 #include <errno.h>
 #include <pthread.h>
-#include <sys/mman.h>
 
 static bool is_out;
 static uint64_t reserve_out; /* the size that the reserve had. It holds no data, so it is only made again. */
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards what follows */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the contexts and the host memory */
 static struct buffer contexts;
-static uint8_t *host; /* the swappable chunks' bytes, in the order of their addresses */
-static uint64_t host_size;
-static bool is_pinned; /* in the first of the contexts */
 
 static CUcontext first_context_locked(void)
 {
@@ -65,42 +61,26 @@ bool stash_is_out(void)
     return is_out;
 }
 
-/* ---- Host memory */
-
+/* The host memory is pinned in the first of the contexts. */
 static void free_host_locked(void)
 {
-    if (is_pinned) {
-        CUcontext before = context_enter(first_context_locked());
-        driver.cuMemHostUnregister(host);
-        context_enter(before);
-    }
-    if (host)
-        munmap(host, host_size);
-    host = NULL;
-    is_pinned = false;
-    account_swap_slot()->host = host_size = 0;
+    CUcontext before = context_enter(first_context_locked());
+    stash_host_free();
+    context_enter(before);
 }
 
-/* Memory that the driver will not pin serves as well, only more slowly. */
-static bool obtain_host_locked(uint64_t size)
+/* ---- Moving. The host memory holds the swappable chunks' bytes in the order of their addresses. */
+
+static CUresult copy_part_locked(struct span part, uint64_t offset, bool to_host, CUstream stream)
 {
-    if (size == host_size)
-        return true;
-    free_host_locked();
-    if (!size)
-        return true;
-    void *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (bytes == MAP_FAILED)
-        return false;
-    madvise(bytes, size, MADV_HUGEPAGE);
-    madvise(bytes, size, MADV_DONTDUMP);
-    host = bytes;
-    account_swap_slot()->host = host_size = size;
-    is_pinned = driver.cuMemHostRegister_v2(host, size, CU_MEMHOSTREGISTER_PORTABLE) == CUDA_SUCCESS;
-    return true;
+    CUresult result = CUDA_SUCCESS;
+    for (size_t done = 0, size; !result && (size = part.size - done); done += size) {
+        uint8_t *place = stash_host_at(offset + done, &size);
+        result = to_host ? driver.cuMemcpyDtoHAsync_v2(place, part.start + done, size, stream)
+                         : driver.cuMemcpyHtoDAsync_v2(part.start + done, place, size, stream);
+    }
+    return result;
 }
-
-/* ---- Moving */
 
 /* The stream does not synchronise with the legacy stream, so a capture that the client has begun stays valid. */
 static CUresult copy_all_locked(bool to_host)
@@ -109,15 +89,14 @@ static CUresult copy_all_locked(bool to_host)
     CUresult result = driver.cuStreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, 0);
     if (result)
         return result;
-    uint8_t *place = host;
+    uint64_t offset = 0;
     size_t index = 0;
     bool listened = heat_listens;
     heat_listens = false;
     for (const struct chunk *chunk; !result && (chunk = next_chunk(&index));) {
         struct span part;
-        for (size_t next = 0; !result && arena_next_unspilled(chunk, &next, &part); place += part.size)
-            result = to_host ? driver.cuMemcpyDtoHAsync_v2(place, part.start, part.size, stream)
-                             : driver.cuMemcpyHtoDAsync_v2(part.start, place, part.size, stream);
+        for (size_t next = 0; !result && arena_next_unspilled(chunk, &next, &part); offset += part.size)
+            result = copy_part_locked(part, offset, to_host, stream);
     }
     heat_listens = listened;
     CUresult waited = driver.cuStreamSynchronize(stream);
@@ -148,7 +127,7 @@ static uint64_t save_locked(void)
     size_t index = 0;
     for (const struct chunk *chunk; (chunk = next_chunk(&index));)
         size += chunk->physical.charge->bytes;
-    if (!obtain_host_locked(size) || copy_all_locked(true)) {
+    if (!stash_host_obtain(size) || copy_all_locked(true)) {
         free_host_locked();
         return 0;
     }
