@@ -185,7 +185,7 @@ class SwapExperiment(Experiment):
     def run_jobs(self, stack: contextlib.ExitStack) -> None:
         self.figures["ways"] = {}
         with self.attempt("the job alone"):
-            mix = Mix(shlex.split(self.options.serve), self.options.transport, self.options.rehearse)
+            mix = Mix(shlex.split(self.options.serve), self.options.transport, self.options.rehearse, self.options.card)
             self.figures["sizes"] = dataclasses.asdict(mix.sizes)
             self.run_resident_alone(mix)
         for way in () if self.failures else ("queueing", "swapping"):
@@ -201,6 +201,7 @@ def parse_options() -> argparse.Namespace:
     output = os.environ.get("YONDER_OUTPUT")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--swap", action="store_true", help="run the jobs that have twice the card's memory")
+    parser.add_argument("--card", type=int, metavar="MIB", help="with --swap, use only this much of the card")
     parser.add_argument("--budget", type=float, metavar="SECONDS", help="sizes the jobs to end in this time")
     parser.add_argument(
         "--cpu-percent", type=int, choices=range(91), metavar="N", help="a job's CPU phases (default: 50)"

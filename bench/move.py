@@ -8,6 +8,7 @@ import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
+from calls.timing import raw_tcp
 from report import Target
 from support import gpu, moving
 from support.harness import keygen, scratch_folder
@@ -40,27 +41,26 @@ def plain(journey: moving.Journey, mebibytes: int) -> Iterator[Target]:
     yield Target(f"the longest step with {mebibytes} MiB", job.answer()["seconds"], 0.5, "s")
 
 
-def workload(journey: moving.Journey, name: str, mebibytes: int) -> Iterator[Target]:
+def workload(journey: moving.Journey, name: str, mebibytes: int, rate: float) -> Iterator[Target]:
     command = workload_command(name, "gpu")
     if name not in TRAININGS:
         command = [command[0], "-c", WITH_BALLAST, str(mebibytes), *command[1:]]
     outcomes = moving.compare_through_moves(journey, "gpu", command, {**framework_environment(), **DETERMINISTIC})
     for outcome in outcomes:
         describe(name, outcome)
-    rate = max(each["bytes"] / each["seconds"] for each in outcomes)
     if name in TRAININGS:
         beyond = max(each["pause_seconds"] - each["last_bytes"] / rate for each in outcomes)
-        yield Target(f"{name}: the pause beyond its changed bytes", beyond, 1, "s")
+        yield Target(f"{name}: the pause beyond its changed bytes at {rate / 1e9:.1f} GB/s", beyond, 1, "s")
     else:
         yield Target(
             f"{name} with {mebibytes} MiB: the pause", max(each["pause_seconds"] for each in outcomes), 0.5, "s"
         )
 
 
-def measure(key: Path, part: str, mebibytes: int) -> list[Target]:
+def measure(key: Path, part: str, mebibytes: int, rate: float) -> list[Target]:
     with contextlib.ExitStack() as stack:
         journey = moving.Journey(stack, key, "gpu" if gpu.present() else "cpu")
-        return list(plain(journey, mebibytes) if part == "plain" else workload(journey, part, mebibytes))
+        return list(plain(journey, mebibytes) if part == "plain" else workload(journey, part, mebibytes, rate))
 
 
 def main() -> int:
@@ -73,11 +73,13 @@ def main() -> int:
         parser.error(f"there is no part {', '.join(unknown)}")
     key = keygen(scratch_folder() / "bench.key")
     parts = options.parts or (everything if gpu.present() else everything[:1])
+    # A move has one connection.
+    rate = 256 * MIB / raw_tcp(256, 1)["transfer"]
     targets: list[Target] = []
     failed = False
     for part in parts:
         try:
-            targets += measure(key, part, options.mebibytes)
+            targets += measure(key, part, options.mebibytes, rate)
         except (AssertionError, Failure):
             failed = True
             print(f"{part} failed: {traceback.format_exc()}")

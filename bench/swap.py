@@ -47,21 +47,25 @@ def rate(server: Server, options: argparse.Namespace) -> Iterator[Target]:
 
 
 def turns(server: Server, options: argparse.Namespace) -> Iterator[Target]:
-    """Asks processes in turn, on a device that is cut down to hold half of them."""
+    """Asks processes in turn, on a device that is cut down to hold half of them. On a GPU they are PyTorch's."""
     count, slack = options.processes, options.mebibytes // 32 + 4
     each = options.mebibytes + slack
     contexts = (count + 1) * swapping.CONTEXT_MIB if gpu.present() else 0
+    program = [sys.executable, str(ROOT / "bench/sharing/weights.py"), "cuda"] if gpu.present() else []
     with contextlib.ExitStack() as stack:
         room = count // 2 * each + count * slack + contexts
         if room < swapping.status(server)["devices"][0]["memory"] // MIB:
             swapping.leave_only(stack, server, room)
         holders = []
         for number in range(count):
-            holders.append(Holder(stack, server, f"holder {number}", "--memory", f"{each}M"))
+            holders.append(Holder(stack, server, f"holder {number}", "--memory", f"{each}M", program=program))
             holders[-1].do(f"plain {options.mebibytes}")
-        for name in ("first round, in which host memory is pinned", "second round"):
+        for name in ("first round", "second round"):
             answers = [(holder.swapped() > 0, holder.do("check")["seconds"]) for holder in holders]
             print(f"{name}:", *(f"{seconds:.3f} s{'' if was_out else ' (resident)'}" for was_out, seconds in answers))
+        last = holders[-1].lease()
+    print(f"a device of {room} MiB; the last swaps took {last['last_swap_out_seconds']:.3f} s out", end="")
+    print(f" and {last['last_swap_in_seconds']:.3f} s in")
     yield Target(f"an answer of {count} x {options.mebibytes} MiB", max(seconds for _, seconds in answers), 1, "s")
 
 
@@ -97,6 +101,7 @@ def main() -> int:
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)} (default: all)")
     parser.add_argument("--mebibytes", type=int, default=4096 if gpu.present() else 64, help="that each process holds")
     parser.add_argument("--processes", type=int, default=2, help="that are asked in turn")
+    parser.add_argument("--swap-size", default="16T", help="the server's; pinned memory is kept if this holds all")
     options = parser.parse_args()
     if set(options.parts) - set(PARTS) or options.processes < 2 or options.mebibytes < 1:
         parser.error(f"the parts are {', '.join(PARTS)}, and there must be 2 processes or more, with 1 MiB or more")
@@ -104,7 +109,7 @@ def main() -> int:
     targets: list[Target] = []
     failed = False
     for part in options.parts or PARTS:
-        with Server(key, "--device", device, *swapping.AMPLE) as server:
+        with Server(key, "--device", device, "--swap-size", options.swap_size) as server:
             try:
                 targets += {"rate": rate, "turns": turns, "priority": priority}[part](server, options)
             except (AssertionError, Failure):

@@ -1,5 +1,5 @@
 /* The baseline: raw TCP on loopback. Prints, as JSON, the seconds of a round trip with both ends blocking and with
- * both polling, and of moving MIB mebibytes over 8 connections. Usage: tcp MIB */
+ * both polling, and of moving MIB mebibytes over 8 connections, or fewer. Usage: tcp MIB [CONNECTIONS] */
 #include <pthread.h>
 #include <string.h>
 
@@ -67,24 +67,24 @@ static double round_trip(int flags)
     return median(times, ROUND_TRIPS);
 }
 
-static double transfer(size_t size)
+static double transfer(size_t size, size_t count)
 {
-    size_t share = size / CONNECTIONS;
+    size_t share = size / count;
     char *memory = malloc(2 * size);
     REQUIRE(memory != NULL);
     memset(memory, 1, 2 * size);
     struct end ends[2 * CONNECTIONS];
-    for (size_t i = 0; i < 2 * CONNECTIONS; i++)
+    for (size_t i = 0; i < 2 * count; i++)
         ends[i] = (struct end){.bytes = memory + i * share, .size = share};
-    for (size_t i = 0; i < CONNECTIONS; i++)
+    for (size_t i = 0; i < count; i++)
         connect_pair(&ends[2 * i], &ends[2 * i + 1]);
     double times[TRANSFERS];
     for (int round = 0; round < TRANSFERS; round++) {
         pthread_t threads[2 * CONNECTIONS];
         double start = now();
-        for (int i = 0; i < 2 * CONNECTIONS; i++)
+        for (size_t i = 0; i < 2 * count; i++)
             OK(pthread_create(&threads[i], NULL, i % 2 ? receive_bytes : send_bytes, &ends[i]));
-        for (int i = 0; i < 2 * CONNECTIONS; i++)
+        for (size_t i = 0; i < 2 * count; i++)
             OK(pthread_join(threads[i], NULL));
         times[round] = now() - start;
     }
@@ -94,10 +94,11 @@ static double transfer(size_t size)
 
 int main(int argc, char **argv)
 {
-    size_t size = argc == 2 ? strtoul(argv[1], NULL, 10) << 20 : 0;
-    REQUIRE(size > 0);
+    size_t size = argc > 1 ? strtoul(argv[1], NULL, 10) << 20 : 0;
+    size_t count = argc > 2 ? strtoul(argv[2], NULL, 10) : CONNECTIONS;
+    REQUIRE(size > 0 && count > 0 && count <= CONNECTIONS);
     printf("{\"blocking\": %g, ", round_trip(0));
     printf("\"polling\": %g, ", round_trip(MSG_DONTWAIT));
-    printf("\"transfer\": %g}\n", transfer(size));
+    printf("\"transfer\": %g}\n", transfer(size, count));
     return 0;
 }

@@ -94,8 +94,8 @@ class Measurer:
         return figures
 
 
-def raw_tcp(mebibytes: int) -> dict[str, Any]:
-    result = run([programs()[1], str(mebibytes)])
+def raw_tcp(mebibytes: int, connections: int = 8) -> dict[str, Any]:
+    result = run([programs()[1], str(mebibytes), str(connections)])
     if result.returncode != 0:
         raise Failure(f"raw TCP: {result}")
     return json.loads(result.stdout)

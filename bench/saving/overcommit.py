@@ -55,22 +55,23 @@ class Sizes:
         if self.host > available:
             raise Failure(
                 f"jobs of twice this card's {self.card / 1024:.1f} GiB need {self.host / 1024:.1f} GiB of host "
-                f"memory, and {available / 1024:.1f} are available. Free some, or use a machine with more."
+                f"memory, and {available / 1024:.1f} are available. Free some, or cut the card down with --card."
             )
 
 
 class Mix:
-    def __init__(self, flags: list[str], transport: str, rehearsing: bool) -> None:
+    def __init__(self, flags: list[str], transport: str, rehearsing: bool, card: int | None = None) -> None:
+        """With `card`, the device is cut down to that many MiB."""
         self.flags = ["--device", "cpu" if rehearsing else "gpu", *flags]
         self.transport = transport
-        self.rehearsing = rehearsing
         self.key = keygen(scratch_folder() / "bench.key")
         self.program = compile_program(Path(__file__).with_name("resident.cu"), "-O2")
         with Server(self.key, *self.flags) as server:
             devices = swapping.status(server)["devices"]
         if len(devices) != 1:
             raise Failure(f"the server has {len(devices)} devices. Choose one with CUDA_VISIBLE_DEVICES=0.")
-        self.sizes = Sizes.of(REHEARSAL_CARD_MIB if rehearsing else devices[0]["memory"] // MIB, rehearsing)
+        self.whole = devices[0]["memory"] // MIB
+        self.sizes = Sizes.of(min(card or (REHEARSAL_CARD_MIB if rehearsing else self.whole), self.whole), rehearsing)
         self.sizes.check_host(host_mebibytes())
         self.passes, self.pause_seconds = 5, 0.0
 
@@ -79,7 +80,7 @@ class Mix:
         flags = [*self.flags, "--swap-size", f"{self.sizes.swap if swaps else 0}M", "--metrics", "127.0.0.1:0"]
         with contextlib.ExitStack() as stack:
             server = stack.enter_context(Server(self.key, *flags))
-            if self.rehearsing:
+            if self.sizes.card < self.whole:
                 swapping.leave_only(stack, server, self.sizes.card)
             yield server
 

@@ -38,11 +38,13 @@ def status(server: Server) -> dict[str, Any]:
 
 
 class Holder(Dialogue):
-    """tests/programs/holder.cu, under a lease of its own."""
+    """tests/programs/holder.cu or a program that answers like it, under a lease of its own."""
 
-    def __init__(self, stack: contextlib.ExitStack, server: Server, name: str, *flags: str) -> None:
+    def __init__(
+        self, stack: contextlib.ExitStack, server: Server, name: str, *flags: str, program: Command = ()
+    ) -> None:
         route = remote_route(server, flags=["--name", name, *flags])
-        super().__init__(name, stack.enter_context(route.start([holder_program()], stats=False)), 60)
+        super().__init__(name, stack.enter_context(route.start(program or [holder_program()], stats=False)), 60)
         self.server = server
         self.answer()
 
