@@ -54,6 +54,9 @@ CUresult ydStart(const yd_variables *variables, const yd_process *process, int *
 CUresult ydChoose(const int *ordinals, unsigned workers);
 CUresult ydDescribeDevice(CUdevice device, unsigned count, int *values, CUresult *results);
 
+/* Gives a number that is equal for devices of one peer group, and unlike any other's. See account/peers.h. */
+CUresult ydNamePeerGroup(CUdevice device, uint64_t *name);
+
 /* From now on the worker sends the messages of its driver's log. */
 CUresult ydForwardLogs(void);
 

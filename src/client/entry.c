@@ -1,6 +1,7 @@
 #include "client/entry.h"
 
 #include "base/log.h"
+#include "client/nccl/host.h"
 #include "client/state/session.h"
 #include "client/state/stats.h"
 #include "generated/client.h"
@@ -40,6 +41,8 @@ CUresult client_cuGetProcAddress_v2(const char *symbol, void **pfn, int cudaVers
 {
     if (!symbol || !pfn || flags > CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM)
         return CUDA_ERROR_INVALID_VALUE;
+    /* An NCCL that shares its runtime with the program calls no cuInit, but it starts by asking for functions. */
+    nccl_follow_servers();
     bool per_thread = flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
     const struct entry_procedure *best = NULL;
     CUdriverProcAddressQueryResult status = CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;

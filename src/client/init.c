@@ -5,6 +5,7 @@
 #include "client/cupti/redirect.h"
 #include "client/logs.h"
 #include "client/messages.h"
+#include "client/nccl/host.h"
 #include "client/rpc/receiver.h"
 #include "client/rpc/sender.h"
 #include "client/state/device.h"
@@ -223,6 +224,7 @@ CUresult client_cuInit(unsigned int Flags)
         return CUDA_ERROR_INVALID_VALUE;
     jax_reveal_devices();
     redirect_cupti();
+    nccl_follow_servers();
     if (session.lost || session_ready)
         return session.lost ? session_refusal() : CUDA_SUCCESS;
     pthread_mutex_lock(&starting);

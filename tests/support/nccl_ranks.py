@@ -55,6 +55,8 @@ def add_up(cuda: Library, nccl: Library, communicator: ctypes.c_void_p, rank: in
     buffer, count, sample = ctypes.c_uint64(), ctypes.c_size_t(given.bytes // 4), (ctypes.c_int32 * 256)()
     cuda("cuMemAlloc_v2", ctypes.byref(buffer), ctypes.c_size_t(given.bytes))
     for step in range(1, given.steps + 1):
+        if step == 2:
+            cuda("cuProfilerStart")  # statistics leave out the first, which loads code
         cuda("cuMemsetD32_v2", buffer, (rank + 1) * step, count)
         nccl("ncclAllReduce", buffer, buffer, count, INT32, SUM, communicator, None)
         for offset in (0, given.bytes - ctypes.sizeof(sample)):
@@ -62,6 +64,7 @@ def add_up(cuda: Library, nccl: Library, communicator: ctypes.c_void_p, rank: in
             cuda("cuMemcpyDtoH_v2", sample, ctypes.c_uint64(buffer.value + offset), size)
             wanted = step * given.size * (given.size + 1) // 2
             check(set(array.array("i", bytes(sample))) != {wanted}, f"the sum of step {step}")
+    cuda("cuProfilerStop")
 
 
 def run_rank(cuda: Library, nccl: Library, rank: int, device: int, given: argparse.Namespace) -> None:

@@ -19,6 +19,7 @@ from support.roaming import phases_program
 from support.routes import Failure, remote_route
 from support.swapping import holder_program
 from support.toolchain import compile_program, restricted, toolkit
+from support.twins import twins_object
 from support.trial import workload_command
 
 SUITES = [
@@ -75,6 +76,7 @@ def compile_all():
             phases_program(),
             between_program(),
             proxy_program(),
+            twins_object(),
         ]
 
 

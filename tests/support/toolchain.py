@@ -10,6 +10,7 @@ from pathlib import Path
 from support.harness import BUILD, CLIENT_LIB, ROOT, Command
 
 PROGRAMS = Path(os.environ.get("YONDER_PROGRAMS", BUILD / "programs")).resolve()
+NVML_HEADERS = ROOT / ".deps/nvml/nvidia/cu13/include"  # for a toolkit that lacks nvml.h
 
 
 def toolkit() -> Path:
@@ -36,7 +37,7 @@ def compile_program(source: Path, *flags: str) -> Path:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if program.exists():
             return program
-        compiler = ["cc", "-O2", "-D_GNU_SOURCE", "-pthread", f"-I{toolkit()}/include"]
+        compiler = ["cc", "-O2", "-D_GNU_SOURCE", "-pthread", f"-I{toolkit()}/include", f"-I{NVML_HEADERS}"]
         if source.suffix == ".cu":
             compiler = [f"{toolkit()}/bin/nvcc"]
         # Either folder has a libcuda.so to link against. Neither is searched when the program runs.

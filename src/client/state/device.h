@@ -9,6 +9,7 @@ struct device {
     atomic_bool decompression_is_known, can_decompress; /* into plain memory; api/pointer.c keeps them */
     int values[CU_DEVICE_ATTRIBUTE_MAX];                /* of its attributes */
     CUresult results[CU_DEVICE_ATTRIBUTE_MAX];
+    char links_path[32]; /* nccl/links.c keeps it */
 };
 
 extern struct device *devices;

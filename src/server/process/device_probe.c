@@ -41,6 +41,26 @@ static CUresult describe(void *driver, CUdevice device, struct device_facts *fac
     return result;
 }
 
+static bool can_access(void *driver, CUdevice device, CUdevice peer)
+{
+    int can = 0;
+    return CUDA(cuDeviceCanAccessPeer, &can, device, peer) == CUDA_SUCCESS && can;
+}
+
+/* A device joins the first set of earlier ones that are all its peers, or else begins a set. */
+static unsigned find_first_peer(void *driver, const struct device_facts *earlier, int device)
+{
+    for (int first = 0; first < device; first++) {
+        bool joins = earlier[first].first_peer == (unsigned)first;
+        for (int other = first; joins && other < device; other++)
+            joins = earlier[other].first_peer != (unsigned)first ||
+                    (can_access(driver, device, other) && can_access(driver, other, device));
+        if (joins)
+            return (unsigned)first;
+    }
+    return (unsigned)device;
+}
+
 static void probe(const char *driver_path, struct inventory *inventory)
 {
     void *driver = dlopen(driver_path, RTLD_NOW);
@@ -63,8 +83,10 @@ static void probe(const char *driver_path, struct inventory *inventory)
         result = CUDA_ERROR_NO_DEVICE;
     if (count > ACCOUNT_MAX_DEVICES)
         count = ACCOUNT_MAX_DEVICES;
-    for (int device = 0; device < count && result == CUDA_SUCCESS; device++)
+    for (int device = 0; device < count && result == CUDA_SUCCESS; device++) {
         result = describe(driver, device, &inventory->devices[device]);
+        inventory->devices[device].first_peer = find_first_peer(driver, inventory->devices, device);
+    }
     const char *first = inventory->devices[0].name;
     if (result != CUDA_SUCCESS)
         snprintf(inventory->text, sizeof inventory->text, "the driver reports CUDA error %d", result);

@@ -2,6 +2,7 @@
 
 #include "base/deadline.h"
 #include "base/log.h"
+#include "server/lease/peers.h"
 #include "server/lease/swap.h"
 #include "server/process/spawn.h"
 
@@ -136,8 +137,10 @@ static int step(struct metering *metering)
     int period = STEP_VACANT;
     for (unsigned device = 0; device < table->config->inventory.count; device++)
         period = (int)fmin(period, step_device(metering, device, elapsed));
-    TAILQ_FOREACH (lease, &table->leases, entry)
+    TAILQ_FOREACH (lease, &table->leases, entry) {
         lease_publish_holds(lease);
+        peers_answer(table, lease);
+    }
     if (now - metering->reviewed_at >= REVIEW_PERIOD) {
         metering->reviewed_at = now;
         lease_table_review(table);

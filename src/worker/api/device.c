@@ -1,12 +1,14 @@
 /* The calls that start a session and describe devices. */
 #include "worker/core/device.h"
 #include "account/account.h"
+#include "account/peers.h"
 #include "generated/worker.h"
 #include "wire/roaming.h"
 #include "worker/api/context.h"
 #include "worker/core/context.h"
 #include "worker/core/environment.h"
 #include "worker/core/job.h"
+#include "worker/core/seal.h"
 #include "worker/core/space.h"
 #include "worker/limits/pinned.h"
 #include "worker/memory/taps.h"
@@ -82,4 +84,14 @@ CUresult worker_ydDescribeDevice(struct job *job, CUdevice device, unsigned coun
         results[i] = i ? driver.cuDeviceGetAttribute(&values[i], i, device) : CUDA_ERROR_INVALID_VALUE;
     driver_probing = false;
     return CUDA_SUCCESS;
+}
+
+/* The name is the tenant's own on this server, as IPC handles are. */
+CUresult worker_ydNamePeerGroup(struct job *job, CUdevice device, uint64_t *name)
+{
+    if (!name || device < 0 || device >= device_count())
+        return CUDA_ERROR_INVALID_VALUE;
+    uint32_t group = account_peer_group(device);
+    *name = seal_name(group);
+    return group == PEERS_UNKNOWN ? CUDA_ERROR_TIMEOUT : CUDA_SUCCESS;
 }

@@ -50,3 +50,11 @@ void seal_decrypt(void *handle, size_t size)
 {
     permute(handle, size, true);
 }
+
+/* A round that no permutation has, so a name tells nothing of any handle. */
+uint64_t seal_name(uint32_t number)
+{
+    uint64_t halves[2] = {0, number};
+    mix((uint8_t *)halves, sizeof *halves, ROUNDS);
+    return halves[0];
+}

@@ -10,3 +10,6 @@ void seal_init(const struct link_grant *grant);
  * handle that this tenant did not encrypt decrypts to noise, which the driver rejects. */
 void seal_encrypt(void *handle, size_t size);
 void seal_decrypt(void *handle, size_t size);
+
+/* A keyed hash of the number: equal in this tenant's workers on this server, and different in all others. */
+uint64_t seal_name(uint32_t number);
