@@ -105,7 +105,7 @@ struct account {
         _Atomic uint64_t limit;
         _Atomic uint64_t size; /* the total memory to report for the device; 0 for its real size */
         atomic_bool held, contended, yields;
-        atomic_bool held_if_idle; /* as `held`, but only while the lease has no work on another device */
+        atomic_bool held_if_idle;    /* as `held`, but only while the lease has no work on another device */
         _Atomic uint32_t peer_group; /* see account/peers.h */
     } terms[ACCOUNT_HOST + 1];
     struct swap_terms swap;

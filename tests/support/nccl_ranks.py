@@ -4,15 +4,15 @@ The ranks meet through a file in FOLDER. Under torchrun, mpirun and srun, the ra
 """
 
 import argparse
-import array
 import ctypes
 import os
+import struct
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-INT32, SUM = 2, 0
+FLOAT32, SUM = 7, 0
 MEETING_S = 60
 
 
@@ -52,18 +52,18 @@ def meet(nccl: Library, folder: Path, rank: int) -> UniqueId:
 
 def add_up(cuda: Library, nccl: Library, communicator: ctypes.c_void_p, rank: int, given: argparse.Namespace) -> None:
     """Only the two ends of the buffer are read back, so that the payload has no reason to cross the client's link."""
-    buffer, count, sample = ctypes.c_uint64(), ctypes.c_size_t(given.bytes // 4), (ctypes.c_int32 * 256)()
+    buffer, count, sample = ctypes.c_uint64(), ctypes.c_size_t(given.bytes // 4), (ctypes.c_float * 256)()
     cuda("cuMemAlloc_v2", ctypes.byref(buffer), ctypes.c_size_t(given.bytes))
     for step in range(1, given.steps + 1):
         if step == 2:
             cuda("cuProfilerStart")  # statistics leave out the first, which loads code
-        cuda("cuMemsetD32_v2", buffer, (rank + 1) * step, count)
-        nccl("ncclAllReduce", buffer, buffer, count, INT32, SUM, communicator, None)
+        cuda("cuMemsetD32_v2", buffer, *struct.unpack("i", struct.pack("f", (rank + 1) * step)), count)
+        nccl("ncclAllReduce", buffer, buffer, count, FLOAT32, SUM, communicator, None)
         for offset in (0, given.bytes - ctypes.sizeof(sample)):
             size = ctypes.c_size_t(ctypes.sizeof(sample))
             cuda("cuMemcpyDtoH_v2", sample, ctypes.c_uint64(buffer.value + offset), size)
             wanted = step * given.size * (given.size + 1) // 2
-            check(set(array.array("i", bytes(sample))) != {wanted}, f"the sum of step {step}")
+            check(set(sample) != {wanted}, f"the sum of step {step}")
     cuda("cuProfilerStop")
 
 

@@ -19,8 +19,8 @@ from support.roaming import phases_program
 from support.routes import Failure, remote_route
 from support.swapping import holder_program
 from support.toolchain import compile_program, restricted, toolkit
-from support.twins import twins_object
 from support.trial import workload_command
+from support.twins import twins_object
 
 SUITES = [
     "copies",

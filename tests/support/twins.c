@@ -216,7 +216,8 @@ CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc 
 {
     CUresult result = CUDA_SUCCESS;
     for (size_t i = 0; i < count && !result; i++)
-        result = NEXT(cuMemSetAccess)(address, size, &(CUmemAccessDesc){on_card(access[i].location), access[i].flags}, 1);
+        result =
+            NEXT(cuMemSetAccess)(address, size, &(CUmemAccessDesc){on_card(access[i].location), access[i].flags}, 1);
     return result;
 }
 
@@ -283,7 +284,8 @@ nvmlReturn_t nvmlDeviceGetP2PStatus(nvmlDevice_t one, nvmlDevice_t other, nvmlGp
                                     nvmlGpuP2PStatus_t *status)
 {
     (void)capability;
-    *status = are_peers((int)(one - handles), (int)(other - handles)) ? NVML_P2P_STATUS_OK : NVML_P2P_STATUS_NOT_SUPPORTED;
+    *status =
+        are_peers((int)(one - handles), (int)(other - handles)) ? NVML_P2P_STATUS_OK : NVML_P2P_STATUS_NOT_SUPPORTED;
     return NVML_SUCCESS;
 }
 

@@ -13,7 +13,7 @@ struct inventory {
         char name[96];
         char uuid[40]; /* as NVIDIA writes it after "GPU-" */
         uint64_t memory;
-        int major, minor; /* the compute capability */
+        int major, minor;    /* the compute capability */
         unsigned first_peer; /* devices with the same one can all reach each other's memory */
     } devices[ACCOUNT_MAX_DEVICES];
 };

@@ -1,4 +1,5 @@
-/* Gives leases their peer groups: see account/peers.h. The groups are kept in the accounts, and so outlast a restart. */
+/* Gives leases their peer groups: see account/peers.h. The groups are kept in the accounts, and so outlast a restart.
+ */
 #pragma once
 
 #include "server/lease/table.h"

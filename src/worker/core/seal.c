@@ -54,7 +54,10 @@ void seal_decrypt(void *handle, size_t size)
 /* A round that no permutation has, so a name tells nothing of any handle. */
 uint64_t seal_name(uint32_t number)
 {
-    uint64_t halves[2] = {0, number};
-    mix((uint8_t *)halves, sizeof *halves, ROUNDS);
-    return halves[0];
+    uint64_t name;
+    uint8_t halves[2 * sizeof name] = {0};
+    memcpy(halves + sizeof name, &number, sizeof number);
+    mix(halves, sizeof name, ROUNDS);
+    memcpy(&name, halves, sizeof name);
+    return name;
 }
