@@ -6,3 +6,6 @@ target_link_libraries(yonder_client PRIVATE yonder_job yonder_mirror yonder_prof
 target_link_options(yonder_client PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
                     LINKER:-Bsymbolic LINKER:-z,nodelete LINKER:--no-undefined)
 set_target_properties(yonder_client PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${YONDER_CLIENT_LIB})
+
+yonder_unit_test(layout yonder_base)
+target_sources(test_layout PRIVATE nccl/layout.c)

@@ -22,6 +22,10 @@ target_sources(fuzz_images PRIVATE ${PROJECT_SOURCE_DIR}/src/client/support/imag
 yonder_fuzzer(hello yonder_server)
 yonder_fuzzer(hosts yonder_link)
 yonder_fuzzer(jobs yonder_plan)
+yonder_fuzzer(network yonder_link yonder_mirror)
+target_sources(fuzz_network PRIVATE ${PROJECT_SOURCE_DIR}/src/worker/network/connection.c
+                                    ${PROJECT_SOURCE_DIR}/src/worker/network/message.c
+                                    ${PROJECT_SOURCE_DIR}/src/client/nccl/layout.c)
 yonder_fuzzer(nvml yonder_nvml_query yonder_wire -Wl,--wrap=stat)
 target_sources(fuzz_nvml PRIVATE ${PROJECT_SOURCE_DIR}/src/nvml/worker/call.c
                                  ${PROJECT_SOURCE_DIR}/src/nvml/worker/processes.c)

@@ -113,6 +113,18 @@ def jobs() -> Iterator[bytes]:
     yield from (dump, gzip.compress(dump, mtime=0) * 2 + bytes(4), b"job_id,start,elapsed,gpus\n1.0,20270131,P1DT2H,1")
 
 
+def network() -> Iterator[bytes]:
+    """For each reader, something that it accepts."""
+    flags = struct.pack("<IHHQQIIQ", 16, 0, 0, 1, 0, 17, 3, 5)
+    post = struct.pack("<IHHQQQQ", 16, 1, 0, 1, 0, 8, 64)
+    for kind in (0, 8, 16):
+        yield bytes([kind]) + flags + post + post
+        yield bytes([kind + 4]) + post + flags
+        yield bytes([kind + 1]) + struct.pack("<IIQ", 0, 4, 7)
+        yield bytes([kind + 2]) + struct.pack("<IIQII", 0, 8, 7, 1, 0)
+    yield bytes([3, 12, 16, 0, 17, 4, 22, 3])
+
+
 def nvml() -> Iterator[bytes]:
     """For each query, a request with room for 3 of everything, and more bytes than it reads."""
     for line in re.findall(r"(?m)^\d.*", (ROOT / "src/nvml/protocol/queries.txt").read_text()):
@@ -149,7 +161,23 @@ def spools() -> Iterator[bytes]:
 
 def main() -> None:
     folder = Path(sys.argv[2])
-    targets = (claims, direct, frames, hello, hosts, images, jobs, nvml, ptx, reads, records, settings, spools, symbols)
+    targets = (
+        claims,
+        direct,
+        frames,
+        hello,
+        hosts,
+        images,
+        jobs,
+        network,
+        nvml,
+        ptx,
+        reads,
+        records,
+        settings,
+        spools,
+        symbols,
+    )
     for target in targets:
         (folder / target.__name__).mkdir(parents=True, exist_ok=True)
         for index, seed in enumerate(target()):

@@ -18,6 +18,7 @@ for library, function in (("libcuda", "cuInit"), ("libnvidia-ml", "nvmlInit_v2")
     first, second = (getattr(ctypes.CDLL(library + suffix), function) for suffix in (".so.1", ".so"))
     assert ctypes.cast(first, ctypes.c_void_p).value == ctypes.cast(second, ctypes.c_void_p).value
     assert second(0) == 0
+assert ctypes.CDLL("libnccl-net.so").ncclNetPlugin_v6
 """
 SYSTEM_PYTHON = Path(sys.executable).resolve()
 

@@ -76,7 +76,8 @@ static bool check_logged(const char *check, int (*read)(struct pool_config *conf
 static bool check_installation(void)
 {
     static const char *const parts[] = {LAYOUT_CLIENT_FOLDER "/libcuda.so.1", LAYOUT_CLIENT_FOLDER "/libnvidia-ml.so.1",
-                                        "lib/yonder/yonder-worker", LAYOUT_CPU_DRIVER};
+                                        LAYOUT_CLIENT_FOLDER "/libnccl-net.so", "lib/yonder/yonder-worker",
+                                        LAYOUT_CPU_DRIVER};
     char path[PATH_MAX];
     for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) {
         layout_path(parts[i], path);

@@ -18,7 +18,7 @@ enum shortcut {
     SHORTCUT_STREAMING, /* a stream passes a large download once its bytes are sent */
     SHORTCUT_ARENAS,    /* the client picks the addresses of device memory */
     SHORTCUT_FREES,     /* the wait inside cuMemFree is put off until something could tell */
-    SHORTCUT_DIRECT,    /* a copy between two servers does not pass through the client */
+    SHORTCUT_DIRECT,    /* copies and NCCL's messages between servers do not pass through the client */
     SHORTCUT_COUNT,
 };
 

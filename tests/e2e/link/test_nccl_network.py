@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import os
+import time
 from pathlib import Path
 
 import pytest
@@ -179,3 +180,10 @@ def test_a_connected_job_is_swapped_but_not_moved(stack, key, servers):
     (lease,) = moving.leases(server)
     assert swapping.command(server, "suspend", str(lease["lease"])).returncode == 0
     proxies.exchange(jobs, 12)
+
+
+def test_a_rank_may_be_held_for_longer_than_a_silent_lane_lasts(stack, servers):
+    early, late = ring(stack, servers)
+    early.process.tell("exchange 12")
+    time.sleep(6)
+    assert (late.ask("exchange 12")["result"], early.answer()["result"]) == (0, 0)
