@@ -13,6 +13,7 @@
 
 enum {
     PAGE = 4096,
+    STRETCH = 1024,
     SMALL_REGION = 64 << 10,
     PART_LINES = 16 << 10,
     COPY_SIZE = 256 << 10,
@@ -87,6 +88,24 @@ UNCHECKED static bool compare_line(struct scan *scan, uint64_t address, const ui
     return true;
 }
 
+/* A function with clones cannot be hidden from the sanitizers. */
+#if defined __SANITIZE_THREAD__ || defined __SANITIZE_ADDRESS__
+#define VECTORISED UNCHECKED
+#else
+#define VECTORISED __attribute__((target_clones("avx2", "default")))
+#endif
+
+/* Most of a region is unchanged, and a test with one branch finds that several times as fast as line by line. */
+VECTORISED static bool stretch_is_unchanged(const uint8_t *bytes, const uint8_t *twin)
+{
+    typedef uint64_t words __attribute__((vector_size(32), aligned(1), may_alias));
+    words difference = {0};
+#pragma GCC unroll 8
+    for (size_t at = 0; at < STRETCH; at += sizeof(words))
+        difference |= *(const words *)(bytes + at) ^ *(const words *)(twin + at);
+    return !(difference[0] | difference[1] | difference[2] | difference[3]);
+}
+
 /* `bytes` holds what the part holds now: that part itself, or a copy. Returns how many lines had changed. */
 UNCHECKED static size_t compare(struct scan *scan, struct span part, const uint8_t *bytes)
 {
@@ -95,7 +114,13 @@ UNCHECKED static size_t compare(struct scan *scan, struct span part, const uint8
     uint64_t end = MIN(span_end(&part), span_end(&scan->region->lines));
     size_t count = 0;
     for (uint64_t address = start; address < end; address += LINE_SIZE) {
-        if (!compare_line(scan, address, bytes + (address - part.start)))
+        const uint8_t *now = bytes + (address - part.start);
+        if (address % STRETCH == 0 && end - address >= STRETCH &&
+            stretch_is_unchanged(now, region_twin(scan->region, address))) {
+            address += STRETCH - LINE_SIZE;
+            continue;
+        }
+        if (!compare_line(scan, address, now))
             continue;
         count++;
         if (mirror->found.count >= PART_LINES && !mirror->others_stopped)
