@@ -32,6 +32,7 @@ struct nccl_adapter {
  */
 struct nccl_network {
     const char *name;
+    /* NCCL 2.28 crashes if this fails. A plug-in that is of no use must count no adapter instead. */
     enum nccl_result (*start)(nccl_logger *logger);
     enum nccl_result (*count_adapters)(int *count);
     enum nccl_result (*describe_adapter)(int adapter, struct nccl_adapter *out);

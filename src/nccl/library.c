@@ -6,26 +6,27 @@
 
 static const struct nccl_network *client;
 
-/* Under any other driver it fails, and NCCL goes on to its own transports. */
+/* Under any other driver there is no adapter, and NCCL goes on to its own transports. */
 static enum nccl_result start(nccl_logger *logger)
 {
     void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
     if (!driver)
-        return NCCL_SYSTEM_ERROR;
+        return NCCL_SUCCESS;
     int (*get_table)(const struct nccl_network **table, const void *id) = dlsym(driver, "cuGetExportTable");
     const struct nccl_network *table = NULL;
     if (get_table && get_table(&table, NCCL_NETWORK_TABLE) == 0)
         client = table;
     dlclose(driver);
-    return client ? client->start(logger) : NCCL_SYSTEM_ERROR;
+    return client ? client->start(logger) : NCCL_SUCCESS;
 }
 
 static enum nccl_result count_adapters(int *count)
 {
-    return client->count_adapters(count);
+    *count = 0;
+    return client ? client->count_adapters(count) : NCCL_SUCCESS;
 }
 
-/* NCCL may ask this after `start` has failed. */
+/* NCCL may ask this even if there is none. */
 static enum nccl_result describe_adapter(int adapter, struct nccl_adapter *out)
 {
     return client ? client->describe_adapter(adapter, out) : NCCL_SYSTEM_ERROR;

@@ -94,6 +94,16 @@ def test_two_servers_of_the_cpu_device_use_the_network(stack, key, separate_runs
     assert twins.transports(separate_runs(servers[0], first_of(*servers))) == {"0-1 NET"}
 
 
+@pytest.mark.parametrize(
+    ("env", "name"),
+    [({}, "Yonder"), ({"NCCL_ALLOC_P2P_NET_LL_BUFFERS": "1"}, "Yonder"), ({"YONDER_DISABLE": "direct"}, "Socket")],
+    ids=["defaults", "another layout", "turned off"],
+)
+def test_the_network_between_servers_is_the_plug_in(serve, separate_runs, env, name):
+    servers = serve(), serve()
+    assert {*re.findall(r"via NET/(\w+)", separate_runs(servers[0], first_of(*servers), **env))} == {name}
+
+
 @pytest.mark.parametrize(("count", "transport"), [(1, "P2P"), (2, "NET")], ids=["one server", "two servers"])
 def test_torchrun(serve, start, count, transport):
     servers = [serve() for _ in range(count)]

@@ -395,7 +395,11 @@ int main()
     OK(cudaGetDeviceCount(&count));
     void *library = dlopen("libnccl-net.so", RTLD_NOW);
     REQUIRE(library && (network = (const nccl_network *)dlsym(library, "ncclNetPlugin_v6")));
-    answer(network->start(nullptr), "", 0);
+    int adapters;
+    OK(network->start(nullptr));
+    OK(network->count_adapters(&adapters));
+    printf("{\"adapters\": %d}\n", adapters);
+    fflush(stdout);
     std::vector<Rank> ranks(count);
     void *ballast; // so that the lease has something to swap
     OK(cudaMalloc(&ballast, 4 << 20));

@@ -16,7 +16,7 @@ def proxy_program() -> Path:
 
 
 def start(stack: contextlib.ExitStack, server: Server, transport: str = "tcp", **env: str) -> Dialogue:
-    """Its first answer says whether the plug-in has started."""
+    """Its first answer has the number of the plug-in's adapters."""
     job = Dialogue("proxy", stack.enter_context(remote_route(server, transport).start([proxy_program()], env)), 60)
     job.answer()
     return job

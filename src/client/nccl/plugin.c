@@ -86,27 +86,29 @@ static enum nccl_result fail_broken(const struct end *end, int error)
 
 /* ---- Starting */
 
-/* If this fails, NCCL uses its own transports, from the client. */
 static enum nccl_result start(nccl_logger *given)
 {
     logger = given;
-    if (!session_ready || !shortcut_enabled(SHORTCUT_DIRECT))
-        return NCCL_SYSTEM_ERROR;
-    FOR_EACH_REMOTE (remote) {
-        pthread_rwlock_rdlock(&remote->staying);
-        bool is_for_pod = link_is_for_pod(remote->link);
-        pthread_rwlock_unlock(&remote->staying);
-        if (is_for_pod) {
-            log_info("servers make no connections for a pod, so NCCL's data between servers passes through the pods.");
-            return NCCL_SYSTEM_ERROR;
-        }
-    }
     return NCCL_SUCCESS;
 }
 
+static bool is_in_pod(void)
+{
+    bool found = false;
+    FOR_EACH_REMOTE (remote) {
+        pthread_rwlock_rdlock(&remote->staying);
+        found |= link_is_for_pod(remote->link);
+        pthread_rwlock_unlock(&remote->staying);
+    }
+    if (found)
+        log_info("servers make no connections for a pod, so NCCL's data between servers passes through the pods.");
+    return found;
+}
+
+/* With none, NCCL uses its own transports, from the client. */
 static enum nccl_result count_adapters(int *count)
 {
-    *count = 1;
+    *count = session_ready && shortcut_enabled(SHORTCUT_DIRECT) && !is_in_pod();
     return NCCL_SUCCESS;
 }
 

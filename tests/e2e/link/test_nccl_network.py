@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from support import moving, proxies, swapping
 from support.cutter import Cutter
-from support.harness import Server, wait_until
+from support.harness import CLIENT_LIB, Server, cpu_driver_environment, run, wait_until
 from support.proxies import INVALID_USAGE, REMOTE_ERROR, SYSTEM_ERROR
 
 FOR_EVER = 10**9
@@ -86,8 +86,16 @@ def thread_names(processes):
                 yield name.read_text()
 
 
-def test_the_plug_in_declines_without_the_shortcut(stack, servers):
-    assert proxies.start(stack, servers[0], YONDER_DISABLE="direct").answers[0]["result"] == SYSTEM_ERROR
+@pytest.mark.parametrize(("disabled", "adapters"), [("", 1), ("direct", 0)])
+def test_the_shortcut_can_be_turned_off(stack, servers, disabled, adapters):
+    assert proxies.start(stack, servers[0], YONDER_DISABLE=disabled).answers == [{"adapters": adapters}]
+
+
+def test_it_offers_nothing_under_another_driver(tmp_path):
+    (tmp_path / "libnccl-net.so").symlink_to(CLIENT_LIB / "libnccl-net.so")
+    env = dict(cpu_driver_environment())
+    env["LD_LIBRARY_PATH"] += f":{tmp_path}"
+    assert run([proxies.proxy_program()], env).stdout == '{"adapters": 0}\n'
 
 
 def start_endless(stack, servers, **env):
