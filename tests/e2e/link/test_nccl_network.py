@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import os
+import sys
 import time
 from pathlib import Path
 
@@ -14,6 +15,13 @@ from support.proxies import INVALID_USAGE, REMOTE_ERROR, SYSTEM_ERROR
 
 FOR_EVER = 10**9
 SERVER_AT, SECRET_AT = 4, 112  # in a handle; see struct direct_pass
+COUNT_ADAPTERS = """
+import ctypes as c, sys
+c.CDLL("libcuda.so.1").cuInit(0)
+_, start, count = (c.CFUNCTYPE(c.c_int, c.c_void_p) * 3).in_dll(c.CDLL(sys.argv[1]), "ncclNetPlugin_v6")
+adapters = c.c_int(-1)
+print(start(None), count(c.byref(adapters)), adapters.value)
+"""
 
 
 def new_server(stack, key):
@@ -91,11 +99,9 @@ def test_the_shortcut_can_be_turned_off(stack, servers, disabled, adapters):
     assert proxies.start(stack, servers[0], YONDER_DISABLE=disabled).answers == [{"adapters": adapters}]
 
 
-def test_it_offers_nothing_under_another_driver(tmp_path):
-    (tmp_path / "libnccl-net.so").symlink_to(CLIENT_LIB / "libnccl-net.so")
-    env = dict(cpu_driver_environment())
-    env["LD_LIBRARY_PATH"] += f":{tmp_path}"
-    assert run([proxies.proxy_program()], env).stdout == '{"adapters": 0}\n'
+def test_it_offers_nothing_under_another_driver():
+    result = run([sys.executable, "-c", COUNT_ADAPTERS, CLIENT_LIB / "libnccl-net.so"], cpu_driver_environment())
+    assert result.stdout == "0 0 0\n", result
 
 
 def start_endless(stack, servers, **env):
