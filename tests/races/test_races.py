@@ -6,7 +6,7 @@ Only over TCP. The sanitizer sees one process, and takes a socket, but not a sha
 import contextlib
 
 import pytest
-from support import moving, suites
+from support import moving, proxies, suites
 from support.harness import Server, sanitizer_environment
 from support.routes import remote_route
 
@@ -59,3 +59,14 @@ def test_a_profile(key, tmp_path, scene):
 def test_moves(key):
     with contextlib.ExitStack() as stack:
         moving.check_carried(moving.Journey(stack, key), moving.CARRIED)
+
+
+def test_nccls_network(key):
+    with contextlib.ExitStack() as stack:
+        servers = [stack.enter_context(Server(key, "--device", "cpu")) for _ in range(2)]
+        jobs = proxies.ring([proxies.start(stack, server) for server in servers])
+        proxies.exchange(jobs, 12)
+        for job in jobs:
+            job.ask("close")
+        logs = "".join([*(job.finish().stderr for job in jobs), *(server.process.stderr() for server in servers)])
+    assert "ThreadSanitizer" not in logs, logs

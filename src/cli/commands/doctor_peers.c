@@ -7,12 +7,14 @@ static bool judge_pair(const char *one, const char *other, const char *there, co
 {
     if (*there && *back)
         doctor_say(FINDING_WARNING, "peers",
-                   "%s and %s cannot reach each other, so copies between them pass through the client and no lease can "
-                   "move between them. The first says: %s. Let them connect to each other under these names.",
+                   "%s and %s cannot reach each other, so copies between them pass through the client, no lease can "
+                   "move between them, and NCCL needs YONDER_DISABLE=direct. The first says: %s. Let them connect to "
+                   "each other under these names.",
                    one, other, there);
     else if (*there || *back)
         doctor_say(FINDING_WARNING, "peers",
-                   "%s cannot reach %s, so no lease can move that way. Copies go directly all the same. It says: %s.",
+                   "%s cannot reach %s, so no lease can move that way, and NCCL needs YONDER_DISABLE=direct. "
+                   "Copies go directly all the same. It says: %s.",
                    *there ? one : other, *there ? other : one, *there ? there : back);
     return !*there && !*back;
 }

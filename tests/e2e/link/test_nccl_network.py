@@ -8,10 +8,11 @@ import time
 from pathlib import Path
 
 import pytest
-from support import moving, proxies, swapping
+from support import moving, network, proxies, swapping
 from support.cutter import Cutter
 from support.harness import CLIENT_LIB, Server, cpu_driver_environment, run, wait_until
 from support.proxies import INVALID_USAGE, REMOTE_ERROR, SYSTEM_ERROR
+from support.routes import Dialogue
 
 FOR_EVER = 10**9
 SERVER_AT, SECRET_AT = 4, 112  # in a handle; see struct direct_pass
@@ -127,6 +128,21 @@ def test_a_killed_server_fails_both_ranks(stack, key, servers):
     moving.kill(doomed)
     assert other.answer(20)["result"] == REMOTE_ERROR
     assert own.answer(20)["result"] == SYSTEM_ERROR
+
+
+def test_servers_that_fall_silent_to_each_other_fail_both_ranks(stack, key):
+    """Each client is on its server's machine, over shared memory."""
+    wire, jobs = stack.enter_context(network.two_namespaces()), []
+    for end, host in ((wire.node, network.NODE), (wire.client, network.CLIENT)):
+        server = stack.enter_context(Server(key, "--device", "cpu", "--warm", "0", host=host, prefix=end))
+        process = stack.enter_context(server.start([proxies.proxy_program()], {"YONDER_TRANSPORT": "shm"}, end))
+        jobs.append(Dialogue("proxy", process, 30))
+        jobs[-1].answer()
+    proxies.exchange(proxies.ring(jobs), 1)
+    for job in jobs:
+        job.process.tell(f"exchange {FOR_EVER}")
+    wire.partition()
+    assert [job.answer()["result"] for job in jobs] == [REMOTE_ERROR] * 2
 
 
 def test_connections_outlast_a_break_of_the_client_s_link(stack, servers):

@@ -18,6 +18,7 @@ from support.cluster import make_certificate
 from support.harness import ROOT, Process, keygen, run, scratch_folder, wait_until
 from support.kubelet import DRIVER, PROGRAM, SERVICE, Plugin, allocated_claim, decode
 from support.pools import Node, RestartablePort, tenant
+from support.proxies import proxy_program
 
 USE = """
 import ctypes, sys
@@ -137,6 +138,12 @@ def test_a_pod_cannot_have_its_server_connect_anywhere(api, node, plugin):
         process.tell("copy 1 2")
         result = process.finish()
     assert result.returncode == 0 and "it makes no connections for a pod" in result.stderr, result
+
+
+def test_nccl_in_a_pod_is_left_to_its_own_network(api, node, plugin):
+    claim = api.add("a", node.address)
+    assert plugin.prepare(claim) == ""
+    assert run([proxy_program()], plugin.environment(claim)).stdout == '{"adapters": 0}\n'
 
 
 def test_a_killed_process_frees_its_worker_at_once(api, node, plugin):
