@@ -178,6 +178,8 @@ CUresult ydRefundPinned(uint64_t address);
 
 /* `kind` is a mirror_kind of wire/frame.h. */
 CUresult ydMirror(CUcontext context, uint64_t address, size_t size, unsigned kind);
+/* The same for a whole mapping of virtual memory at that location of the host. Its bytes are cleared, or else sent. */
+CUresult ydMirrorMapping(uint64_t address, size_t size, const CUmemLocation *location, int clear);
 CUresult ydUnmirror(uint64_t address);
 /* Later calls wait until the side lane has brought this many frames of SIDE_MIRROR. */
 CUresult ydAwaitUpdates(uint64_t count);

@@ -117,6 +117,7 @@ enum mirror_kind {
     MIRROR_PAGEABLE, /* for a graph's copies */
     MIRROR_SHARED,   /* pinned, and the same pages at both ends */
     MIRROR_DETACHED, /* pinned, and never compared: the worker's copy is the one that counts */
+    MIRROR_MAPPED,   /* virtual memory on the host, which only ydMirrorMapping gives */
 };
 
 /* An update of mirrored memory is one or more frames of lines; see mirror/mirror.h. */

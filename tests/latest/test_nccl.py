@@ -211,3 +211,9 @@ def test_the_users_settings_win(serve, separate_runs, tmp_path):
     assert " via P2P/CUMEM" in separate_runs(server, both(server), NCCL_CUMEM_ENABLE="1")
     conf.write_text("NCCL_P2P_LEVEL=LOC\n")
     assert twins.transports(separate_runs(server, both(server), NCCL_CONF_FILE=str(conf))) == {"0-1 NET"}
+
+
+def test_nccl_that_is_left_alone_shares_memory_on_the_host(serve, separate_runs):
+    server = serve()
+    log = separate_runs(server, both(server), YONDER_KEEP_NCCL="1")
+    assert twins.transports(log) == {"0-1 SHM"} and "falling back" not in log and "NCCL_HOSTID" not in log

@@ -310,3 +310,203 @@ CASE_THAT(ALONE, random_allocations)
     OK(cudaDeviceSynchronize());
     EQUAL(fetch(wrong), 0);
 }
+
+// ---- Memory that lies on the host
+
+// Drivers before CUDA 13.0 have only the NUMA nodes.
+static std::vector<CUmemLocation> host_locations(CUdevice_attribute without_numa)
+{
+    int has = 0;
+    OK(cudaFree(nullptr));
+    cuDeviceGetAttribute(&has, without_numa, 0);
+    return has ? std::vector<CUmemLocation>{ON_NODE, ON_HOST} : std::vector<CUmemLocation>{ON_NODE};
+}
+
+static void expect_both_sides_to_share(int *p, size_t words)
+{
+    int *last = p + words - 1, *d = on_device<int>(1);
+    *last = 5;
+    add<<<1, 1>>>(last, 2);
+    OK(cudaDeviceSynchronize());
+    EQUAL(*last, 7);
+    OK(cudaMemcpy(d, last, 4, cudaMemcpyDefault));
+    add<<<1, 1>>>(d, 1);
+    OK(cudaMemcpy(p + 1, d, 4, cudaMemcpyDefault));
+    OK(cudaDeviceSynchronize());
+    EQUAL(p[1], 8);
+    OK(cudaMemset(p + 2, 1, 4));
+    OK(cudaDeviceSynchronize());
+    EQUAL(p[2], 0x01010101);
+    cudaPointerAttributes is;
+    OK(cudaPointerGetAttributes(&is, last));
+    EXPECT(is.type == cudaMemoryTypeHost && is.devicePointer == last);
+    OK(cudaFree(d));
+}
+
+CASE(virtual_memory_on_the_host_keeps_its_bytes_as_the_cpu_comes_and_goes)
+{
+    for (CUmemLocation location : host_locations(CU_DEVICE_ATTRIBUTE_HOST_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)) {
+        CUmemGenericAllocationHandle handle = create_at(location, 2 * GRANULE);
+        int *p = map_for_device(handle, 2 * GRANULE);
+        fill<<<1, 64>>>(p, GRANULE / 2, 3);
+        OK(cudaDeviceSynchronize());
+        OK(cuMemRelease(handle));
+        OK(give_access(p, location, 2 * GRANULE));
+        EXPECT(p[0] == 3 && p[GRANULE / 2 - 1] == 3);
+        expect_both_sides_to_share(p, GRANULE / 2);
+        p[0] = 11;
+        EXPECT(cuMemUnmap((CUdeviceptr)p, GRANULE) != CUDA_SUCCESS);
+        OK(cuMemRetainAllocationHandle(&handle, p));
+        OK(cuMemUnmap((CUdeviceptr)p, 2 * GRANULE));
+        OK(cuMemAddressFree((CUdeviceptr)p, 2 * GRANULE));
+        p = map_for_device(handle, 2 * GRANULE);
+        add<<<1, 1>>>(p, 1);
+        OK(cudaDeviceSynchronize());
+        OK(give_access(p, location, 2 * GRANULE));
+        EXPECT(p[0] == 12 && p[1] == 8);
+        OK(cuMemUnmap((CUdeviceptr)p, 2 * GRANULE));
+        OK(cuMemRelease(handle));
+    }
+}
+
+CASE(the_cpus_access_to_virtual_memory_is_its_own_setting)
+{
+    int *p = map_for_device(create_at(ON_NODE));
+    unsigned long long cpus, devices;
+    for (CUmemAccess_flags flags : {CU_MEM_ACCESS_FLAGS_PROT_READWRITE, CU_MEM_ACCESS_FLAGS_PROT_READ}) {
+        OK(give_access(p, ON_NODE, GRANULE, flags));
+        OK(cuMemGetAccess(&cpus, &ON_NODE, (CUdeviceptr)p));
+        OK(cuMemGetAccess(&devices, &ON_DEVICE, (CUdeviceptr)p));
+        EXPECT(cpus == flags && devices == CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+        fill<<<1, 1>>>(p, 1, flags);
+        OK(cudaDeviceSynchronize());
+        EQUAL(*p, flags);
+    }
+    EXPECT(give_access(map_for_device(create_at(ON_DEVICE)), ON_NODE) != CUDA_SUCCESS);
+}
+
+__global__ void answer_flag(volatile int *words)
+{
+    while (!words[0]) {
+    }
+    words[100] = words[1] + 1;
+    __threadfence_system();
+    words[200] = 1;
+}
+
+CASE(flags_in_virtual_memory_on_the_host_can_be_polled)
+{
+    volatile int *p = map_for_device(create_at(ON_NODE));
+    OK(give_access((int *)p, ON_NODE));
+    p[0] = p[200] = 0;
+    answer_flag<<<1, 1>>>(p);
+    p[1] = 41;
+    p[0] = 1;
+    EXPECT(eventually([=] { return p[200] == 1; }) && p[100] == 42);
+    OK(cudaDeviceSynchronize());
+}
+
+CASE_THAT(REMOTE, the_cpu_has_virtual_memory_at_one_address_and_the_device_at_any)
+{
+    CUmemGenericAllocationHandle handle = create_at(ON_NODE);
+    int *first = map_for_device(handle), *second = map_for_device(handle), fd;
+    OK(give_access(first, ON_NODE));
+    EQUAL(give_access(second, ON_NODE), CUDA_ERROR_NOT_SUPPORTED);
+    *first = 1;
+    add<<<1, 1>>>(second, 1);
+    OK(cudaDeviceSynchronize());
+    EQUAL(*first, 2);
+    EQUAL(cuMemExportToShareableHandle(&fd, handle, handle_types_at(ON_NODE), 0), CUDA_ERROR_NOT_SUPPORTED);
+    handle = create_at(ON_NODE);
+    OK(cuMemExportToShareableHandle(&fd, handle, handle_types_at(ON_NODE), 0));
+    EQUAL(give_access(map_for_device(handle), ON_NODE), CUDA_ERROR_NOT_SUPPORTED);
+    OK(cuMemImportFromShareableHandle(&handle, (void *)(intptr_t)fd, handle_types_at(ON_NODE)));
+    EQUAL(give_access(map_for_device(handle), ON_NODE), CUDA_ERROR_NOT_SUPPORTED);
+}
+
+static cuuint64_t figure_of(CUmemoryPool pool, CUmemPool_attribute attribute)
+{
+    cuuint64_t value;
+    OK(cuMemPoolGetAttribute(pool, attribute, &value));
+    return value;
+}
+
+CASE(a_pool_on_the_host_gives_memory_that_both_sides_use)
+{
+    for (CUmemLocation location : host_locations(CU_DEVICE_ATTRIBUTE_HOST_MEMORY_POOLS_SUPPORTED)) {
+        CUmemoryPool pool = pool_at(location), owner;
+        int *small = from_pool(pool, 4096), *large = from_pool(pool, 4 * GRANULE);
+        expect_both_sides_to_share(small, 1024);
+        expect_both_sides_to_share(large, GRANULE);
+        OK(cuPointerGetAttribute(&owner, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, (CUdeviceptr)large));
+        EXPECT(owner == pool);
+        EQUAL(figure_of(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT), 4096 + 4 * GRANULE);
+        OK(cudaFree(small));
+        OK(cudaFreeAsync(large, nullptr));
+        OK(cudaDeviceSynchronize());
+        EQUAL(figure_of(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT), 0);
+        EQUAL(figure_of(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT), 0);
+        EQUAL(figure_of(pool, CU_MEMPOOL_ATTR_USED_MEM_HIGH), 4096 + 4 * GRANULE);
+        int *survivor = from_pool(pool, 4096);
+        OK(cuMemPoolDestroy(pool));
+        expect_both_sides_to_share(survivor, 1024);
+        OK(cudaFree(survivor));
+    }
+}
+
+CASE(a_pool_on_the_host_keeps_freed_memory_until_its_stream_is_there)
+{
+    CUmemoryPool pool = pool_at(ON_NODE);
+    cuuint64_t all = UINT64_MAX;
+    OK(cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &all));
+    cudaStream_t held = new_stream(), other = new_stream();
+    int *p = from_pool(pool, GRANULE, held), *d = on_device<int>(1), off = 0;
+    OK(cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES, &off));
+    *p = 6;
+    Gate gate(held);
+    OK(cudaMemcpyAsync(d, p, 4, cudaMemcpyHostToDevice, held));
+    OK(cudaFreeAsync(p, held));
+    OK(cuMemPoolTrimTo(pool, 0));
+    int *next = from_pool(pool, GRANULE, other);
+    *next = 7;
+    gate.open();
+    OK(cudaFreeAsync(next, other));
+    OK(cudaDeviceSynchronize());
+    EQUAL(fetch(d), 6);
+    cuuint64_t reserved = figure_of(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT);
+    OK(cudaFree(from_pool(pool, GRANULE)));
+    EXPECT(reserved >= 2 * GRANULE && figure_of(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT) == reserved);
+    OK(cudaDeviceSynchronize());
+    OK(cuMemPoolTrimTo(pool, 0));
+    EQUAL(figure_of(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT), 0);
+}
+
+CASE(a_pool_on_the_host_has_its_largest_size)
+{
+    constexpr size_t MOST = 64 << 20;
+    CUmemoryPool pool = pool_at(ON_NODE, MOST);
+    CUdeviceptr first, second;
+    OK(cuMemAllocFromPoolAsync(&first, MOST, pool, nullptr));
+    EQUAL(cuMemAllocFromPoolAsync(&second, MOST, pool, nullptr), CUDA_ERROR_OUT_OF_MEMORY);
+    OK(cuMemFreeAsync(first, nullptr));
+    OK(cuMemAllocFromPoolAsync(&second, MOST, pool, nullptr));
+    OK(cuMemFreeAsync(second, nullptr));
+}
+
+CASE_THAT(ALONE, the_hosts_default_pool_and_its_memory_outlast_a_context)
+{
+    CUcontext context;
+    CUmemoryPool pool, current;
+    CUmemLocation node = ON_NODE;
+    OK(cudaFree(nullptr));
+    OK(cuCtxCreate(&context, nullptr, 0, 0));
+    OK(cuMemGetDefaultMemPool(&pool, &node, CU_MEM_ALLOCATION_TYPE_PINNED));
+    OK(cuMemGetMemPool(&current, &node, CU_MEM_ALLOCATION_TYPE_PINNED));
+    EXPECT(current == pool && cuDeviceSetMemPool(0, pool) != CUDA_SUCCESS);
+    int *p = from_pool(open_to_device(pool), 4096);
+    fill<<<1, 1>>>(p, 1, 9);
+    OK(cuCtxSynchronize());
+    OK(cuCtxDestroy(context));
+    EQUAL(*p, 9);
+    expect_both_sides_to_share(p, 1024);
+}

@@ -281,6 +281,42 @@ CASE_THAT(ALONE, the_processes_of_a_run_share_one_limit)
     EXPECT(eventually([] { return available() == LIMIT; }));
 }
 
+// Pinned memory has a limit of its own, as large as the device's.
+static void check_on_host(const Allocator &allocate)
+{
+    Release first, second, third;
+    OK(allocate(&first));
+    OK(allocate(&second));
+    EQUAL(allocate(&third), cudaErrorMemoryAllocation);
+    EQUAL(available(), LIMIT);
+    first();
+    OK(allocate(&third));
+    second(), third();
+    OK(cudaDeviceSynchronize());
+}
+
+CASE(virtual_memory_on_the_host)
+{
+    OK(cudaFree(nullptr));
+    check_on_host([](Release *release) {
+        CUmemAllocationProp properties = {CU_MEM_ALLOCATION_TYPE_PINNED, CU_MEM_HANDLE_TYPE_NONE, ON_NODE};
+        CUmemGenericAllocationHandle handle = 0;
+        CUresult result = cuMemCreate(&handle, BLOCK, &properties, 0);
+        *release = [=] { OK(cuMemRelease(handle)); };
+        return result;
+    });
+}
+
+CASE(a_pool_on_the_host)
+{
+    check_on_host([pool = pool_at(ON_NODE)](Release *release) {
+        CUdeviceptr p = 0;
+        CUresult result = cuMemAllocFromPoolAsync(&p, BLOCK, pool, nullptr);
+        *release = [=] { OK(cuMemFreeAsync(p, nullptr)); };
+        return result;
+    });
+}
+
 CASE_THAT(ALONE, host_memory_that_the_server_holds)
 {
     int *p;

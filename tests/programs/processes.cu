@@ -281,16 +281,6 @@ CASE(ipc_memory_and_events_order_two_processes)
     expect_success(peer.pid);
 }
 
-static int *map_whole(CUmemGenericAllocationHandle handle, size_t size)
-{
-    CUdeviceptr base;
-    CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, 0}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    OK(cuMemAddressReserve(&base, size, 0, 0, 0));
-    OK(cuMemMap(base, size, 0, handle, 0));
-    OK(cuMemSetAccess(base, size, &access, 1));
-    return (int *)base;
-}
-
 CASE_THAT(HELPER, shareable_peer)
 {
     size_t size;
@@ -300,7 +290,7 @@ CASE_THAT(HELPER, shareable_peer)
     transfer(false, STDIN_FILENO, size, &fd);
     OK(cuMemImportFromShareableHandle(&handle, (void *)(intptr_t)fd, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR));
     OK(close(fd));
-    add<<<1, 1>>>(map_whole(handle, size), 10);
+    add<<<1, 1>>>(map_for_device(handle, size), 10);
     OK(cudaDeviceSynchronize());
 }
 
@@ -315,7 +305,7 @@ CASE(a_shareable_handle_travels_as_a_descriptor)
     OK(cudaFree(nullptr));
     OK(cuMemGetAllocationGranularity(&size, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM));
     OK(cuMemCreate(&handle, size, &properties, 0));
-    int *d = map_whole(handle, size);
+    int *d = map_for_device(handle, size);
     fill<<<1, 1>>>(d, 1, 4);
     OK(cudaDeviceSynchronize());
     OK(cuMemExportToShareableHandle(&fd, handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));
@@ -358,4 +348,123 @@ CASE_THAT(GPU, a_pool_is_shared_with_another_process)
     transfer(true, peer.socket, exported, &fd);
     expect_success(peer.pid);
     EQUAL(fetch(d), 14);
+}
+
+// ---- Shared memory that lies on the host. The two processes take turns, by messages that are no CUDA calls.
+
+static void pass_turn(int socket, bool waits = true)
+{
+    char turn = 0;
+    transfer(true, socket, turn);
+    if (waits)
+        transfer(false, socket, turn);
+}
+
+static void be_the_importer(volatile int *p)
+{
+    EXPECT(p[0] == 1 && p[1] == 2);
+    p[2] = 3;
+    pass_turn(STDIN_FILENO);
+    add<<<1, 1>>>((int *)p + 2, 10);
+    OK(cudaDeviceSynchronize());
+    pass_turn(STDIN_FILENO);
+}
+
+static void fill_for_importer(int *p)
+{
+    p[0] = 1;
+    fill<<<1, 1>>>(p + 1, 1, 2);
+    OK(cudaDeviceSynchronize());
+}
+
+static void be_the_exporter(const Peer &peer, volatile int *p)
+{
+    char turn;
+    transfer(false, peer.socket, turn);
+    EQUAL(p[2], 3);
+    add<<<1, 1>>>((int *)p + 2, 100);
+    OK(cudaDeviceSynchronize());
+    pass_turn(peer.socket);
+    EQUAL(p[2], 113);
+    pass_turn(peer.socket, false);
+    expect_success(peer.pid);
+    add<<<1, 1>>>((int *)p + 2, 1);
+    OK(cudaDeviceSynchronize());
+    EXPECT(p[0] == 1 && p[2] == 114);
+}
+
+CASE_THAT(HELPER, host_mapping_peer)
+{
+    int fd, unused;
+    CUmemGenericAllocationHandle handle;
+    CUmemAllocationProp properties;
+    OK(cudaFree(nullptr));
+    transfer(false, STDIN_FILENO, unused, &fd);
+    OK(cuMemImportFromShareableHandle(&handle, (void *)(intptr_t)fd, handle_types_at(ON_NODE)));
+    OK(close(fd));
+    OK(cuMemGetAllocationPropertiesFromHandle(&properties, handle));
+    EQUAL(properties.location.type, CU_MEM_LOCATION_TYPE_HOST_NUMA);
+    OK(cuMemUnmap((CUdeviceptr)map_for_device(handle), GRANULE));
+    int *p = map_for_device(handle);
+    OK(give_access(p, ON_NODE));
+    be_the_importer(p);
+    OK(cuMemUnmap((CUdeviceptr)p, GRANULE));
+    OK(cuMemRelease(handle));
+}
+
+CASE(virtual_memory_on_the_host_is_shared_by_both_cpus_and_devices)
+{
+    Peer peer = start_peer("host_mapping_peer");
+    CUmemGenericAllocationHandle handle = create_at(ON_NODE);
+    int *p = map_for_device(handle), fd;
+    OK(give_access(p, ON_NODE));
+    fill_for_importer(p);
+    OK(cuMemExportToShareableHandle(&fd, handle, handle_types_at(ON_NODE), 0));
+    transfer(true, peer.socket, fd, &fd);
+    OK(close(fd));
+    be_the_exporter(peer, p);
+}
+
+CASE(virtual_memory_on_the_host_is_shared_by_devices_alone)
+{
+    Peer peer = start_peer("shareable_peer");
+    CUmemGenericAllocationHandle handle = create_at(ON_NODE);
+    int *d = map_for_device(handle), fd;
+    size_t size = GRANULE;
+    fill<<<1, 1>>>(d, 1, 4);
+    OK(cudaDeviceSynchronize());
+    OK(cuMemExportToShareableHandle(&fd, handle, handle_types_at(ON_NODE), 0));
+    transfer(true, peer.socket, size, &fd);
+    expect_success(peer.pid);
+    EQUAL(fetch(d), 14);
+}
+
+CASE_THAT(HELPER, host_pool_peer)
+{
+    CUmemPoolPtrExportData exported;
+    CUmemoryPool pool;
+    CUdeviceptr p, own;
+    int fd;
+    OK(cudaFree(nullptr));
+    transfer(false, STDIN_FILENO, exported, &fd);
+    OK(cuMemPoolImportFromShareableHandle(&pool, (void *)(intptr_t)fd, handle_types_at(ON_NODE), 0));
+    OK(cuMemPoolImportPointer(&p, open_to_device(pool), &exported));
+    SHOW(cuMemAllocFromPoolAsync(&own, 4096, pool, nullptr));
+    be_the_importer((int *)p);
+    OK(cuMemFree(p));
+    OK(cudaDeviceSynchronize());
+}
+
+CASE(a_pool_on_the_host_is_shared_with_another_process)
+{
+    Peer peer = start_peer("host_pool_peer");
+    CUmemoryPool pool = pool_at(ON_NODE);
+    CUmemPoolPtrExportData exported;
+    from_pool(pool, 100);
+    int *p = from_pool(pool, GRANULE), fd;
+    fill_for_importer(p);
+    OK(cuMemPoolExportToShareableHandle(&fd, pool, handle_types_at(ON_NODE), 0));
+    OK(cuMemPoolExportPointer(&exported, (CUdeviceptr)p));
+    transfer(true, peer.socket, exported, &fd);
+    be_the_exporter(peer, p);
 }

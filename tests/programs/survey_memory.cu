@@ -9,7 +9,6 @@ struct Pointer {
 
 static const CUmemAllocationProp PHYSICAL = {CU_MEM_ALLOCATION_TYPE_PINNED, CU_MEM_HANDLE_TYPE_NONE, DEVICE_0};
 static const CUmemAccessDesc READ_WRITE = {DEVICE_0, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-constexpr size_t GRANULE = 2 << 20;
 
 static std::vector<Pointer> pointers(World &w)
 {
@@ -451,21 +450,4 @@ CASE_THAT(ALONE, pools)
     ASK(cuMemFreeAsync(w.device, w.stream));
     ASK(cuCtxSynchronize());
     ASK(cuMemsetD8(w.device, 0, 4));
-}
-
-CASE_THAT(GPU, memory_on_the_hosts_side)
-{
-    World w;
-    CUmemLocation node = {CU_MEM_LOCATION_TYPE_HOST_NUMA, 0};
-    CUmemPoolProps properties = {CU_MEM_ALLOCATION_TYPE_PINNED, CU_MEM_HANDLE_TYPE_NONE, node};
-    CUmemoryPool pool;
-    CUdeviceptr d;
-    // Where a driver gives such memory at all, the host must be able to use it.
-    if (cuMemPoolCreate(&pool, &properties) != CUDA_SUCCESS)
-        return;
-    OK(cuMemPoolSetAccess(pool, &READ_WRITE, 1));
-    OK(cuMemAllocFromPoolAsync(&d, 4096, pool, w.stream));
-    OK(cuMemsetD32Async(d, 6, 1, w.stream));
-    OK(cuStreamSynchronize(w.stream));
-    EQUAL(*(int *)d, 6);
 }

@@ -143,3 +143,68 @@ class Gate
         EXPECT(eventually([&] { return passed.load(); }));
     }
 };
+
+// ---- Virtual memory and pools that lie on the host
+
+constexpr size_t GRANULE = 2 << 20;
+constexpr CUmemLocation ON_DEVICE = {CU_MEM_LOCATION_TYPE_DEVICE, 0}, ON_HOST = {CU_MEM_LOCATION_TYPE_HOST, 0},
+                        ON_NODE = {CU_MEM_LOCATION_TYPE_HOST_NUMA, 0};
+
+static inline CUresult give_access(const void *p, CUmemLocation to, size_t size = GRANULE,
+                                   CUmemAccess_flags flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
+{
+    CUmemAccessDesc access = {to, flags};
+    return cuMemSetAccess((CUdeviceptr)p, size, &access, 1);
+}
+
+// Only the device has access at first.
+static inline int *map_for_device(CUmemGenericAllocationHandle handle, size_t size = GRANULE)
+{
+    CUdeviceptr base;
+    OK(cuMemAddressReserve(&base, size, 0, 0, 0));
+    OK(cuMemMap(base, size, 0, handle, 0));
+    OK(give_access((void *)base, ON_DEVICE, size));
+    return (int *)base;
+}
+
+// Only a NUMA node's memory can be exported.
+static inline CUmemAllocationHandleType handle_types_at(CUmemLocation location)
+{
+    return location.type == CU_MEM_LOCATION_TYPE_HOST ? CU_MEM_HANDLE_TYPE_NONE
+                                                      : CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+}
+
+static inline CUmemGenericAllocationHandle create_at(CUmemLocation location, size_t size = GRANULE)
+{
+    CUmemAllocationProp properties = {CU_MEM_ALLOCATION_TYPE_PINNED, handle_types_at(location), location};
+    CUmemGenericAllocationHandle handle;
+    OK(cudaFree(nullptr));
+    OK(cuMemCreate(&handle, size, &properties, 0));
+    return handle;
+}
+
+static inline CUmemoryPool open_to_device(CUmemoryPool pool)
+{
+    CUmemAccessDesc access = {ON_DEVICE, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    OK(cuMemPoolSetAccess(pool, &access, 1));
+    return pool;
+}
+
+static inline CUmemoryPool pool_at(CUmemLocation location, size_t most = 0)
+{
+    CUmemPoolProps properties = {CU_MEM_ALLOCATION_TYPE_PINNED, handle_types_at(location), location};
+    properties.maxSize = most;
+    CUmemoryPool pool;
+    OK(cudaFree(nullptr));
+    OK(cuMemPoolCreate(&pool, &properties));
+    return open_to_device(pool);
+}
+
+// The CPU may use it at once.
+static inline int *from_pool(CUmemoryPool pool, size_t size, cudaStream_t s = nullptr)
+{
+    CUdeviceptr p;
+    OK(cuMemAllocFromPoolAsync(&p, size, pool, s));
+    OK(cudaStreamSynchronize(s));
+    return (int *)p;
+}

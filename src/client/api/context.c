@@ -1,6 +1,8 @@
 /* Contexts: which is current, and their creation and end. */
 #include "client/state/context.h"
+#include "client/api/memory.h"
 #include "client/heap/heap.h"
+#include "client/host/pool.h"
 #include "client/multi/order.h"
 #include "client/rpc/primary.h"
 #include "client/state/cache.h"
@@ -83,12 +85,12 @@ CUresult client_cuCtxSetCurrent(CUcontext ctx)
 
 CUresult client_cuCtxSynchronize_v2(CUcontext ctx)
 {
-    return heap_after_wait(wait_synchronize_context(ctx));
+    return pools_after_wait(wait_synchronize_context(ctx));
 }
 
 CUresult client_cuCtxSynchronize(void)
 {
-    return heap_after_wait(wait_synchronize_context(NULL));
+    return pools_after_wait(wait_synchronize_context(NULL));
 }
 
 /* ---- Creating and ending contexts */
@@ -98,6 +100,7 @@ static void begin_ending(struct context *context)
 {
     (void)wait_for_context(context->handle);
     storage_drop_context(context->handle);
+    host_pools_end_context(context->handle);
     allocation_drop_owned(context->handle);
     capture_drop_context(context);
     progress_context_done(context, UINT64_MAX);

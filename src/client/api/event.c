@@ -1,6 +1,6 @@
 /* Events. state/event.h says how their completions are followed. */
 #include "client/state/event.h"
-#include "client/heap/heap.h"
+#include "client/api/memory.h"
 #include "client/multi/order.h"
 #include "client/rpc/kernels.h"
 #include "client/rpc/owed_wait.h"
@@ -127,7 +127,7 @@ static CUresult synchronize(CUevent hEvent)
 
 CUresult client_cuEventSynchronize(CUevent hEvent)
 {
-    return heap_after_wait(synchronize(hEvent));
+    return pools_after_wait(synchronize(hEvent));
 }
 
 CUresult client_cuEventRecord(CUevent hEvent, CUstream hStream)

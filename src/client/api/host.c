@@ -164,7 +164,7 @@ static CUresult end_range(void *pointer, enum range_kind kind, CUresult if_unkno
         return result;
     if (!range_find((uint64_t)pointer, 1, &range))
         return if_unknown;
-    if (range.kind != kind || range.span.start != (uint64_t)pointer)
+    if (range.kind != kind || range.block || range.span.start != (uint64_t)pointer)
         return CUDA_ERROR_INVALID_VALUE;
     result = wait_for_all_contexts();
     if (!result && range_take(range.span.start, 1 << kind, &range))

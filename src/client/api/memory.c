@@ -1,7 +1,7 @@
 #include "client/api/memory.h"
 
-#include "base/log.h"
 #include "client/heap/heap.h"
+#include "client/host/pool.h"
 #include "client/memory/coherence.h"
 #include "client/memory/early.h"
 #include "client/multi/detour.h"
@@ -167,6 +167,8 @@ CUresult client_cuMemFree_v2(CUdeviceptr dptr)
         return context_check_if_any();
     if (range_find(dptr, 1, &range) && range.kind == RANGE_MANAGED && range.span.start == dptr && !range.image)
         return free_managed(dptr);
+    if (range_find(dptr, 1, &range) && range.block && !call_check() && !context_check())
+        return host_pool_free(dptr, NULL);
     if (range_find(dptr, 1, &range) && range.chunk && range.span.start == dptr && !range.opened && !call_check() &&
         !context_check())
         return free_in_heap(range);
@@ -228,13 +230,4 @@ CUresult client_cuMemPrefetchAsync(CUdeviceptr devPtr, size_t count, CUdevice ds
 CUresult client_cuMemAdvise(CUdeviceptr devPtr, size_t count, CUmem_advise advice, CUdevice device)
 {
     return client_cuMemAdvise_v2(devPtr, count, advice, memory_location(device));
-}
-
-bool memory_is_on_host(const CUmemLocation *location)
-{
-    bool host = location && location->type >= CU_MEM_LOCATION_TYPE_HOST &&
-                location->type <= CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT;
-    if (host)
-        log_info("pools and virtual memory on the host are not supported; the device's attributes say so");
-    return host;
 }

@@ -1,4 +1,4 @@
-/* Device and managed memory. */
+/* Device memory, managed memory and pools. */
 #pragma once
 
 #include "base/spans.h"
@@ -7,5 +7,5 @@
 /* Enters a variable of a module or library in the table of ranges. */
 CUresult memory_note_variable(struct span span, const void *image, bool managed);
 
-/* Pools and virtual memory cannot lie on the host, since that would be the server's. Null is not on the host. */
-bool memory_is_on_host(const CUmemLocation *location);
+/* After a wait that has succeeded, pools give back what lies beyond their thresholds. Returns `result`. */
+CUresult pools_after_wait(CUresult result);

@@ -98,6 +98,13 @@ static bool answer(const struct range *range, CUdeviceptr pointer, CUpointer_att
 {
     if (range->chunk && answer_for_arena(range, attribute, value))
         return true;
+    if (range->allocation)
+        return false;
+    if (range->block &&
+        (attribute == CU_POINTER_ATTRIBUTE_CONTEXT || attribute == CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE)) {
+        *value = attribute == CU_POINTER_ATTRIBUTE_CONTEXT ? 0 : (uint64_t)range->pool;
+        return true;
+    }
     bool own = range->kind == RANGE_PLAIN || range_is_host(range);
     bool pooled = range->kind == RANGE_POOLED || range->kind == RANGE_MAPPED;
     switch (attribute) {

@@ -1,8 +1,11 @@
 /* Stream-ordered pools. The driver has every pool, and keeps its settings. But the allocations of an ordinary pool come
  * from a heap of the client's, which then also keeps its figures. Graphs' allocations, and pools that have a largest
- * size or can be exported, are left to the driver. */
+ * size or can be exported, are left to the driver. host/pool.h has the pools that lie on the host. */
+#include "client/host/pool.h"
+#include "base/log.h"
 #include "client/api/memory.h"
 #include "client/heap/heap.h"
+#include "client/host/file.h"
 #include "client/multi/detour.h"
 #include "client/multi/order.h"
 #include "client/state/capture.h"
@@ -116,6 +119,20 @@ static CUresult note_pooled(CUdeviceptr *address, size_t size, CUstream handle, 
     return CUDA_SUCCESS;
 }
 
+static CUresult allocate_on_host(CUdeviceptr *address, size_t size, CUmemoryPool pool, CUstream handle)
+{
+    const struct stream *stream = stream_find(handle);
+    if (address && size && stream && stream->capture) {
+        log_warn("a graph cannot allocate from a pool on the host. Allocate before the capture.");
+        return CUDA_ERROR_NOT_SUPPORTED;
+    }
+    /* The driver gives the error, or nothing for a size of 0. */
+    if (!address || !size || !is_direct(stream))
+        return remote_cuMemAllocFromPoolAsync(address, size, pool, handle);
+    CUresult result = check_capture(stream);
+    return result ? result : host_pool_allocate(pool, size, stream, address);
+}
+
 CUresult client_cuMemAllocAsync(CUdeviceptr *dptr, size_t bytesize, CUstream hStream)
 {
     CUresult result;
@@ -127,6 +144,8 @@ CUresult client_cuMemAllocAsync(CUdeviceptr *dptr, size_t bytesize, CUstream hSt
 CUresult client_cuMemAllocFromPoolAsync(CUdeviceptr *dptr, size_t bytesize, CUmemoryPool pool, CUstream hStream)
 {
     CUresult result;
+    if (host_pool_is(pool))
+        return allocate_on_host(dptr, bytesize, pool, hStream);
     if (pool && allocate_in_heap(dptr, bytesize, pool, hStream, &result))
         return result;
     return note_pooled(dptr, bytesize, hStream, remote_cuMemAllocFromPoolAsync(dptr, bytesize, pool, hStream));
@@ -149,10 +168,15 @@ static CUresult free_in_heap(CUdeviceptr address, CUstream handle)
 
 CUresult client_cuMemFreeAsync(CUdeviceptr dptr, CUstream hStream)
 {
-    const struct stream *stream = stream_find(hStream);
+    struct stream *stream = stream_find(hStream);
     struct range range;
-    if (range_find(dptr, 1, &range) && range.kind == RANGE_MANAGED)
+    bool known = range_find(dptr, 1, &range);
+    if (known && range.kind == RANGE_MANAGED)
         return CUDA_ERROR_NOT_SUPPORTED; /* as NVIDIA's driver says */
+    if (known && range.block && is_direct(stream)) {
+        CUresult refusal = check_capture(stream);
+        return refusal ? refusal : host_pool_free(dptr, stream);
+    }
     struct detour detour;
     CUresult result = detour_begin_for(&detour, &hStream, dptr, NULL);
     if (range_is_in_arena(dptr))
@@ -169,8 +193,7 @@ CUresult client_cuMemFreeAsync(CUdeviceptr dptr, CUstream hStream)
 
 CUresult client_cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *poolProps)
 {
-    if (poolProps &&
-        (memory_is_on_host(&poolProps->location) || poolProps->allocType == CU_MEM_ALLOCATION_TYPE_MANAGED))
+    if (poolProps && poolProps->allocType == CU_MEM_ALLOCATION_TYPE_MANAGED)
         return CUDA_ERROR_NOT_SUPPORTED;
     CUresult result = remote_cuMemPoolCreate(pool, poolProps);
     if (result || !poolProps)
@@ -179,29 +202,44 @@ CUresult client_cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *poolPr
                     !poolProps->maxSize && !poolProps->usage;
     pool_find(*pool)->device = poolProps->location.id;
     pool_find(*pool)->kind = ordinary ? POOL_ORDINARY : POOL_SPECIAL;
-    return CUDA_SUCCESS;
+    if (host_is_location(&poolProps->location) && (result = host_pool_note(*pool, poolProps)))
+        (void)remote_cuMemPoolDestroy(*pool);
+    return result;
 }
 
 CUresult client_cuMemPoolDestroy(CUmemoryPool pool)
 {
     CUresult result = remote_cuMemPoolDestroy(pool);
-    if (!result)
+    if (!result) {
         heap_end_pool(pool);
+        host_pool_note_destroyed(pool);
+    }
     return result;
 }
 
 CUresult client_cuMemPoolTrimTo(CUmemoryPool pool, size_t minBytesToKeep)
 {
     CUresult result = remote_cuMemPoolTrimTo(pool, minBytesToKeep);
-    if (!result)
+    if (!result) {
         heap_trim(pool, minBytesToKeep);
+        host_pool_trim(pool, minBytesToKeep);
+    }
     return result;
+}
+
+CUresult pools_after_wait(CUresult result)
+{
+    if (!result)
+        host_pools_after_wait();
+    return heap_after_wait(result);
 }
 
 CUresult client_cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attr, void *value)
 {
     CUresult result = remote_cuMemPoolSetAttribute(pool, attr, value);
-    if (!result && attr == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD)
+    if (!result && host_pool_is(pool))
+        host_pool_set(pool, attr, value);
+    else if (!result && attr == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD)
         heap_set_threshold(pool, *(const cuuint64_t *)value);
     else if (!result && (attr == CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH || attr == CU_MEMPOOL_ATTR_USED_MEM_HIGH))
         heap_reset_high(pool, attr);
@@ -211,6 +249,8 @@ CUresult client_cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute att
 CUresult client_cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attr, void *value)
 {
     CUresult result = remote_cuMemPoolGetAttribute(pool, attr, value);
+    if (!result)
+        host_pool_get(pool, attr, value);
     const struct pool *known = pool_find(pool);
     if (result || !known || !known->in_heap || attr < CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT ||
         attr > CU_MEMPOOL_ATTR_USED_MEM_HIGH)
@@ -233,16 +273,24 @@ CUresult client_cuMemSetMemPool(CUmemLocation *location, CUmemAllocationType typ
     return forget_current_pools(remote_cuMemSetMemPool(location, type, pool));
 }
 
+/* Any pool of the host that the client does not know yet is a default one. */
+static CUresult note_found(const CUmemoryPool *pool, const CUmemLocation *location, CUresult result)
+{
+    if (result || !host_is_location(location))
+        return result;
+    return host_pool_note(*pool, &(CUmemPoolProps){.allocType = CU_MEM_ALLOCATION_TYPE_PINNED, .location = *location});
+}
+
 CUresult client_cuMemGetDefaultMemPool(CUmemoryPool *pool_out, CUmemLocation *location, CUmemAllocationType type)
 {
-    if (memory_is_on_host(location) || type == CU_MEM_ALLOCATION_TYPE_MANAGED)
+    if (type == CU_MEM_ALLOCATION_TYPE_MANAGED)
         return CUDA_ERROR_NOT_SUPPORTED;
-    return remote_cuMemGetDefaultMemPool(pool_out, location, type);
+    return note_found(pool_out, location, remote_cuMemGetDefaultMemPool(pool_out, location, type));
 }
 
 CUresult client_cuMemGetMemPool(CUmemoryPool *pool, CUmemLocation *location, CUmemAllocationType type)
 {
-    if (memory_is_on_host(location) || type == CU_MEM_ALLOCATION_TYPE_MANAGED)
+    if (type == CU_MEM_ALLOCATION_TYPE_MANAGED)
         return CUDA_ERROR_NOT_SUPPORTED;
-    return remote_cuMemGetMemPool(pool, location, type);
+    return note_found(pool, location, remote_cuMemGetMemPool(pool, location, type));
 }

@@ -1,8 +1,11 @@
 /* Shareable handles. The driver's file descriptor stays in the worker. In its place the program gets a socket with one
  * message in it, which tells an importing worker where to fetch the real descriptor. The program can pass the socket to
  * another process as it would the real one. When its last copy is closed, a thread of the client sees the hang-up and
- * tells the worker to close the real descriptor. */
+ * tells the worker to close the real descriptor. Memory that lies on the host may have a file instead: see host/file.h.
+ */
 #include "base/pace.h"
+#include "client/host/mapping.h"
+#include "client/host/pool.h"
 #include "client/memory/early.h"
 #include "client/state/object.h"
 #include "client/state/session.h"
@@ -81,12 +84,15 @@ static CUresult write_ref(const yd_export_ref *ref, const struct object *object,
     return CUDA_SUCCESS;
 }
 
-static CUresult read_ref(const void *handle, CUmemAllocationHandleType type, yd_export_ref *ref)
+static CUresult begin_import(CUmemAllocationHandleType type)
 {
     CUresult result = check_type(type);
-    if (!result && recv((int)(intptr_t)handle, ref, sizeof *ref, MSG_PEEK | MSG_DONTWAIT) != sizeof *ref)
-        return CUDA_ERROR_INVALID_VALUE;
     return result ? result : early_before_sharing();
+}
+
+static bool read_ref(int fd, yd_export_ref *ref)
+{
+    return recv(fd, ref, sizeof *ref, MSG_PEEK | MSG_DONTWAIT) == sizeof *ref;
 }
 
 CUresult client_cuMemExportToShareableHandle(void *shareableHandle, CUmemGenericAllocationHandle handle,
@@ -96,8 +102,9 @@ CUresult client_cuMemExportToShareableHandle(void *shareableHandle, CUmemGeneric
     CUresult result = shareableHandle ? check_type(handleType) : CUDA_ERROR_INVALID_VALUE;
     if (!result)
         result = early_before_sharing();
-    if (!result)
-        result = remote_ydExportAllocation(&ref, handle, flags);
+    if (result || host_export(handle, flags, shareableHandle, &result))
+        return result;
+    result = remote_ydExportAllocation(&ref, handle, flags);
     return result ? result : write_ref(&ref, object_find((void *)handle, KIND_ALLOCATION), shareableHandle);
 }
 
@@ -105,8 +112,16 @@ CUresult client_cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *han
                                                CUmemAllocationHandleType shHandleType)
 {
     yd_export_ref ref;
-    CUresult result = read_ref(osHandle, shHandleType, &ref);
-    return result ? result : remote_ydImportAllocation(handle, &ref);
+    int fd = (int)(intptr_t)osHandle;
+    CUresult result = begin_import(shHandleType);
+    if (result || host_import(fd, handle, &result))
+        return result;
+    result = read_ref(fd, &ref) ? remote_ydImportAllocation(handle, &ref) : CUDA_ERROR_INVALID_VALUE;
+    /* A multicast object has no properties. */
+    CUmemAllocationProp properties;
+    if (result || remote_cuMemGetAllocationPropertiesFromHandle_with(OPTIONS(.internal = true), &properties, *handle))
+        return result;
+    return host_note_created(*handle, 0, &properties);
 }
 
 CUresult client_cuMemPoolExportToShareableHandle(void *handle_out, CUmemoryPool pool,
@@ -116,8 +131,9 @@ CUresult client_cuMemPoolExportToShareableHandle(void *handle_out, CUmemoryPool 
     CUresult result = handle_out ? check_type(handleType) : CUDA_ERROR_INVALID_VALUE;
     if (!result)
         result = early_before_sharing();
-    if (!result)
-        result = remote_ydExportPool(&ref, pool, flags);
+    if (result || host_pool_export(pool, flags, handle_out, &result))
+        return result;
+    result = remote_ydExportPool(&ref, pool, flags);
     return result ? result : write_ref(&ref, object_find(pool, KIND_POOL), handle_out);
 }
 
@@ -125,6 +141,22 @@ CUresult client_cuMemPoolImportFromShareableHandle(CUmemoryPool *pool_out, void 
                                                    CUmemAllocationHandleType handleType, unsigned long long flags)
 {
     yd_export_ref ref;
-    CUresult result = read_ref(handle, handleType, &ref);
-    return result ? result : remote_ydImportPool(pool_out, &ref, flags);
+    int fd = (int)(intptr_t)handle;
+    CUresult result = begin_import(handleType);
+    if (result || host_pool_import(fd, flags, pool_out, &result))
+        return result;
+    return read_ref(fd, &ref) ? remote_ydImportPool(pool_out, &ref, flags) : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult client_cuMemPoolExportPointer(CUmemPoolPtrExportData *shareData_out, CUdeviceptr ptr)
+{
+    CUresult result;
+    return host_pool_export_block(ptr, shareData_out, &result) ? result
+                                                               : remote_cuMemPoolExportPointer(shareData_out, ptr);
+}
+
+CUresult client_cuMemPoolImportPointer(CUdeviceptr *ptr_out, CUmemoryPool pool, CUmemPoolPtrExportData *shareData)
+{
+    return host_pool_is(pool) ? host_pool_import_block(pool, shareData, ptr_out)
+                              : remote_cuMemPoolImportPointer(ptr_out, pool, shareData);
 }

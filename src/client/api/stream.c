@@ -1,7 +1,7 @@
 /* Streams, and the operations on memory that they can wait for. */
 #include "client/work/stream.h"
 #include "base/map.h"
-#include "client/heap/heap.h"
+#include "client/api/memory.h"
 #include "client/memory/exchange.h"
 #include "client/rpc/owed_wait.h"
 #include "client/state/context.h"
@@ -50,7 +50,7 @@ CUresult client_cuStreamCopyAttributes(CUstream dst, CUstream src)
 
 CUresult client_cuStreamSynchronize(CUstream hStream)
 {
-    return heap_after_wait(wait_synchronize_stream(hStream));
+    return pools_after_wait(wait_synchronize_stream(hStream));
 }
 
 CUresult client_cuStreamQuery(CUstream hStream)

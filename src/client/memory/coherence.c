@@ -44,7 +44,8 @@ static CUresult share_region(CUcontext context, struct span span, enum mirror_ki
     for (struct remote *remote = session.remotes; remote && !result; remote = remote->next) {
         if (remote == having)
             continue;
-        const struct context *host = own && context_remote(own) != remote ? device_context_on(remote) : own;
+        bool needs_other = own ? context_remote(own) != remote : kind != MIRROR_PAGEABLE;
+        const struct context *host = needs_other ? device_context_on(remote) : own;
         result =
             remote_ydMirror_with(OPTIONS(.server = remote), host ? host->handle : NULL, span.start, span.size, kind);
         result = result ? result : exchange_add(remote, span, flags);
@@ -214,6 +215,16 @@ CUresult coherence_expose(uint64_t address)
 {
     pointer_scan_mark(address);
     return coherence_prepare();
+}
+
+void coherence_withdraw(struct span span)
+{
+    struct range range;
+    pthread_mutex_lock(&changing);
+    if (range_find(span.start, 1, &range) && range.state == RANGE_MIRRORED)
+        exchange_remove(span.start);
+    range_update(span, note_staged);
+    pthread_mutex_unlock(&changing);
 }
 
 static void note_detached(struct range *range)

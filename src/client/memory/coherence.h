@@ -13,6 +13,9 @@ void coherence_catch_up(void);
 /* Promotes the pinned memory at `address` now. */
 CUresult coherence_expose(uint64_t address);
 
+/* Makes pinned memory that is not shared staged again, once the device is done with it. */
+void coherence_withdraw(struct span span);
+
 /* Has the worker pin the block of pinned memory at `address`, and never mirrors that from then on. The worker's copy
  * starts as zeros, unless this call finds the pages to be the same at both ends and sets `is_shared`. */
 CUresult coherence_detach(struct remote *remote, uint64_t address, bool *is_shared);

@@ -28,11 +28,15 @@ struct range {
     enum range_state state;
     CUcontext context;   /* that it ends with, if any */
     const void *image;   /* the module or library that it ends with, if any */
-    struct chunk *chunk; /* if it lies in an arena; see heap/heap.h. The next four are only for such ranges. */
+    struct chunk *chunk; /* if it lies in an arena; see heap/heap.h. The next four are mainly for such ranges. */
     CUmemoryPool pool;
     uint64_t buffer_id;
-    unsigned opened;  /* how often its IPC handle has been opened, and not closed */
-    bool sync_memops; /* the pointer attribute */
+    unsigned opened;                    /* how often its IPC handle has been opened, and not closed */
+    bool sync_memops;                   /* the pointer attribute */
+    struct host_allocation *allocation; /* behind a mapping of the host's memory; see host/mapping.h */
+    CUmemAccess_flags cpu_access;       /* that the program has set for such a mapping */
+    struct host_block *block;           /* if it is pinned memory of `pool`; see host/pool.h */
+    bool is_in_file;                    /* either of those, where other processes may have the same pages */
     CUdevice device;
     unsigned flags;
     unsigned layout; /* of pinned memory; see memory/pinned_zone.h */

@@ -58,7 +58,9 @@ static CUresult locate(struct end *end)
     end->known = fit == FIT_INSIDE;
     if (fit == FIT_OVERRUN)
         return CUDA_ERROR_INVALID_VALUE;
-    if (!end->known)
+    if (!end->known && end->range.allocation && end->range.state == RANGE_MIRRORED)
+        end->residence = IN_MIRRORED; /* the CPU has access, though the device may not */
+    else if (!end->known)
         end->residence = end->type == COPY_DEVICE || session_owner(span.start) ? IN_DEVICE : IN_PAGEABLE;
     else if (end->range.state != RANGE_DEVICE_ONLY)
         end->residence = end->range.state == RANGE_STAGED ? IN_STAGED : IN_MIRRORED;

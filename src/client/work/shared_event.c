@@ -17,10 +17,11 @@ static CUresult exchange_in(const struct stream *stream)
     return stream->capture ? CUDA_SUCCESS : callback_launch(callback, MODE_BY_CLASS);
 }
 
+/* Shareable memory of the host is like a file that is registered. */
 static bool is_registered(const struct range *range, const void *unused)
 {
     (void)unused;
-    return range->kind == RANGE_REGISTERED;
+    return range->kind == RANGE_REGISTERED || range->is_in_file;
 }
 
 static bool any_registered(void)

@@ -71,7 +71,10 @@ static const int attributes[CU_DEVICE_ATTRIBUTE_MAX] = {
     A(HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED) = 1,
     A(IPC_EVENT_SUPPORTED) = 1,
     A(NUMA_ID) = -1,
+    A(HOST_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) = 1,
     A(HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) = 1,
+    A(HOST_MEMORY_POOLS_SUPPORTED) = 1,
+    A(HOST_NUMA_MEMORY_POOLS_SUPPORTED) = 1,
 
     A(MAX_PITCH) = INT_MAX,
     A(TEXTURE_ALIGNMENT) = DEVICE_PITCH_ALIGNMENT,
@@ -90,6 +93,12 @@ static const int attributes[CU_DEVICE_ATTRIBUTE_MAX] = {
 CUresult device_check(CUdevice device)
 {
     return device == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
+bool device_is_host_location(const CUmemLocation *location)
+{
+    return location && (location->type == CU_MEM_LOCATION_TYPE_HOST ||
+                        (location->type == CU_MEM_LOCATION_TYPE_HOST_NUMA && location->id == 0));
 }
 
 CUresult device_check_location(const CUmemLocation *location)

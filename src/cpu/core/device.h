@@ -28,6 +28,9 @@ enum { DEVICE_PCI_DOMAIN = 0x9000 };
 #define DEVICE_PCI_BUS_ID "9000:00:00.0"
 
 CUresult device_check(CUdevice device);
+/* The host has one NUMA node. Memory there is like the device's own, but lies outside its budget. */
+bool device_is_host_location(const CUmemLocation *location);
+
 CUresult device_check_location(const CUmemLocation *location);
 void device_name(char *name, size_t size);
 CUuuid device_uuid(void);

@@ -14,14 +14,19 @@ struct free_block {
 
 static struct pointers pools; /* destroyed ones too, until their memory is gone */
 
-CUresult pool_create(size_t max_bytes, CUmemoryPool *out)
+CUresult pool_create(CUmemLocationType location, size_t max_bytes, CUmemoryPool *out)
 {
     CUmemoryPool pool = malloc(sizeof *pool);
     if (!pool || pointers_append(&pools, pool) != CUDA_SUCCESS) {
         free(pool);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    *pool = (struct CUmemPoolHandle_st){.max_bytes = max_bytes ? max_bytes : SIZE_MAX, .reuse = {0, 1, 1, 1}};
+    *pool = (struct CUmemPoolHandle_st){.location = location,
+                                        .access = location == CU_MEM_LOCATION_TYPE_DEVICE
+                                                      ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+                                                      : CU_MEM_ACCESS_FLAGS_PROT_NONE,
+                                        .max_bytes = max_bytes ? max_bytes : SIZE_MAX,
+                                        .reuse = {0, 1, 1, 1}};
     object_register(&pool->object, OBJECT_POOL);
     *out = pool;
     return CUDA_SUCCESS;
@@ -81,7 +86,8 @@ static CUresult grow(CUmemoryPool pool, size_t size, struct region **region)
     pool_trim(pool, size > pool->max_bytes - pool->reserved ? 0 : pool->release_threshold);
     if (pool->reserved > pool->max_bytes || size > pool->max_bytes - pool->reserved)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    TRY(region_allocate(NULL, REGION_POOLED, size, region));
+    enum region_kind kind = pool->location == CU_MEM_LOCATION_TYPE_DEVICE ? REGION_POOLED : REGION_POOLED_ON_HOST;
+    TRY(region_allocate(NULL, kind, size, region));
     (*region)->owner = pool;
     pool->reserved += (*region)->mapped_bytes;
     if (pool->reserved > pool->reserved_high)

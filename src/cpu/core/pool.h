@@ -8,6 +8,8 @@
 
 struct CUmemPoolHandle_st {
     struct object object;
+    CUmemLocationType location;
+    CUmemAccess_flags access; /* the device's. It is only remembered. */
     size_t max_bytes;
     uint64_t release_threshold;
     uint64_t reserved, reserved_high, used, used_high;
@@ -16,7 +18,7 @@ struct CUmemPoolHandle_st {
 };
 
 /* A `max_bytes` of 0 means no limit. */
-CUresult pool_create(size_t max_bytes, CUmemoryPool *pool);
+CUresult pool_create(CUmemLocationType location, size_t max_bytes, CUmemoryPool *pool);
 
 /* Allocates for the stream with this id and tail. If it reuses a block that work may still be using, it makes `*tail`
  * wait for that work. */

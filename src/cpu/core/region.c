@@ -50,7 +50,7 @@ size_t budget_used(void)
  * reused, while work that was checked against the old size may still be pending. */
 static size_t extent_of(const struct region *region)
 {
-    return region->kind == REGION_POOLED && region->mapped_bytes ? region->mapped_bytes : region->size;
+    return region_is_pooled(region) && region->mapped_bytes ? region->mapped_bytes : region->size;
 }
 
 /* The index of the first region that ends after `address`. */
@@ -126,7 +126,9 @@ CUresult region_add(CUcontext context, enum region_kind kind, CUdeviceptr base, 
  * first launch on. */
 static size_t budgeted_bytes(enum region_kind kind, size_t mapped_bytes)
 {
-    return kind == REGION_PINNED || kind == REGION_GRAPH || kind == REGION_IMPORTED ? 0 : mapped_bytes;
+    return kind == REGION_PINNED || kind == REGION_POOLED_ON_HOST || kind == REGION_GRAPH || kind == REGION_IMPORTED
+               ? 0
+               : mapped_bytes;
 }
 
 /* As on a GPU, a large allocation starts at a multiple of 2 MiB. */
@@ -197,7 +199,7 @@ static bool covered(CUdeviceptr address, size_t size, bool writes)
 {
     CUmemAccess_flags needed = writes ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE : CU_MEM_ACCESS_FLAGS_PROT_READ;
     const struct region *region = region_find_any(address);
-    while (region && (region->access & needed) == needed) {
+    while (region && ((region->access | region->cpu_access) & needed) == needed) {
         size_t room = region->base + extent_of(region) - address;
         if (size <= room)
             return true;

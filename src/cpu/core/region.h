@@ -12,6 +12,7 @@ enum region_kind {
     REGION_ARRAY,
     REGION_VARIABLE, /* a module's variable */
     REGION_POOLED,
+    REGION_POOLED_ON_HOST,
     REGION_GRAPH,
     REGION_MAPPED,   /* by cuMemMap */
     REGION_IMPORTED, /* by cuIpcOpenMemHandle */
@@ -25,6 +26,7 @@ struct region {
     CUcontext context; /* null if it outlives contexts */
     unsigned flags;    /* of cuMemHostAlloc or cuMemHostRegister */
     CUmemAccess_flags access;
+    CUmemAccess_flags cpu_access; /* to a mapping that lies on the host */
     bool managed;
     bool freed; /* it is back in its pool, though work submitted earlier may still use it */
     bool sync_memops;
@@ -68,7 +70,13 @@ CUresult region_check_mapped(CUdeviceptr address, size_t size, bool writes);
 
 static inline bool region_is_host(const struct region *region)
 {
-    return region->kind == REGION_PINNED || region->kind == REGION_REGISTERED;
+    return region->kind == REGION_PINNED || region->kind == REGION_REGISTERED ||
+           region->kind == REGION_POOLED_ON_HOST || region->cpu_access;
+}
+
+static inline bool region_is_pooled(const struct region *region)
+{
+    return region->kind == REGION_POOLED || region->kind == REGION_POOLED_ON_HOST;
 }
 
 size_t region_page_size(void);

@@ -76,7 +76,7 @@ CUresult cuMemFree(CUdeviceptr address)
     TRY(context_get(NULL, &context));
     struct region *region = region_find(address);
     REQUIRE(region && region->base == address);
-    if (region->kind == REGION_POOLED || region->kind == REGION_GRAPH)
+    if (region_is_pooled(region) || region->kind == REGION_GRAPH)
         return stream_ordered_free(context, region);
     REQUIRE(region->kind == REGION_DEVICE || region->kind == REGION_MANAGED);
     return destroy_when_idle(region);
@@ -172,6 +172,6 @@ CUresult cuMemHostGetFlags(unsigned *flags, void *pointer)
     const struct region *region = region_find(address_of(pointer));
     REQUIRE(flags && region && (region_is_host(region) || region->managed || region->kind == REGION_MAPPED));
     unsigned portable = region->kind == REGION_MAPPED ? CU_MEMHOSTALLOC_PORTABLE : 0;
-    *flags = region_is_host(region) ? region->flags : CU_MEMHOSTALLOC_DEVICEMAP | portable;
+    *flags = region_is_host(region) && !portable ? region->flags : CU_MEMHOSTALLOC_DEVICEMAP | portable;
     return CUDA_SUCCESS;
 }

@@ -11,7 +11,8 @@
 static CUresult describe(const struct region *region, CUdeviceptr address, CUpointer_attribute attribute, void *data)
 {
     bool known = region->size, host = region_is_host(region);
-    CUmemorytype type = host ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+    CUmemorytype type = host || (region->kind == REGION_MAPPED && virtual_is_on_host(region)) ? CU_MEMORYTYPE_HOST
+                                                                                              : CU_MEMORYTYPE_DEVICE;
     CUdeviceptr range_base = region->base;
     size_t range_size = region->size;
     if (region->kind == REGION_MAPPED)
@@ -48,7 +49,7 @@ static CUresult describe(const struct region *region, CUdeviceptr address, CUpoi
     case CU_POINTER_ATTRIBUTE_ACCESS_FLAGS:
         return ANSWER(unsigned, region->access);
     case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
-        return ANSWER(void *, region->kind == REGION_POOLED ? region->owner : NULL);
+        return ANSWER(void *, region_is_pooled(region) ? region->owner : NULL);
     case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
         return ANSWER(uint64_t, region->kind == REGION_MAPPED ? virtual_handle_types(region) : 0);
     case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:

@@ -5,14 +5,23 @@
 #include "cpu/memory/graph_memory.h"
 #include "cpu/stream/stream.h"
 
-static CUmemoryPool default_pool, current_pool;
+/* By the type of their location. */
+static CUmemoryPool default_pools[CU_MEM_LOCATION_TYPE_HOST_NUMA + 1],
+    current_pools[CU_MEM_LOCATION_TYPE_HOST_NUMA + 1];
 
-static CUresult get_pool(bool current, CUmemoryPool *pool)
+static CUresult get_pool(CUmemLocationType location, bool current, CUmemoryPool *pool)
 {
     REQUIRE(pool);
-    if (!default_pool)
-        TRY(pool_create(0, &default_pool));
-    *pool = current && current_pool ? current_pool : default_pool;
+    if (!default_pools[location])
+        TRY(pool_create(location, 0, &default_pools[location]));
+    *pool = current && current_pools[location] ? current_pools[location] : default_pools[location];
+    return CUDA_SUCCESS;
+}
+
+static CUresult set_pool(CUmemLocationType location, CUmemoryPool pool)
+{
+    REQUIRE(object_is(pool, OBJECT_POOL) && pool->location == location);
+    current_pools[location] = pool;
     return CUDA_SUCCESS;
 }
 
@@ -23,7 +32,8 @@ static CUresult allocate(CUmemoryPool pool, CUstream stream, size_t size, CUdevi
     if (!size)
         return CUDA_SUCCESS;
     if (stream->capture)
-        return graph_memory_capture_alloc(stream, size, address);
+        return pool->location == CU_MEM_LOCATION_TYPE_DEVICE ? graph_memory_capture_alloc(stream, size, address)
+                                                             : CUDA_ERROR_NOT_SUPPORTED;
     return pool_take(pool, size, stream->id, &stream->tail, address);
 }
 
@@ -48,7 +58,7 @@ CUresult cuMemAllocAsync(CUdeviceptr *address, size_t size, CUstream stream)
 {
     STREAM_ENTER_WORK(stream);
     CUmemoryPool pool;
-    TRY(get_pool(true, &pool));
+    TRY(get_pool(CU_MEM_LOCATION_TYPE_DEVICE, true, &pool));
     return allocate(pool, stream, size, address);
 }
 
@@ -86,24 +96,34 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream)
     TRY(stream_order(stream));
     if (region->kind == REGION_DEVICE)
         return free_plain(address, stream);
-    REQUIRE(region->kind == REGION_POOLED || region->kind == REGION_GRAPH);
+    REQUIRE(region_is_pooled(region) || region->kind == REGION_GRAPH);
     return free_after(region, stream->tail, stream->id);
+}
+
+/* No pool can be exported from here, but the client shares one on a NUMA node by itself. */
+static CUresult check_host_pool(const CUmemPoolProps *properties)
+{
+    REQUIRE(properties->allocType == CU_MEM_ALLOCATION_TYPE_PINNED);
+    REQUIRE(properties->location.type != CU_MEM_LOCATION_TYPE_HOST || !properties->handleTypes);
+    return properties->handleTypes & ~CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR ? CUDA_ERROR_NOT_SUPPORTED
+                                                                               : CUDA_SUCCESS;
 }
 
 CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *properties)
 {
     DRIVER_ENTER();
-    REQUIRE(pool);
-    TRY(pool_check_properties(properties));
-    return pool_create(properties->maxSize, pool);
+    REQUIRE(pool && properties);
+    TRY(device_is_host_location(&properties->location) ? check_host_pool(properties)
+                                                       : pool_check_properties(properties));
+    return pool_create(properties->location.type, properties->maxSize, pool);
 }
 
 CUresult cuMemPoolDestroy(CUmemoryPool pool)
 {
     DRIVER_ENTER();
-    REQUIRE(object_is(pool, OBJECT_POOL) && pool != default_pool);
-    if (pool == current_pool)
-        current_pool = NULL;
+    REQUIRE(object_is(pool, OBJECT_POOL) && pool != default_pools[pool->location]);
+    if (pool == current_pools[pool->location])
+        current_pools[pool->location] = NULL;
     object_unregister(&pool->object);
     pools_trim(false);
     return CUDA_SUCCESS;
@@ -121,48 +141,50 @@ CUresult cuDeviceGetDefaultMemPool(CUmemoryPool *pool, CUdevice device)
 {
     DRIVER_ENTER();
     TRY(device_check(device));
-    return get_pool(false, pool);
+    return get_pool(CU_MEM_LOCATION_TYPE_DEVICE, false, pool);
 }
 
 CUresult cuDeviceGetMemPool(CUmemoryPool *pool, CUdevice device)
 {
     DRIVER_ENTER();
     TRY(device_check(device));
-    return get_pool(true, pool);
+    return get_pool(CU_MEM_LOCATION_TYPE_DEVICE, true, pool);
 }
 
 CUresult cuDeviceSetMemPool(CUdevice device, CUmemoryPool pool)
 {
     DRIVER_ENTER();
     TRY(device_check(device));
-    REQUIRE(object_is(pool, OBJECT_POOL));
-    current_pool = pool;
-    return CUDA_SUCCESS;
+    return set_pool(CU_MEM_LOCATION_TYPE_DEVICE, pool);
 }
 
 static CUresult check_pool_kind(const CUmemLocation *location, CUmemAllocationType type)
 {
     REQUIRE(location);
-    bool supported = type == CU_MEM_ALLOCATION_TYPE_PINNED && location->type == CU_MEM_LOCATION_TYPE_DEVICE;
-    return supported ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
+    if (type != CU_MEM_ALLOCATION_TYPE_PINNED)
+        return CUDA_ERROR_NOT_SUPPORTED;
+    return device_is_host_location(location) ? CUDA_SUCCESS : device_check_location(location);
 }
 
 CUresult cuMemGetDefaultMemPool(CUmemoryPool *pool, CUmemLocation *location, CUmemAllocationType type)
 {
+    DRIVER_ENTER();
     TRY(check_pool_kind(location, type));
-    return cuDeviceGetDefaultMemPool(pool, location->id);
+    return get_pool(location->type, false, pool);
 }
 
 CUresult cuMemGetMemPool(CUmemoryPool *pool, CUmemLocation *location, CUmemAllocationType type)
 {
+    DRIVER_ENTER();
     TRY(check_pool_kind(location, type));
-    return cuDeviceGetMemPool(pool, location->id);
+    return get_pool(location->type, true, pool);
 }
 
 CUresult cuMemSetMemPool(CUmemLocation *location, CUmemAllocationType type, CUmemoryPool pool)
 {
+    DRIVER_ENTER();
     TRY(check_pool_kind(location, type));
-    return cuDeviceSetMemPool(location->id, pool);
+    return set_pool(location->type, pool);
 }
 
 static bool is_reuse_policy(CUmemPool_attribute attribute)
@@ -207,15 +229,16 @@ CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute,
     return CUDA_SUCCESS;
 }
 
-/* A pool's own device always has full access, and there is no other device, so this only checks its arguments. */
+/* A pool's own device always has full access. */
 CUresult cuMemPoolSetAccess(CUmemoryPool pool, const CUmemAccessDesc *access, size_t count)
 {
     DRIVER_ENTER();
     REQUIRE(object_is(pool, OBJECT_POOL) && (access || !count));
     for (size_t i = 0; i < count; i++) {
         TRY(device_check_location(&access[i].location));
-        if (access[i].flags != CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
+        if (access[i].flags != CU_MEM_ACCESS_FLAGS_PROT_READWRITE && pool->location == CU_MEM_LOCATION_TYPE_DEVICE)
             return CUDA_ERROR_INVALID_DEVICE;
+        pool->access = access[i].flags;
     }
     return CUDA_SUCCESS;
 }
@@ -225,6 +248,6 @@ CUresult cuMemPoolGetAccess(CUmemAccess_flags *flags, CUmemoryPool pool, CUmemLo
     DRIVER_ENTER();
     REQUIRE(flags && object_is(pool, OBJECT_POOL));
     TRY(device_check_location(location));
-    *flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+    *flags = pool->access;
     return CUDA_SUCCESS;
 }

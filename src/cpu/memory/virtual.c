@@ -12,6 +12,7 @@
 
 enum {
     GRANULARITY = 2 << 20,
+    HOST_MARK = 1, /* by which a file is longer if its memory lies on the host, so that an importer can tell */
     RESERVED = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE,
     SEALS = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL, /* so no importer can truncate the file under a mapping */
 };
@@ -47,6 +48,11 @@ void virtual_reservation(CUdeviceptr address, CUdeviceptr *base, size_t *size)
         *base = range->base;
         *size = range->size;
     }
+}
+
+bool virtual_is_on_host(const struct region *mapping)
+{
+    return device_is_host_location(&((const struct physical *)mapping->owner)->properties.location);
 }
 
 CUmemAllocationHandleType virtual_handle_types(const struct region *mapping)
@@ -101,22 +107,17 @@ CUresult cuMemAddressFree(CUdeviceptr address, size_t size)
     return CUDA_SUCCESS;
 }
 
-/* The device's own memory is the host's too. What is made on the host's one NUMA node only lies outside its budget. */
-static bool is_on_host(const CUmemLocation *location)
-{
-    return location->type == CU_MEM_LOCATION_TYPE_HOST_NUMA && location->id == 0;
-}
-
 static size_t budgeted_bytes(size_t size, const CUmemAllocationProp *properties)
 {
-    return is_on_host(&properties->location) ? 0 : size;
+    return device_is_host_location(&properties->location) ? 0 : size;
 }
 
 static CUresult check_properties(const CUmemAllocationProp *properties)
 {
     REQUIRE(properties && properties->type == CU_MEM_ALLOCATION_TYPE_PINNED);
-    if (!is_on_host(&properties->location))
+    if (!device_is_host_location(&properties->location))
         TRY(device_check_location(&properties->location));
+    REQUIRE(properties->location.type != CU_MEM_LOCATION_TYPE_HOST || !properties->requestedHandleTypes);
     bool supported = !(properties->requestedHandleTypes & ~CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
     return supported ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
 }
@@ -173,7 +174,8 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size, const CU
     REQUIRE(handle && size && size % GRANULARITY == 0 && flags == 0);
     TRY(check_properties(properties));
     int fd = memfd_create("yonder-device-memory", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    if (fd >= 0 && (ftruncate(fd, (off_t)size) != 0 || fcntl(fd, F_ADD_SEALS, SEALS) != 0)) {
+    size_t file_size = size + (device_is_host_location(&properties->location) ? HOST_MARK : 0);
+    if (fd >= 0 && (ftruncate(fd, (off_t)file_size) != 0 || fcntl(fd, F_ADD_SEALS, SEALS) != 0)) {
         close(fd);
         fd = -1;
     }
@@ -244,31 +246,38 @@ CUresult cuMemUnmap(CUdeviceptr address, size_t size)
     return CUDA_SUCCESS;
 }
 
-static bool maps_only_host_memory(CUdeviceptr address, size_t size)
+/* For access, the number of a NUMA node is ignored. */
+static bool means_the_cpu(const CUmemLocation *location)
 {
-    for (CUdeviceptr end = address + size; address < end; address += region_find(address)->size)
-        if (!is_on_host(&((const struct physical *)region_find(address)->owner)->properties.location))
-            return false;
-    return true;
+    return location->type == CU_MEM_LOCATION_TYPE_HOST || location->type == CU_MEM_LOCATION_TYPE_HOST_NUMA;
 }
 
-/* The host and the device share one mapping, so both get the last access in the list. */
+static CUresult check_access(CUdeviceptr address, size_t size, const CUmemAccessDesc *access)
+{
+    if (!means_the_cpu(&access->location))
+        TRY(device_check_location(&access->location));
+    for (CUdeviceptr end = address + size; address < end; address += region_find(address)->size)
+        REQUIRE(!means_the_cpu(&access->location) || virtual_is_on_host(region_find(address)));
+    REQUIRE(access->flags <= CU_MEM_ACCESS_FLAGS_PROT_READ || access->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+    return CUDA_SUCCESS;
+}
+
+/* The CPU and the device share one mapping, which allows what either may do. */
 CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc *access, size_t count)
 {
     DRIVER_ENTER();
     REQUIRE(access && count);
     TRY(check_whole_mappings(address, size));
     for (size_t i = 0; i < count; i++)
-        if (!is_on_host(&access[i].location) || !maps_only_host_memory(address, size))
-            TRY(device_check_location(&access[i].location));
-    CUmemAccess_flags flags = access[count - 1].flags;
-    REQUIRE(flags <= CU_MEM_ACCESS_FLAGS_PROT_READ || flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
-    int protection = (flags ? PROT_READ : 0) | (flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE ? PROT_WRITE : 0);
-    if (mprotect(pointer_of(address), size, protection) != 0)
-        return CUDA_ERROR_OUT_OF_MEMORY;
+        TRY(check_access(address, size, &access[i]));
     for (CUdeviceptr end = address + size; address < end;) {
         struct region *region = region_find(address);
-        region->access = flags;
+        for (size_t i = 0; i < count; i++)
+            *(means_the_cpu(&access[i].location) ? &region->cpu_access : &region->access) = access[i].flags;
+        unsigned flags = region->access | region->cpu_access;
+        int protection = (flags ? PROT_READ : 0) | (flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE ? PROT_WRITE : 0);
+        if (mprotect(pointer_of(address), region->size, protection) != 0)
+            return CUDA_ERROR_OUT_OF_MEMORY;
         address += region->size;
     }
     return CUDA_SUCCESS;
@@ -278,9 +287,12 @@ CUresult cuMemGetAccess(unsigned long long *flags, const CUmemLocation *location
 {
     DRIVER_ENTER();
     const struct region *region = region_find(address);
-    REQUIRE(flags && region);
-    TRY(device_check_location(location));
-    *flags = region->kind == REGION_MAPPED ? region->access : CU_MEM_ACCESS_FLAGS_PROT_NONE;
+    REQUIRE(flags && region && location);
+    if (!means_the_cpu(location))
+        TRY(device_check_location(location));
+    *flags = region->kind != REGION_MAPPED ? CU_MEM_ACCESS_FLAGS_PROT_NONE
+             : means_the_cpu(location)     ? region->cpu_access
+                                           : region->access;
     return CUDA_SUCCESS;
 }
 
@@ -330,5 +342,8 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, vo
     int fd = (int)(intptr_t)shareable;
     struct stat status;
     REQUIRE(handle && type && fcntl(fd, F_GET_SEALS) == SEALS && fstat(fd, &status) == 0);
-    return physical_create(fcntl(fd, F_DUPFD_CLOEXEC, 0), (size_t)status.st_size, &properties, handle);
+    if (status.st_size % GRANULARITY == HOST_MARK)
+        properties.location.type = CU_MEM_LOCATION_TYPE_HOST_NUMA;
+    return physical_create(fcntl(fd, F_DUPFD_CLOEXEC, 0), (size_t)status.st_size / GRANULARITY * GRANULARITY,
+                           &properties, handle);
 }

@@ -6,4 +6,5 @@
 /* Leaves the outputs alone if no reserved range holds `address`. */
 void virtual_reservation(CUdeviceptr address, CUdeviceptr *base, size_t *size);
 
+bool virtual_is_on_host(const struct region *mapping);
 CUmemAllocationHandleType virtual_handle_types(const struct region *mapping);

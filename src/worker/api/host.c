@@ -8,6 +8,8 @@
 #include "worker/core/driver.h"
 #include "worker/core/space.h"
 #include "worker/limits/pinned.h"
+#include "worker/limits/quota.h"
+#include "worker/memory/arena.h"
 #include "worker/mirror/access.h"
 #include "worker/mirror/coherence.h"
 #include "worker/network/connection.h"
@@ -27,6 +29,8 @@ struct region {
     bool on_device; /* it lies in the GPU's memory, so nothing is mapped or registered here */
 };
 
+/* Held while virtual memory is unmapped, or starts to be mirrored. Taken before `lock`. */
+static pthread_mutex_t mapping_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct spans regions;
 
@@ -42,6 +46,12 @@ static bool is_managed(const struct region *region)
     return region->kind == MIRROR_MANAGED || region->kind == MIRROR_PAGED;
 }
 
+/* Whether the driver has mapped it, and it has been charged as the driver's. */
+static bool is_the_drivers(const struct region *region)
+{
+    return is_managed(region) || region->kind == MIRROR_MAPPED;
+}
+
 static bool is_compared(const struct region *region)
 {
     return region->kind != MIRROR_SHARED && region->kind != MIRROR_DETACHED;
@@ -55,7 +65,7 @@ static struct span mapped_span(const struct region *region)
 
 static CUresult map_region(const struct region *region)
 {
-    if (is_managed(region))
+    if (is_the_drivers(region))
         return CUDA_SUCCESS;
     if (region->kind == MIRROR_SHARED)
         return shared_pinned_map(commands_lane(), mapped_span(region)) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
@@ -67,7 +77,7 @@ static CUresult map_region(const struct region *region)
 
 static CUresult register_region(struct region *region)
 {
-    if (is_managed(region) || region->kind == MIRROR_PAGEABLE)
+    if (is_the_drivers(region) || region->kind == MIRROR_PAGEABLE)
         return CUDA_SUCCESS;
     CUcontext before = context_enter(region->context);
     CUresult result = driver.cuMemHostRegister_v2((void *)region->span.start, region->span.size,
@@ -92,7 +102,7 @@ static void close_region(const struct region *region)
         unregister_region(region);
     if (region->kind == MIRROR_SHARED)
         shared_pinned_unmap(mapped_span(region));
-    else if (!is_managed(region) && !region->on_device)
+    else if (!is_the_drivers(region) && !region->on_device)
         address_close(mapped_span(region));
 }
 
@@ -119,10 +129,9 @@ static CUresult open_region(struct region *region)
     return result;
 }
 
-/* Managed memory is charged to its device. */
 static struct span charged_span(const struct region *region)
 {
-    return (struct span){region->span.start, is_managed(region) ? 0 : region->span.size};
+    return (struct span){region->span.start, is_the_drivers(region) ? 0 : region->span.size};
 }
 
 static void destroy_region(struct region *region)
@@ -150,12 +159,8 @@ static CUresult stop_sharing(uint64_t address)
     return region && !idle ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
 }
 
-CUresult worker_ydMirror(struct job *job, CUcontext context, uint64_t address, size_t size, unsigned kind)
+static CUresult add_region(CUcontext context, uint64_t address, size_t size, enum mirror_kind kind)
 {
-    if (!address || !size || address + size < address || kind > MIRROR_DETACHED)
-        return CUDA_ERROR_INVALID_VALUE;
-    if (stop_sharing(address))
-        return CUDA_ERROR_NOT_READY;
     struct region *region = malloc(sizeof *region);
     if (!region)
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -173,6 +178,46 @@ CUresult worker_ydMirror(struct job *job, CUcontext context, uint64_t address, s
     pthread_mutex_unlock(&lock);
     if (result)
         destroy_region(region);
+    return result;
+}
+
+CUresult worker_ydMirror(struct job *job, CUcontext context, uint64_t address, size_t size, unsigned kind)
+{
+    if (!address || !size || address + size < address || kind > MIRROR_DETACHED)
+        return CUDA_ERROR_INVALID_VALUE;
+    return stop_sharing(address) ? CUDA_ERROR_NOT_READY : add_region(context, address, size, kind);
+}
+
+/* The driver gives the CPU access only to whole mappings of the host's memory. So this is not the worker's own. */
+CUresult worker_ydMirrorMapping(struct job *job, uint64_t address, size_t size, const CUmemLocation *location,
+                                int clear)
+{
+    if (!size || address + size < address || arena_overlaps((struct span){address, size}) || !location ||
+        (location->type != CU_MEM_LOCATION_TYPE_HOST && location->type != CU_MEM_LOCATION_TYPE_HOST_NUMA))
+        return CUDA_ERROR_INVALID_VALUE;
+    pthread_mutex_lock(&mapping_lock);
+    const CUmemAccessDesc access = {*location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CUresult result = driver.cuMemSetAccess(address, size, &access, 1);
+    if (!result && clear)
+        memset((void *)address, 0, size);
+    if (!result)
+        result = add_region(NULL, address, size, MIRROR_MAPPED);
+    pthread_mutex_unlock(&mapping_lock);
+    return result;
+}
+
+/* A mapping must not end while it is mirrored: the worker could later have memory of its own there. */
+CUresult worker_cuMemUnmap(struct job *job, CUdeviceptr ptr, size_t size)
+{
+    const struct span span = {ptr, size};
+    pthread_mutex_lock(&mapping_lock);
+    pthread_mutex_lock(&lock);
+    bool is_mirrored = spans_find(&regions, ptr, size);
+    pthread_mutex_unlock(&lock);
+    CUresult result = is_mirrored || arena_overlaps(span) ? CUDA_ERROR_INVALID_VALUE : driver.cuMemUnmap(ptr, size);
+    pthread_mutex_unlock(&mapping_lock);
+    if (!result)
+        quota_release_range(span);
     return result;
 }
 

@@ -1,4 +1,5 @@
-/* Virtual memory. An allocation stays charged until its handle is released and all its mappings are gone. */
+/* Virtual memory. An allocation stays charged until its handle is released and all its mappings are gone.
+ * cuMemUnmap is in host.c, with the mirrors that it must heed. */
 #include "account/account.h"
 #include "generated/worker.h"
 #include "worker/limits/quota.h"
@@ -13,15 +14,6 @@ CUresult worker_cuMemCreate(struct job *job, CUmemGenericAllocationHandle *handl
     unsigned device = prop ? quota_device_of(&prop->location) : UINT_MAX;
     CUresult result = device <= ACCOUNT_HOST ? quota_charge_job(job, device, size) : CUDA_SUCCESS;
     return result ? result : driver.cuMemCreate(handle, size, prop, flags);
-}
-
-CUresult worker_cuMemUnmap(struct job *job, CUdeviceptr ptr, size_t size)
-{
-    CUresult result =
-        arena_overlaps((struct span){ptr, size}) ? CUDA_ERROR_INVALID_VALUE : driver.cuMemUnmap(ptr, size);
-    if (!result)
-        quota_release_range((struct span){ptr, size});
-    return result;
 }
 
 CUresult worker_cuMemMap(struct job *job, CUdeviceptr ptr, size_t size, size_t offset,

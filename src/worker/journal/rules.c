@@ -109,6 +109,7 @@ static struct rule rules[OP_LIMIT] = {
     [OP_cuMemAdvise_v2] = SETS(OWNER_MEMORY, KEY_WHOLE, .address = 1),
     [OP_ydPointerAttributes] = NONE, [OP_ydAwaitUpdates] = NONE,
     [OP_ydMirror] = CLAIMS(MIRROR, .address = 2, .size = 3), [OP_ydUnmirror] = FREES(MIRROR),
+    [OP_ydMirrorMapping] = FOR_GOOD("it has given the CPU access to virtual memory"),
     [OP_ydChargePinned] = CLAIMS(PINNED_CHARGE, .address = 1, .size = 2), [OP_ydRefundPinned] = FREES(PINNED_CHARGE),
 
     [OP_cuMemAddressReserve] = CLAIMS(RESERVATION, .answer = 1, .size = 2), [OP_cuMemAddressFree] = FREES(RESERVATION),

@@ -302,11 +302,11 @@ static bool start_pump_locked(void)
     return started;
 }
 
-/* The program does not have the address of new managed memory yet, so its first bytes need no care. */
+/* The program does not have the use of new managed or mapped memory yet, so its first bytes need no care. */
 static void note_added_locked(struct span span, enum mirror_kind kind, bool idle)
 {
     active = true;
-    if (kind == MIRROR_MANAGED || kind == MIRROR_PAGED) {
+    if (kind == MIRROR_MANAGED || kind == MIRROR_PAGED || kind == MIRROR_MAPPED) {
         report(scan_quiet(span, idle), 0);
         finish_update(UPDATE_UNOBSERVED);
     }
@@ -350,9 +350,9 @@ bool coherence_add_on_device(CUcontext context, struct span span, enum mirror_ki
 
 bool coherence_add(struct span span, enum mirror_kind kind)
 {
-    static const unsigned flags[MIRROR_SHARED] = {[MIRROR_MANAGED] = REGION_MIGRATES,
-                                                  [MIRROR_PAGED] = REGION_MIGRATES | REGION_PAGED,
-                                                  [MIRROR_PAGEABLE] = REGION_BORROWED};
+    static const unsigned flags[MIRROR_MAPPED + 1] = {[MIRROR_MANAGED] = REGION_MIGRATES,
+                                                      [MIRROR_PAGED] = REGION_MIGRATES | REGION_PAGED,
+                                                      [MIRROR_PAGEABLE] = REGION_BORROWED};
     pthread_mutex_lock(&lock);
     bool added = start_pump_locked() && mirror_add(&mirror, span, flags[kind]);
     if (added)

@@ -166,6 +166,8 @@ static enum claim_scope scope_of(const struct reading *reading)
     case OP_cuProfilerStop:
         return SCOPE_ALL;
     case OP_ydMirror:
+    case OP_ydMirrorMapping:
+    case OP_ydNamePeerGroup:
     case OP_ydJoinPeer:
     case OP_ydConnect:
     case OP_ydAttachMemory:
