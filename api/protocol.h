@@ -56,6 +56,8 @@ CUresult ydDescribeDevice(CUdevice device, unsigned count, int *values, CUresult
 
 /* Gives a number that is equal for devices of one peer group, and unlike any other's. See account/peers.h. */
 CUresult ydNamePeerGroup(CUdevice device, uint64_t *name);
+/* Says that the process is one of several ranks. */
+CUresult ydNoteRanks(void);
 
 /* From now on the worker sends the messages of its driver's log. */
 CUresult ydForwardLogs(void);

@@ -19,3 +19,10 @@ uint32_t account_peer_group(unsigned device)
             return PEERS_UNKNOWN;
     return *group;
 }
+
+void account_note_ranks(void)
+{
+    struct account *account = account_attached;
+    if (account)
+        account->has_ranks = true;
+}

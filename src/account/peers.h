@@ -12,3 +12,7 @@ enum { PEERS_UNKNOWN, PEERS_WANTED, PEERS_FIRST_GROUP };
 
 /* Waits for the server's next step, the first time. Returns PEERS_UNKNOWN if no server answers. */
 uint32_t account_peer_group(unsigned device);
+
+/* Says that a process of the lease is one of several ranks. Others may spin for its work, in leases that this server
+ * knows nothing of. So from then on no hold lasts long, and if it can be, the lease is never swapped. */
+void account_note_ranks(void);

@@ -8,7 +8,7 @@ import sys
 import pytest
 from e2e.pool.test_slurm import shared_cluster  # noqa: F401
 from latest.test_latest import python_with, tools  # noqa: F401
-from support import nccl_ranks, network, twins
+from support import nccl_ranks, network, swapping, twins
 from support.container import install, under_cdi
 from support.harness import YONDER, Process, Server, run, scratch_folder, wait_until
 
@@ -204,6 +204,15 @@ def test_a_container_gets_the_same(serve, tmp_path):
     each = ["sh", "-c", '"$@" 0 & "$@" 1; wait', "sh", *ranks_command(2)]
     with Process([*under_cdi(install(tmp_path), server), *each], SETTINGS) as job:
         assert twins.transports(log_of(job)) == {"0-1 P2P"}
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_the_server_learns_of_a_rank_that_is_not_alone(serve, start, size):
+    server, command = serve(), ["sh", "-c", '"$@"; read line', "sh", *ranks_command(size)]
+    for job in [start(server, [device], [*command, str(n)]) for n, device in enumerate(both(server)[:size])]:
+        job.expect("finished", 120)
+    refusal = swapping.command(server, "suspend", "1").stderr
+    assert ("whose NCCL has other ranks" in refusal) == (size > 1), refusal
 
 
 def test_the_users_settings_win(serve, separate_runs, tmp_path):

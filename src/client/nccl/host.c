@@ -102,8 +102,19 @@ static const char *name_host(void)
 
 /* ---- What NCCL calls */
 
+/* NCCL reads this variable when it first chooses a transport between two ranks, which a rank that is alone never does.
+ */
+static void note_ranks(const char *name)
+{
+    if (strcmp(name, "NCCL_P2P_USE_CUDA_MEMCPY") != 0 || !session_ready)
+        return;
+    FOR_EACH_REMOTE (remote)
+        (void)remote_ydNoteRanks_with(OPTIONS(.server = remote, .internal = true));
+}
+
 static const char *answer_getenv(const char *name)
 {
+    note_ranks(name);
     const char *own = getenv(name), *given;
     if ((own && *own) || strncmp(name, "NCCL_", 5) != 0)
         return own;

@@ -9,6 +9,8 @@
 /* A worker whose device work has had no break for this long is not counted on to swap out. */
 enum { UNBROKEN_WORK_US = 1000000 };
 
+enum { LONGEST_HOLD_US = 1000000, RESPITE_US = 20000 };
+
 /* What the server last read from a slot. */
 struct slot_reading {
     bool is_cuda;
@@ -109,6 +111,8 @@ static void read_slot(struct lease *lease, unsigned number, int64_t now)
             (double)rise(&reading->busy[i], account_busy_us(slot, i, now), (uint64_t)(now - reading->read_at));
         /* Nor could one that waits for its lease's other devices. */
         contender->waiting = contender->waiting || (slot->waiting[i] && could_run && !lease->claims[i].is_held_along);
+        lease->keeps_work |= slot->waiting[i];
+        lease->has_work |= slot->busy[i] & 1;
         if (contender->busy > 0 || contender->waiting)
             lease->active_at = now;
     }
@@ -156,6 +160,7 @@ void lease_collect(struct lease *lease)
     int64_t now = deadline_in(0);
     for (unsigned i = 0; i < lease->devices.count; i++)
         lease->claims[i].contender.waiting = false;
+    lease->keeps_work = lease->has_work = false;
     lease->residence.host = 0;
     for (unsigned slot = 0; slot < lease->reading_count; slot++) {
         if (!lease->readings[slot])
@@ -174,16 +179,35 @@ void lease_collect(struct lease *lease)
     }
 }
 
-void lease_publish_holds(struct lease *lease)
+/* The wait counts only while the devices are free for others, so that long kernels gain little. */
+static bool has_respite(struct lease *lease, int64_t now)
 {
-    bool is_joint = false;
+    int64_t waited = lease->kept_since ? now - lease->kept_since : 0;
+    if (waited >= LONGEST_HOLD_US && !lease->respite_until)
+        lease->respite_until = now + RESPITE_US;
+    if (now < lease->respite_until)
+        return true;
+    bool is_starved = lease->keeps_work && !lease->has_work && (lease->request.has_peers || lease->account->has_ranks);
+    if (!is_starved || lease->respite_until)
+        lease->kept_since = lease->respite_until = 0;
+    else if (!lease->kept_since)
+        lease->kept_since = now;
+    return false;
+}
+
+void lease_publish_holds(struct lease *lease, int64_t now)
+{
+    if (!lease->account)
+        return;
+    bool is_joint = false, holds = !has_respite(lease, now);
     for (unsigned i = 0; lease->devices.count > 1 && i < lease->devices.count; i++)
-        is_joint |= lease->claims[i].contender.held;
-    for (unsigned i = 0; lease->account && i < lease->devices.count; i++) {
+        is_joint |= holds && lease->claims[i].contender.held;
+    for (unsigned i = 0; i < lease->devices.count; i++) {
         struct claim *claim = &lease->claims[i];
         claim->is_held_along = is_joint && !claim->contender.held;
         lease->account->terms[i].held_if_idle = is_joint;
-        lease->account->terms[i].held = claim->contender.held && (!is_joint || claim->contender.is_deep_in_debt);
+        lease->account->terms[i].held =
+            holds && claim->contender.held && (!is_joint || claim->contender.is_deep_in_debt);
     }
 }
 

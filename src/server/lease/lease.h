@@ -19,7 +19,7 @@ struct lease_request {
     enum priority priority;
     bool exclusive;
     bool pack;
-    bool has_peers; /* its run has several devices, here or on other servers */
+    bool has_peers; /* its run has several devices, here or on other servers, or it is one of several ranks */
     bool implicit;  /* a process's own lease, which only its workers hold */
     char program[64];
     char job[65];   /* equal for runs that predict each other */
@@ -99,6 +99,10 @@ struct lease {
     /* On the monotonic clock: when it was asked for, when it last used CUDA, and when a signal from outside the server
      * took its last CUDA worker, which is 0 while it has one. */
     int64_t asked_at, active_at, workers_killed_at;
+    /* Whether a worker keeps back work because of a hold, and whether one has work on a device. On the same clock, or
+     * 0: since when only the first has been so, and until when the holds are lifted for that. */
+    bool keeps_work, has_work;
+    int64_t kept_since, respite_until;
     /* Why the server has ended it, or empty. Such a lease takes no new worker, and is active until the last is dead. */
     char end_reason[LEASE_REASON_SIZE];
 
@@ -125,8 +129,11 @@ void lease_collect(struct lease *lease);
 
 /* Tells the workers what the scheduler has decided for the lease's claims. A lease with several devices is held on all
  * together, and only while no other has work; see account_is_held. It could escape that by always having some, so a
- * claim that is deep in debt is held outright. */
-void lease_publish_holds(struct lease *lease);
+ * claim that is deep in debt is held outright.
+ *
+ * The server cannot see ranks that spin for this lease on other servers, or in other leases. So a lease that may have
+ * such peers is let go for a moment whenever its work has waited for a second, with none on its devices. */
+void lease_publish_holds(struct lease *lease, int64_t now);
 
 /* Whether a worker of this active lease has long had device work with no break, or has failed to swap out. */
 bool lease_is_stuck(const struct lease *lease);

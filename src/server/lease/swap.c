@@ -110,6 +110,16 @@ static bool is_overcommitted(const struct review *review)
     return has_lent && total.need > memory;
 }
 
+/* A lease that turns out to be one of several ranks is from then on like one that was admitted as such. That must wait
+ * while others have been promised its memory. */
+static void keep_ranks(const struct review *review)
+{
+    FOR_EACH_LEASE (lease, review)
+        if (lease->account->has_ranks && !review->is_overcommitted && !lease->residence.evicted_at &&
+            !footprint_of(lease).swapped)
+            lease->request.has_peers = true;
+}
+
 static void set_limits(const struct review *review)
 {
     FOR_EACH_LEASE (lease, review) {
@@ -177,7 +187,7 @@ const char *swap_suspend(struct lease *lease)
     if (lease->devices.count != 1)
         return "cannot swap a lease with several devices";
     if (lease->request.has_peers)
-        return "cannot swap a lease whose run has devices on other servers";
+        return "cannot swap a lease whose run has devices on other servers, or whose NCCL has other ranks";
     if (!lease->table->config->swap_size)
         return "does not swap, since its swap-size is 0";
     if (!footprint.movable)
@@ -474,6 +484,7 @@ bool swap_review(struct lease_table *table, unsigned device)
         take_question(&review, lease);
     }
     review.is_overcommitted = is_overcommitted(&review);
+    keep_ranks(&review);
     set_limits(&review);
     for (struct lease *lease; (lease = next_asker(&review));) {
         lease->residence.question.is_visited = true;

@@ -138,7 +138,7 @@ static int step(struct metering *metering)
     for (unsigned device = 0; device < table->config->inventory.count; device++)
         period = (int)fmin(period, step_device(metering, device, elapsed));
     TAILQ_FOREACH (lease, &table->leases, entry) {
-        lease_publish_holds(lease);
+        lease_publish_holds(lease, now);
         peers_answer(table, lease);
     }
     if (now - metering->reviewed_at >= REVIEW_PERIOD) {

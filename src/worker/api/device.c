@@ -95,3 +95,9 @@ CUresult worker_ydNamePeerGroup(struct job *job, CUdevice device, uint64_t *name
     *name = seal_name(group);
     return group == PEERS_UNKNOWN ? CUDA_ERROR_TIMEOUT : CUDA_SUCCESS;
 }
+
+CUresult worker_ydNoteRanks(struct job *job)
+{
+    account_note_ranks();
+    return CUDA_SUCCESS;
+}

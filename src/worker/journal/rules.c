@@ -29,7 +29,7 @@ static struct rule rules[OP_LIMIT] = {
     [OP_ydJoinPeer] = NONE, /* after a move the client joins the workers again */
     [OP_ydListen] = FOR_GOOD(NETWORK), [OP_ydConnect] = FOR_GOOD(NETWORK),
     [OP_ydAttachMemory] = NONE, [OP_ydDisconnect] = NONE, [OP_ydAwaitFlags] = NONE,
-    [OP_ydNamePeerGroup] = NONE,
+    [OP_ydNamePeerGroup] = NONE, [OP_ydNoteRanks] = {EFFECT_ONCE, OWNER_WORKER},
 
     [OP_cuDevicePrimaryCtxRelease_v2] = {EFFECT_HANDLES},
     [OP_cuDevicePrimaryCtxReset_v2] = {EFFECT_HANDLES},

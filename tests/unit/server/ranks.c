@@ -45,6 +45,7 @@ static void launch(struct world *world)
         struct claim *claim = &world->lease.claims[i];
         bool is_ready = rank->left <= 0 && !is_spinning(rank), is_held = is_ready && account_is_held(i);
         claim->contender.waiting = is_held && !claim->is_held_along;
+        world->lease.keeps_work |= is_held;
         world->spun_for_held += is_held && is_spinning(&world->ranks[!i]);
         if (is_ready && !is_held && ++rank->launched <= KERNELS)
             rank->left = KERNEL;
@@ -68,13 +69,15 @@ static void work(struct world *world)
     }
 }
 
-static void schedule(struct world *world)
+static void schedule(struct world *world, int now)
 {
     struct contender *first = &world->lease.claims[0].contender, *second = &world->lease.claims[1].contender;
     scheduler_step(SCHEDULER_CREDIT, (struct contender *[]){first, &world->rival}, 2, STEP);
     scheduler_step(SCHEDULER_CREDIT, &second, 1, STEP);
     first->busy = second->busy = world->rival.busy = 0;
-    lease_publish_holds(&world->lease);
+    world->lease.has_work = is_busy(world, 0) || is_busy(world, 1);
+    lease_publish_holds(&world->lease, now);
+    world->lease.keeps_work = false;
 }
 
 /* The run has a weight of 30 and the rival one of 70. Returns the rival's part of its device. */
@@ -96,7 +99,7 @@ static double simulate(struct world *world, enum priority rivals_priority, int d
         launch(world);
         work(world);
         if (now % STEP == 0)
-            schedule(world);
+            schedule(world, now);
     }
     return world->rival_time / duration;
 }
@@ -119,6 +122,17 @@ static void a_higher_priority_stops_both_ranks_together(void **state)
     assert_in_range(world.steps, 0, 1);
 }
 
+/* Ranks elsewhere may spin for each of its steps. */
+static void only_a_run_with_peers_goes_on_beside_a_higher_priority(void **state)
+{
+    (void)state;
+    static struct world alone, with_peers = {.lease.request.has_peers = true};
+    simulate(&alone, PRIORITY_HIGH, 20 * SECOND);
+    assert_in_range(alone.steps, 0, 1);
+    assert_true(simulate(&with_peers, PRIORITY_HIGH, 20 * SECOND) > 0.97);
+    assert_in_range(with_peers.steps, 9, 21);
+}
+
 static void a_run_that_is_never_idle_gains_only_a_second(void **state)
 {
     (void)state;
@@ -132,6 +146,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(shares_hold_and_no_rank_spins_for_a_held_one),
         cmocka_unit_test(a_higher_priority_stops_both_ranks_together),
+        cmocka_unit_test(only_a_run_with_peers_goes_on_beside_a_higher_priority),
         cmocka_unit_test(a_run_that_is_never_idle_gains_only_a_second),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
