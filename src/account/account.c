@@ -119,6 +119,7 @@ static bool charge(unsigned device, uint64_t bytes, bool is_fixed)
         return true;
     if (device > ACCOUNT_HOST)
         return false;
+    account_await_thaw(device);
     if (bytes > room(account, device))
         account_await_leaving_workers(account, device);
     uint64_t fixed = is_fixed ? bytes : 0;
@@ -288,9 +289,10 @@ void account_lift_holds(void)
         account->terms[device].yields = false;
         account->terms[device].held = false;
         account->terms[device].held_if_idle = false;
+        account->terms[device].frozen = false;
     }
     if (account)
-        account->swap.attended = account->swap.evicted = false;
+        account->swap.attended = account->swap.evicted = account->swap.dormant = false;
 }
 
 void account_set_client(uint32_t pid, uint64_t pid_namespace)

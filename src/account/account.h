@@ -7,6 +7,7 @@
  * safe from any thread. */
 #pragma once
 
+#include "account/checkpoint.h"
 #include "account/roam.h"
 #include "account/spill.h"
 #include "account/swap.h"
@@ -85,6 +86,7 @@ void account_count_round_trip(void);
 
 struct account_slot {
     _Alignas(64) _Atomic uint64_t bytes_received;
+    struct checkpoint_slot checkpoint;
     _Alignas(64) _Atomic uint64_t bytes_sent;
     _Atomic uint64_t round_trips;
     _Atomic uint64_t memory[ACCOUNT_HOST + 1];
@@ -107,6 +109,7 @@ struct account {
         atomic_bool held, contended, yields;
         atomic_bool held_if_idle;    /* as `held`, but only while the lease has no work on another device */
         _Atomic uint32_t peer_group; /* see account/peers.h */
+        atomic_bool frozen;          /* see account/checkpoint.h */
     } terms[ACCOUNT_HOST + 1];
     struct swap_terms swap;
     atomic_uint slot_count; /* slots from this one on have never been used */
@@ -117,7 +120,7 @@ struct account {
     struct roam_account roam;
 };
 
-_Static_assert(sizeof(struct account) == 960 + ACCOUNT_SLOTS * 768 + ROAM_TALLIES * 32,
+_Static_assert(sizeof(struct account) == 1280 + ACCOUNT_SLOTS * 768 + ROAM_TALLIES * 32,
                "a new layout needs a new STATE_VERSION");
 
 /* Makes an account, and gives the descriptor that workers attach to. Returns null with errno set. */

@@ -54,6 +54,7 @@ bool account_charge_return(void)
     const struct account *account = account_attached;
     if (!account)
         return true;
+    account_await_thaw(0);
     uint64_t swapped = account_own->swap.swapped;
     if (account_resident(account) + swapped > account->swap.resident_limit)
         return false;

@@ -59,6 +59,7 @@ struct swap_terms {
     atomic_bool evicted;                          /* the lease's workers are to swap out */
     atomic_bool keeps_host;                       /* they may keep their host memory for the next swap */
     atomic_bool spills;                           /* see account/spill.h */
+    atomic_bool dormant;                          /* they are to give up their contexts too */
 };
 
 /* Written by the worker, but for the answer. */

@@ -4,6 +4,7 @@
 #include "worker/core/activity.h"
 #include "worker/core/commands.h"
 #include "worker/core/outbox.h"
+#include "worker/dormancy.h"
 #include "worker/execute.h"
 #include "worker/helper.h"
 #include "worker/journal/recorder.h"
@@ -136,6 +137,8 @@ static void await_call(bool replied)
         }
         if (pace_spin(since, COMMANDS_SPIN_US) || commands_poll())
             continue;
+        if (!full && !working)
+            dormancy_advance();
         int64_t nap = working ? MAX(pace_nap_us(since), METERING_NAP_US) : swap_nap_us();
         lane_wait(commands_lane(), full || stopping ? BACKLOG_NAP_US : nap);
     }

@@ -1,9 +1,14 @@
-/* yonder-worker DRIVER [--warm]: serves one client, with a driver of its own. The server starts it. */
+/* yonder-worker DRIVER [--warm]: serves one client, with a driver of its own. The server starts it, and it
+ * may start itself in another role; see checkpoint/child.h. */
 #include "account/listener.h"
 #include "base/log.h"
 #include "base/pace.h"
 #include "worker/api/context.h"
 #include "worker/arrival.h"
+#include "worker/checkpoint/checkpoint.h"
+#include "worker/checkpoint/child.h"
+#include "worker/checkpoint/gauge.h"
+#include "worker/checkpoint/trial.h"
 #include "worker/code/cache.h"
 #include "worker/core/device.h"
 #include "worker/core/outbox.h"
@@ -62,6 +67,12 @@ int main(int argc, char **argv)
         log_error("only \"yonder serve\" starts a worker.");
         return 2;
     }
+    bool is_gauge = argc > 3 && strcmp(argv[2], GAUGE_ROLE) == 0,
+         is_trial = argc > 2 && strcmp(argv[2], TRIAL_ROLE) == 0;
+    if (is_gauge || is_trial)
+        child_close_inherited(argv[1]);
+    if (is_gauge)
+        _exit(gauge_main(argv[1], argv[3]));
     if (!space_confine() || !output_divert()) {
         log_error("a worker cannot lay out its addresses. Lift any limit on the server's virtual memory (ulimit -v), "
                   "and give its stack a limit (ulimit -s).");
@@ -70,6 +81,9 @@ int main(int argc, char **argv)
     /* Polling threads sleep for tens of microseconds. The default timer slack of 50 us would add to every such wait. */
     prctl(PR_SET_TIMERSLACK, 1000);
     device_load(argv[1]);
+    checkpoint_init(argv[1]);
+    if (is_trial)
+        _exit(trial_main());
     if (argc > 2 && strcmp(argv[2], "--warm") == 0 && device_start(&(int){0}) == CUDA_SUCCESS)
         context_warm();
 

@@ -1,11 +1,12 @@
 """Swapping and priorities on NVIDIA's driver."""
 
 import contextlib
+import re
 import sys
 
 import pytest
 from support import suites, swapping
-from support.harness import Server
+from support.harness import Server, wait_until
 from support.routes import Dialogue, local_route, remote_route
 from support.swapping import AMPLE, MIB, Holder
 
@@ -51,6 +52,47 @@ def test_pytorch_and_its_graphs_outlast_swaps(server):
             assert lease["memory_swapped"] >= 256 * MIB, (result, lease)
             assert model.ask("") == expected
         model.finish()
+
+
+def test_long_suspended_programs_give_up_their_contexts_and_come_back(key):
+    """The log has each of the driver's results and times. It is printed whatever happens."""
+    flags = ["--device", "gpu", "--warm", "0", "--checkpoint-after", "0.1s", "--log", "debug", *AMPLE]
+    with Server(key, *flags) as server, contextlib.ExitStack() as stack:
+        stack.callback(lambda: print(server.process.stderr()))
+        route = remote_route(server, flags=["--name", "products"])
+        model = Dialogue("products", stack.enter_context(route.start([sys.executable, "-c", PRODUCTS])), 60)
+        holder = Holder(stack, server, "holder")
+        holder.timeout = 15
+
+        def checkpoint(name):
+            def lease():
+                return next(each for each in swapping.status(server)["leases"] if each["program"] == name)
+
+            print(name, swapping.command(server, "suspend", str(lease()["lease"])).stdout)
+            wait_until(lambda: lease()["checkpointed"] or "keeps its context" in server.process.stderr(), 15)
+            print(name, lease())
+            assert (lease()["checkpointed"], lease()["memory_contexts"]) == (1, 0)
+
+        holder.do("plain 1024", "pooled 6", "capture", "replay")
+        checkpoint("holder")
+        print("holder comes back:", holder.do("check"), holder.lease())
+        holder.do("plain 64", "capture", "replay", "free", "check")
+        checkpoint("holder")
+        expected = model.ask("")
+        assert any(expected["direct"]) and any(expected["replayed"])
+        checkpoint("products")
+        model.timeout = 15
+        # Both come back at once, so one waits for the other's restore.
+        holder.process.tell("check")
+        assert model.ask("") == expected
+        holder.succeed()
+        holder.do("plain 4", "export", "managed 2", "check")
+        for step in ("Checkpoint", "Restore"):
+            saved = re.findall(rf"process (\d+) got 0 from cuCheckpointProcess{step}", server.process.stderr())
+            assert sorted(saved.count(str(worker)) for worker in server.workers())[-2:] == [1, 2]
+        checkpoint("products")
+        model.finish()
+        holder.finish()
 
 
 def test_reservations_that_do_not_fit_together_are_all_there(key):

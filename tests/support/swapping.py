@@ -16,7 +16,7 @@ from support.toolchain import compile_program
 
 MIB = 1 << 20
 OUT_OF_MEMORY, NOT_READY = 2, 600
-# What a server on a GPU sets aside for each process while it swaps.
+# What a server on a GPU sets aside for each process.
 CONTEXT_MIB = 1024
 # A swap-size that never is what refuses a request.
 AMPLE = ("--swap-size", "16T")
@@ -68,6 +68,9 @@ class Holder(Dialogue):
 
     def suspend(self) -> Result:
         return command(self.server, "suspend", str(self.lease()["lease"]))
+
+    def await_checkpoint(self) -> None:
+        assert wait_until(lambda: self.lease()["checkpointed"], 30), (self.lease(), self.server.process.stderr())
 
     def await_idleness(self) -> None:
         assert wait_until(lambda: self.lease()["idle_seconds"] > 1), self.lease()

@@ -56,10 +56,11 @@ static int take_tenants(struct config *file, struct tenant_table *out)
 
 static void warn_of_fixed_options(const struct config *file)
 {
-    static const enum option_id fixed[] = {OPTION_LISTEN,     OPTION_DEVICE,      OPTION_TRANSPORT, OPTION_NO_ENCRYPT,
-                                           OPTION_SHM_SOCKET, OPTION_RDMA_DEVICE, OPTION_GRACE,     OPTION_CACHE_DIR,
-                                           OPTION_SWAP_SIZE,  OPTION_LEDGER,      OPTION_METRICS,   OPTION_LOG,
-                                           OPTION_STATE_DIR,  OPTION_WORKER_USER, OPTION_NO_SANDBOX};
+    static const enum option_id fixed[] = {
+        OPTION_LISTEN,     OPTION_DEVICE,      OPTION_TRANSPORT,  OPTION_NO_ENCRYPT,
+        OPTION_SHM_SOCKET, OPTION_RDMA_DEVICE, OPTION_GRACE,      OPTION_CACHE_DIR,
+        OPTION_SWAP_SIZE,  OPTION_LEDGER,      OPTION_METRICS,    OPTION_LOG,
+        OPTION_STATE_DIR,  OPTION_WORKER_USER, OPTION_NO_SANDBOX, OPTION_CONTEXT_MEMORY};
     for (size_t i = 0; i < sizeof fixed / sizeof *fixed; i++) {
         const char *before = first.options.values[fixed[i]], *now = file->options.values[fixed[i]];
         if (strcmp(before ? before : "", now ? now : "") != 0)

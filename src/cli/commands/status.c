@@ -38,6 +38,7 @@ static void add_device(struct table *table, const json_t *server, const json_t *
     table_cell(table, "%llu", field_count(device, "leases"));
     add_memory_used(table, device);
     table_cell(table, "%s", SIZE_TEXT(field_count(device, "memory_reserved")));
+    table_cell(table, "%s", SIZE_TEXT(field_count(device, "memory_contexts")));
     table_cell(table, "%s", SIZE_TEXT(field_count(device, "memory")));
     table_cell(table, "%llu%%", field_count(device, "share_reserved"));
     table_cell(table, "%.0f%%", 100 * field_number(device, "utilisation"));
@@ -91,6 +92,8 @@ static void add_lease(struct table *table, const json_t *server, const json_t *l
     text_append(program, sizeof program, "%s", field_text(lease, "program"));
     if (*priority && strcmp(priority, "normal") != 0)
         text_append(program, sizeof program, " (%s priority)", priority);
+    if (field_count(lease, "checkpointed"))
+        text_append(program, sizeof program, " (checkpointed)");
     if (is_set(lease, "awaits_memory"))
         text_append(program, sizeof program, " (waits for memory)");
     table_cell(table, "%s", program);
@@ -108,8 +111,8 @@ static void add_all(struct table *table, const json_t *servers, const char *list
 
 void status_print(const json_t *servers, FILE *to)
 {
-    struct table table =
-        table_create("llrrrrrrrl", "DEVICE\tNAME\tLEASES\tUSED\tRESERVED\tMEMORY\tSHARES\tBUSY\tPOWER\tSTATE");
+    struct table table = table_create(
+        "llrrrrrrrrl", "DEVICE\tNAME\tLEASES\tUSED\tRESERVED\tCONTEXTS\tMEMORY\tSHARES\tBUSY\tPOWER\tSTATE");
     add_all(&table, servers, "devices", add_device);
     table_finish(&table, to);
     table = table_create("lrlrrrrrrll",

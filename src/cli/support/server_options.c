@@ -54,13 +54,18 @@ static int read_swap_size(uint64_t *out)
     return option_text(OPTION_SWAP_SIZE) ? option_size(OPTION_SWAP_SIZE, out) : 0;
 }
 
-static int read_suspend_after(double *out)
+static int read_context_memory(struct server_config *config)
 {
-    const char *text = option_text(OPTION_SUSPEND_AFTER);
+    config->states_context_memory = option_text(OPTION_CONTEXT_MEMORY);
+    return config->states_context_memory ? option_size(OPTION_CONTEXT_MEMORY, &config->context_memory) : 0;
+}
+
+static int read_time_or_off(enum option_id id, double *out)
+{
+    const char *text = option_text(id);
     *out = 0;
-    return strcasecmp(text, "off") == 0 || duration_parse(text, out)
-               ? 0
-               : option_refuse(OPTION_SUSPEND_AFTER, DURATION_ADVICE ", or off");
+    return strcasecmp(text, "off") == 0 || duration_parse(text, out) ? 0
+                                                                     : option_refuse(id, DURATION_ADVICE ", or off");
 }
 
 int server_read_live_options(struct server_config *config)
@@ -71,7 +76,8 @@ int server_read_live_options(struct server_config *config)
         option_number(OPTION_WARM_IDLE, 0, MOST_IDLE_S, &config->warm_idle_s) < 0 ||
         option_size(OPTION_CACHE_SIZE, &config->cache_size) < 0 || option_choice(OPTION_SCHEDULER, &scheduler) < 0 ||
         read_watts(OPTION_WATTS, &config->watts) < 0 || read_watts(OPTION_IDLE_WATTS, &config->idle_watts) < 0 ||
-        read_suspend_after(&config->suspend_after) < 0)
+        read_time_or_off(OPTION_SUSPEND_AFTER, &config->suspend_after) < 0 ||
+        read_time_or_off(OPTION_CHECKPOINT_AFTER, &config->checkpoint_after) < 0)
         return -EINVAL;
     config->scheduler = scheduler;
     if (config->watts >= 0 && config->watts < config->idle_watts)
@@ -84,7 +90,7 @@ int server_read_options(struct server_config *config)
     unsigned transport;
     if (option_choice(OPTION_TRANSPORT, &transport) < 0 ||
         option_switch(OPTION_NO_ENCRYPT, &config->allow_unencrypted) < 0 || server_read_live_options(config) < 0 ||
-        read_swap_size(&config->swap_size) < 0 || net_read_options() < 0)
+        read_swap_size(&config->swap_size) < 0 || read_context_memory(config) < 0 || net_read_options() < 0)
         return -EINVAL;
     config->transport = transport;
     config->shm_socket = option_text(OPTION_SHM_SOCKET);

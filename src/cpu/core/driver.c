@@ -8,6 +8,8 @@ pthread_mutex_t driver_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static atomic_bool initialised;
 static bool forked;
+static bool is_blocked; /* guarded by the lock */
+static pthread_cond_t unblocked = PTHREAD_COND_INITIALIZER;
 static _Thread_local bool forbidden;
 
 /* A forked child cannot use the driver: it has none of the threads that run work, and the lock may have been held at
@@ -35,7 +37,7 @@ CUresult cuDriverGetVersion(int *version)
     return CUDA_SUCCESS;
 }
 
-CUresult driver_enter(void)
+CUresult driver_enter_even_if_blocked(void)
 {
     if (!initialised)
         return CUDA_ERROR_NOT_INITIALIZED;
@@ -43,6 +45,20 @@ CUresult driver_enter(void)
         return CUDA_ERROR_NOT_PERMITTED;
     pthread_mutex_lock(&driver_lock);
     return CUDA_SUCCESS;
+}
+
+CUresult driver_enter(void)
+{
+    TRY(driver_enter_even_if_blocked());
+    while (is_blocked)
+        pthread_cond_wait(&unblocked, &driver_lock);
+    return CUDA_SUCCESS;
+}
+
+void driver_block_calls(bool block)
+{
+    is_blocked = block;
+    pthread_cond_broadcast(&unblocked);
 }
 
 void driver_forbid_calls(void)

@@ -32,6 +32,10 @@ extern pthread_mutex_t driver_lock;
 CUresult driver_enter(void);
 void driver_leave(const CUresult *entered);
 
+/* For checkpoints: while calls are blocked, driver_enter waits. */
+void driver_block_calls(bool block);
+CUresult driver_enter_even_if_blocked(void);
+
 /* From now on the calling thread's API calls fail with CUDA_ERROR_NOT_PERMITTED. */
 void driver_forbid_calls(void);
 

@@ -101,6 +101,16 @@ struct region *region_find_imported(CUcontext context, uint64_t inode)
     return NULL;
 }
 
+bool regions_include_managed_or_shared(void)
+{
+    for (size_t i = 0; i < regions.count; i++) {
+        const struct region *region = regions.items[i];
+        if (region->managed || region->kind == REGION_IMPORTED || region->file >= 0)
+            return true;
+    }
+    return false;
+}
+
 CUresult region_add(CUcontext context, enum region_kind kind, CUdeviceptr base, size_t size, struct region **out)
 {
     if (region_overlaps(base, size))

@@ -55,6 +55,8 @@ struct region *region_find_any(CUdeviceptr address);
 
 struct region *region_find_imported(CUcontext context, uint64_t inode);
 
+bool regions_include_managed_or_shared(void);
+
 bool region_overlaps(CUdeviceptr base, size_t size);
 
 /* For an API call's arguments: CUDA_ERROR_INVALID_VALUE unless the range lies in one allocation that permits the

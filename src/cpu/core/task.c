@@ -37,7 +37,7 @@ STAILQ_HEAD(task_queue, task);
 /* The driver's lock guards all of these, and the two conditions wait on it. */
 static struct task_queue unblocked = STAILQ_HEAD_INITIALIZER(unblocked); /* their dependencies have finished */
 static struct task_queue runnable = STAILQ_HEAD_INITIALIZER(runnable);   /* they wait for a thread to run them */
-static size_t runnable_count;
+static size_t runnable_count, pending_count;
 static size_t free_threads; /* asleep, or about to look at `runnable` */
 static size_t busy_threads;
 static pthread_cond_t work_arrived = PTHREAD_COND_INITIALIZER;
@@ -92,6 +92,7 @@ CUresult host_work_create(CUhostFn function, void *data, struct work **work)
 static void finish(struct task *task)
 {
     task->done = true;
+    pending_count--;
     task->finished_ns = driver_now_ns();
     for (struct dependency *dependency = task->successors; dependency; dependency = dependency->next)
         if (--dependency->later->blockers == 0)
@@ -225,6 +226,7 @@ struct task *task_submit(CUcontext context, struct work *work, struct task *cons
         return NULL;
     /* One reference is the caller's and one is dropped when it finishes. */
     *task = (struct task){.references = 2, .context = context, .work = work_retain(work)};
+    pending_count++;
     for (size_t i = 0; i < count; i++) {
         if (task_done(after[i]))
             continue;
@@ -237,6 +239,11 @@ struct task *task_submit(CUcontext context, struct work *work, struct task *cons
         dispatch(0);
     }
     return task;
+}
+
+bool tasks_are_pending(void)
+{
+    return pending_count;
 }
 
 CUresult task_join(struct task **tail, struct task *other)

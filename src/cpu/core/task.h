@@ -52,6 +52,9 @@ void task_release(struct task *task);
 void task_assign(struct task **slot, struct task *task);
 bool task_done(const struct task *task);
 
+/* Whether any task has yet to finish. */
+bool tasks_are_pending(void);
+
 /* Waits until the task has finished, and releases the lock meanwhile. */
 void task_wait(struct task *task);
 

@@ -24,6 +24,8 @@ struct server_config {
     bool reads_energy;
     bool logs_leases;        /* at the default level; a private server does not */
     uint64_t swap_size;      /* the host memory for swapped leases; 0 for no swapping */
+    uint64_t context_memory; /* for each process, if the next is set; see lease/contexts.h */
+    bool states_context_memory;
     struct sandbox *sandbox; /* null if the workers are the user's own */
 
     /* Runs on SIGHUP, and may change the fields below. Returns false if the old ones had to stay. Null if there is
@@ -36,5 +38,6 @@ struct server_config {
     unsigned warm_idle_s;
     uint64_t cache_size;
     double suspend_after;     /* in seconds; 0 for never */
+    double checkpoint_after;  /* likewise */
     double watts, idle_watts; /* negative unless stated */
 };

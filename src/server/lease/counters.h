@@ -30,7 +30,7 @@ enum { WAIT_BUCKETS = 6 };
 
 struct counters {
     uint64_t refusals[REFUSAL_CAUSES], endings[ENDING_CAUSES];
-    uint64_t reload_failures, swaps, moves, failed_moves;
+    uint64_t reload_failures, swaps, checkpoints, moves, failed_moves;
     bool last_reload_failed;
     /* Of the requests that were granted from the queue. */
     uint64_t waits, wait_buckets[WAIT_BUCKETS];

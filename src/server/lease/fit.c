@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "pool/policy.h"
+#include "server/lease/contexts.h"
 #include "server/lease/lending.h"
 
 #include <math.h>
@@ -54,9 +55,11 @@ static uint64_t least_memory(const struct tenant *tenant, const struct lease_req
     return stated_memory(tenant, request) ? stated_memory(tenant, request) : LEAST_RESERVATION;
 }
 
+/* The most that a request could reserve. */
 static uint64_t unclaimed(const struct lease_table *table, unsigned device, const struct occupancy *all)
 {
-    return less(table->config->inventory.devices[device].memory, all->reserved + all->used_unreserved);
+    uint64_t contexts = all->leases ? all->contexts + contexts_unit(table->config) : 0;
+    return less(table->config->inventory.devices[device].memory, all->reserved + all->used_unreserved + contexts);
 }
 
 uint64_t fit_reservation(const struct lease_table *table, const struct tenant *tenant,
@@ -102,12 +105,20 @@ bool fit_has_room(uint64_t memory, const struct occupancy *all, const struct lea
                         : LEAST_RESERVATION <= less(memory, all->reserved));
 }
 
+/* Leases with no reservation have been promised nothing, so they do not keep each other out. */
+bool fit_has_room_with_contexts(const struct lease_table *table, unsigned device, const struct occupancy *all,
+                                const struct lease_request *request, uint64_t reservation)
+{
+    uint64_t own = contexts_first(table->config, device, reservation);
+    uint64_t contexts = reservation ? all->contexts + own : all->reserved ? all->reserved_contexts + own : 0;
+    return fit_has_room(less(table->config->inventory.devices[device].memory, contexts), all, request, reservation);
+}
+
 static bool has_room(const struct lease_table *table, const struct tenant *tenant, const struct lease_request *request,
                      unsigned device, const struct occupancy *all)
 {
     bool reserves = stated_memory(tenant, request) || tenant->memory;
-    return fit_has_room(table->config->inventory.devices[device].memory, all, request,
-                        reserves ? least_memory(tenant, request) : 0);
+    return fit_has_room_with_contexts(table, device, all, request, reserves ? least_memory(tenant, request) : 0);
 }
 
 /* A lease that would reserve whatever its tenant has left is not worth a swap. */

@@ -19,6 +19,10 @@ void fit_find(const struct lease_table *table, const char *tenant_name, const st
 bool fit_has_room(uint64_t memory, const struct occupancy *all, const struct lease_request *request,
                   uint64_t reservation);
 
+/* The same for one of the server's devices, where the contexts of the request and of the leases need room too. */
+bool fit_has_room_with_contexts(const struct lease_table *table, unsigned device, const struct occupancy *all,
+                                const struct lease_request *request, uint64_t reservation);
+
 /* How many devices the request takes when `count` are to be had, or 0 if those are too few. */
 unsigned fit_wanted(const struct lease_request *request, unsigned count);
 

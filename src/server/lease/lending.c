@@ -1,20 +1,15 @@
 #include "server/lease/lending.h"
 
 #include "base/deadline.h"
+#include "server/lease/contexts.h"
 
 #include <sys/param.h>
 
-/* A context takes 520 MiB on an H100. The rest is for modules' code, kernels' stacks and warm workers. */
-enum { GPU_CONTEXT_BYTES = 1 << 30, LEAST_NEED = 1 << 20 };
+enum { LEAST_NEED = 1 << 20 };
 
 static uint64_t less(uint64_t a, uint64_t b)
 {
     return a > b ? a - b : 0;
-}
-
-static uint64_t context_bytes(const struct lease_table *table)
-{
-    return table->config->inventory.kind == DEVICE_GPU ? GPU_CONTEXT_BYTES : 0;
 }
 
 static uint64_t capacity(const struct lease_table *table, unsigned device)
@@ -45,6 +40,7 @@ bool lending_footprint(const struct lease *lease, unsigned device, struct footpr
     uint64_t used = lease_memory_used(lease, (unsigned)(claim - lease->claims));
     uint64_t resident = lease->devices.count == 1 ? MIN(account_resident(lease->account), used) : used;
     uint64_t fixed = lease->devices.count == 1 ? account_fixed(lease->account) : used;
+    struct context_bytes contexts = contexts_of(lease, claim);
     *out = (struct footprint){
         .is_firm = is_firm(&lease->request, lease->devices.count),
         .need = MAX(claim->memory, used),
@@ -53,7 +49,8 @@ bool lending_footprint(const struct lease *lease, unsigned device, struct footpr
         .movable = less(resident, fixed),
         .resident = MAX(resident, residence->room),
         .fixed = MAX(fixed, residence->fixed_room),
-        .contexts = MAX(lease->cuda_workers, 1) * context_bytes(lease->table),
+        .contexts = contexts.resident,
+        .contexts_out = contexts.all - contexts.resident,
     };
     if (!claim->memory)
         out->need = MAX(used + residence->question.growth, out->swapped + out->resident);
@@ -76,6 +73,7 @@ struct footprint lending_total(const struct lease_table *table, unsigned device)
         sum.resident += each.resident;
         sum.fixed += each.fixed;
         sum.contexts += each.contexts;
+        sum.contexts_out += each.contexts_out;
     }
     return sum;
 }
@@ -87,7 +85,7 @@ struct change {
     unsigned device;
     const struct lease *lease;
     uint64_t need, contexts;
-    uint64_t spill; /* the host memory that a new one may spill into */
+    uint64_t set_aside; /* more host memory, to spill into or for a checkpoint */
 };
 
 static void note_largest(uint64_t largest[2], uint64_t need)
@@ -103,12 +101,14 @@ static uint64_t most_swapped(const struct lease_table *table, unsigned device, c
     bool changes = change && change->device == device;
     uint64_t need = changes ? change->need : 0, swappable = need, contexts = changes ? change->contexts : 0;
     uint64_t largest[2] = {need};
+    bool is_reserved = changes && !change->lease && need > LEAST_NEED;
     struct footprint each;
     const struct lease *lease;
     TAILQ_FOREACH (lease, &table->leases, entry) {
         if (!lending_footprint(lease, device, &each))
             continue;
-        contexts += each.contexts;
+        contexts += each.contexts + each.contexts_out;
+        is_reserved |= lease_claim_on((struct lease *)lease, device)->memory != 0;
         if (changes && lease == change->lease)
             continue;
         need += each.need;
@@ -116,7 +116,8 @@ static uint64_t most_swapped(const struct lease_table *table, unsigned device, c
         note_largest(largest, each.is_firm ? 0 : each.need);
     }
     uint64_t excess = less(need + contexts, capacity(table, device));
-    return need > capacity(table, device) ? MIN(swappable, excess + largest[0] + largest[1]) : 0;
+    return need > capacity(table, device) || (is_reserved && excess) ? MIN(swappable, excess + largest[0] + largest[1])
+                                                                     : 0;
 }
 
 static uint64_t swapped_or_leaving(const struct lease_table *table, unsigned device)
@@ -130,19 +131,19 @@ static uint64_t swapped_or_leaving(const struct lease_table *table, unsigned dev
     return sum;
 }
 
-uint64_t lending_spill_promised(const struct lease_table *table)
+uint64_t lending_host_set_aside(const struct lease_table *table)
 {
     uint64_t sum = 0;
     const struct lease *lease;
     TAILQ_FOREACH (lease, &table->leases, entry)
         if (lease->state == LEASE_ACTIVE)
-            sum += account_spill_promise(lease->request.memory, lease->request.spill);
+            sum += account_spill_promise(lease->request.memory, lease->request.spill) + contexts_host_bytes(lease);
     return sum;
 }
 
 static bool host_suffices(const struct lease_table *table, const struct change *change, unsigned device, uint64_t bytes)
 {
-    uint64_t sum = lending_spill_promised(table) + (change ? change->spill : 0);
+    uint64_t sum = lending_host_set_aside(table) + (change ? change->set_aside : 0);
     for (unsigned i = 0; i < table->config->inventory.count; i++) {
         uint64_t promised = most_swapped(table, i, change), taken = swapped_or_leaving(table, i);
         sum += MAX(promised, taken + (i == device ? bytes : 0));
@@ -158,8 +159,14 @@ bool lending_has_host_room(const struct lease_table *table, unsigned device, uin
 bool lending_has_spill_room(const struct lease_table *table, const struct lease_request *request)
 {
     const struct change change = {.device = ACCOUNT_HOST,
-                                  .spill = account_spill_promise(request->memory, request->spill)};
+                                  .set_aside = account_spill_promise(request->memory, request->spill)};
     return !request->spill || host_suffices(table, &change, 0, 0);
+}
+
+bool lending_has_checkpoint_room(const struct lease_table *table, uint64_t bytes)
+{
+    const struct change change = {.device = ACCOUNT_HOST, .set_aside = bytes};
+    return bytes <= table->config->swap_size && host_suffices(table, &change, 0, 0);
 }
 
 /* ---- Device memory */
@@ -191,7 +198,8 @@ static bool all_can_return(const struct lease_table *table, unsigned device, con
     struct footprint total = lending_total(table, device), each;
     for (const struct lease *lease = TAILQ_FIRST(&table->leases); lease != end; lease = TAILQ_NEXT(lease, entry))
         if (lease != taker && lending_footprint(lease, device, &each) &&
-            each.need + less(total.fixed, each.fixed) + total.contexts + bytes > capacity(table, device))
+            each.need + each.contexts_out + less(total.fixed, each.fixed) + total.contexts + bytes >
+                capacity(table, device))
             return false;
     return true;
 }
@@ -207,7 +215,8 @@ bool lending_admits(const struct lease_table *table, unsigned device, const stru
                     uint64_t reservation)
 {
     unsigned devices = request->devices.count ? request->devices.count : request->gpus;
-    const struct change change = {device, NULL, MAX(reservation, LEAST_NEED), context_bytes(table),
+    const struct change change = {device, NULL, MAX(reservation, LEAST_NEED),
+                                  contexts_first(table->config, device, reservation),
                                   account_spill_promise(request->memory, request->spill)};
     return !is_firm(request, devices ? devices : table->config->inventory.count) && allows(table, &change, false);
 }

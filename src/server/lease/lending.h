@@ -13,6 +13,7 @@ struct footprint {
     uint64_t movable;         /* swappable and resident */
     uint64_t resident, fixed; /* what it has, or may take without asking */
     uint64_t contexts;        /* an estimate for its processes' contexts and code, which lie outside all the above */
+    uint64_t contexts_out;    /* the same for those that are checkpointed, which the last leaves out */
 };
 
 /* Returns false if the lease is not active on the device. */
@@ -39,8 +40,11 @@ bool lending_allows_fixed(const struct lease *lease, uint64_t fixed);
 /* Whether `bytes` more of the device can be swapped out, without host memory that another device's leases may need. */
 bool lending_has_host_room(const struct lease_table *table, unsigned device, uint64_t bytes);
 
-/* The host memory that the active leases may spill into, and so swapping may not use. */
-uint64_t lending_spill_promised(const struct lease_table *table);
+/* The host memory that the active leases may spill into or have for checkpoints, and so swapping may not use. */
+uint64_t lending_host_set_aside(const struct lease_table *table);
+
+/* Whether the swap-size covers a checkpoint of that size, beside all that has been promised. */
+bool lending_has_checkpoint_room(const struct lease_table *table, uint64_t bytes);
 
 /* Whether the swap-size covers what a request may spill, beside all that has been promised. */
 bool lending_has_spill_room(const struct lease_table *table, const struct lease_request *request);

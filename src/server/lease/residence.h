@@ -33,6 +33,7 @@ struct residence {
         bool is_reported, is_visited;
     } question;
 
+    unsigned checkpointed; /* its workers that had given up their contexts at the last review */
     uint64_t swaps;
     double swapped_seconds;
 };

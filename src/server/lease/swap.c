@@ -99,15 +99,19 @@ void swap_adopt(struct lease *lease)
 }
 
 /* Leases with no reservation can also pass the device's size without the server's doing, with managed memory. That
- * alone is no reason to swap. */
+ * alone is no reason to swap. Nor are reservations that fit but for their contexts, which are only estimated: those
+ * leases run together until the driver has no room. */
 static bool is_overcommitted(const struct review *review)
 {
     struct footprint total = lending_total(review->table, review->device);
     uint64_t memory = review->table->config->inventory.devices[review->device].memory;
-    bool has_lent = total.swapped || lease_table_occupancy(review->table, review->device, NULL).reserved > memory;
-    FOR_EACH_LEASE (lease, review)
+    struct occupancy all = lease_table_occupancy(review->table, review->device, NULL);
+    bool has_lent = total.swapped || all.reserved > memory, has_unreserved = false;
+    FOR_EACH_LEASE (lease, review) {
         has_lent |= lease->residence.is_limited || lease->residence.question.growth;
-    return has_lent && total.need > memory;
+        has_unreserved |= !lease->claims[0].memory;
+    }
+    return has_lent && total.need + (has_unreserved ? occupancy_set_aside(&all) : 0) > memory;
 }
 
 /* A lease that turns out to be one of several ranks is from then on like one that was admitted as such. That must wait
@@ -214,7 +218,7 @@ static void suspend_if_idle(struct lease *lease)
 /* Workers may keep their host memory after they have come back, as long as there is enough for every lease at once. */
 static bool host_holds_all(const struct lease_table *table)
 {
-    uint64_t need = lending_spill_promised(table);
+    uint64_t need = lending_host_set_aside(table);
     for (unsigned device = 0; device < table->config->inventory.count; device++)
         need += lending_total(table, device).need;
     return need <= table->config->swap_size;
@@ -223,7 +227,7 @@ static bool host_holds_all(const struct lease_table *table)
 /* Whether the lease's memory would pass the swap-size only because other leases have yet to free what they kept. */
 static bool awaits_host(const struct lease *victim)
 {
-    uint64_t held = lending_spill_promised(victim->table), kept = 0;
+    uint64_t held = lending_host_set_aside(victim->table), kept = 0;
     const struct lease *lease;
     TAILQ_FOREACH (lease, &victim->table->leases, entry) {
         if (lease->state != LEASE_ACTIVE || lease->devices.count != 1)
@@ -334,7 +338,9 @@ static void consider_growth(struct review *review, struct lease *lease)
         return;
     uint64_t growth = shortage->is_resident ? 0 : shortage->bytes;
     uint64_t memory = review->table->config->inventory.devices[review->device].memory;
-    bool fits = !shortage->is_physical && lending_total(review->table, review->device).need + growth <= memory;
+    struct occupancy all = lease_table_occupancy(review->table, review->device, NULL);
+    uint64_t taken = lending_total(review->table, review->device).need + occupancy_set_aside(&all);
+    bool fits = !shortage->is_physical && taken + growth <= memory;
     bool is_within_room = !shortage->is_physical && lease_memory_used(lease, 0) + growth <= footprint_of(lease).need;
     question->idle_only = !lease->residence.is_limited;
     if (fits || is_within_room ||

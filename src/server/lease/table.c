@@ -4,6 +4,8 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "link/servers.h"
+#include "server/lease/checkpoints.h"
+#include "server/lease/contexts.h"
 #include "server/lease/fit.h"
 #include "server/lease/swap.h"
 
@@ -112,7 +114,7 @@ static void grant(struct lease *lease, const struct fit *fit)
             lease->account->terms[i].limit = lease->account->terms[i].size = claim->memory;
         struct occupancy all = lease_table_occupancy(table, claim->device, NULL);
         if (lease->devices.count == 1 &&
-            !fit_has_room(table->config->inventory.devices[claim->device].memory, &all, &lease->request, claim->memory))
+            !fit_has_room_with_contexts(table, claim->device, &all, &lease->request, claim->memory))
             swap_admit(lease);
         reserved += claim->memory;
     }
@@ -136,6 +138,7 @@ static void set_terms(struct lease_table *table, unsigned device)
 {
     fit_weigh(table, device);
     swap_review(table, device);
+    checkpoints_review(table, device);
     struct occupancy all = lease_table_occupancy(table, device, NULL);
     uint64_t memory = table->config->inventory.devices[device].memory;
     struct lease *lease;
@@ -147,7 +150,8 @@ static void set_terms(struct lease_table *table, unsigned device)
          * anything or is swapped, only the device limits it. */
         unsigned index = (unsigned)(claim - lease->claims);
         uint64_t own = lease_memory_used(lease, index);
-        uint64_t taken = all.reserved + (all.used_unreserved > own ? all.used_unreserved - own : 0);
+        uint64_t taken =
+            all.reserved + occupancy_set_aside(&all) + (all.used_unreserved > own ? all.used_unreserved - own : 0);
         uint64_t left = memory > taken ? memory - taken : 0;
         lease->account->terms[index].limit = all.reserved || all.is_swapping ? left : UINT64_MAX;
     }
@@ -353,6 +357,7 @@ static struct occupancy add_up(const struct lease_table *table, unsigned device,
             (but_cluster && strcmp(but_cluster, lease->request.owner.cluster) == 0))
             continue;
         uint64_t used = lease_memory_used(lease, (unsigned)(claim - lease->claims));
+        struct context_bytes contexts = contexts_of(lease, claim);
         sum.leases++;
         sum.unshared_leases += !lease->request.share;
         sum.exclusive = sum.exclusive || lease->request.exclusive;
@@ -361,6 +366,10 @@ static struct occupancy add_up(const struct lease_table *table, unsigned device,
         sum.used += used;
         sum.used_unreserved += claim->memory ? 0 : used;
         sum.swapped += lease_memory_swapped(lease);
+        sum.contexts += contexts.all;
+        sum.reserved_contexts += claim->memory ? contexts.all : 0;
+        sum.resident_contexts += contexts.resident;
+        sum.checkpoints += contexts_host_bytes(lease);
         sum.is_swapping = sum.is_swapping || sum.swapped || lease->residence.evicted_at;
         sum.load += claim->contender.load;
         sum.utilisation += claim->contender.utilisation;

@@ -9,6 +9,12 @@
 
 TAILQ_HEAD(lease_list, lease);
 
+/* See account/checkpoint.h. */
+struct freeze {
+    int64_t began; /* on the monotonic clock; 0 while there is none */
+    bool is_used;  /* a worker has been cleared to restore in it */
+};
+
 struct lease_table {
     const struct server_config *config;
     struct state *state;      /* null if leases are not kept */
@@ -19,6 +25,7 @@ struct lease_table {
     struct drain drain;
     struct reasons reasons;
     struct counters counters;
+    struct freeze freezes[ACCOUNT_MAX_DEVICES];
     /* Runs when a lease is granted or ends. */
     void (*on_change)(void *context);
     void *context;
@@ -31,7 +38,10 @@ struct occupancy {
     unsigned share;
     uint64_t reserved, used, used_unreserved; /* with what is swapped */
     uint64_t swapped;
-    bool is_swapping; /* some lease is swapped, or is about to be */
+    uint64_t contexts, reserved_contexts; /* of all, and of those that reserve memory; with what is checkpointed */
+    uint64_t resident_contexts;
+    uint64_t checkpoints; /* the host memory for those */
+    bool is_swapping;     /* some lease is swapped, or is about to be */
     double load, utilisation;
 };
 
@@ -40,6 +50,12 @@ struct occupancy lease_table_occupancy(const struct lease_table *table, unsigned
 
 /* The same for all but the leases of one Kubernetes cluster. */
 struct occupancy lease_table_occupancy_outside(const struct lease_table *table, unsigned device, const char *cluster);
+
+/* What leases with no reservation must leave for contexts. While nothing is reserved, that is the driver's business. */
+static inline uint64_t occupancy_set_aside(const struct occupancy *all)
+{
+    return all->reserved ? all->contexts : 0;
+}
 
 /* What a request would get. */
 struct fit {

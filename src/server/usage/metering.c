@@ -2,6 +2,7 @@
 
 #include "base/deadline.h"
 #include "base/log.h"
+#include "server/lease/checkpoints.h"
 #include "server/lease/peers.h"
 #include "server/lease/swap.h"
 #include "server/process/spawn.h"
@@ -113,7 +114,8 @@ static int step_device(struct metering *metering, unsigned device, double elapse
         contending += lease->workers > 0 && claim->contender.contended;
     }
     int period = occupied < 2 ? STEP_CALM : contending == occupied ? STEP_CONTENDED : STEP_SHARED;
-    if (swap_review(metering->table, device) && period > STEP_SWAPPING)
+    bool is_swapping = swap_review(metering->table, device), is_frozen = checkpoints_review(metering->table, device);
+    if ((is_swapping || is_frozen) && period > STEP_SWAPPING)
         period = STEP_SWAPPING;
     return is_urgent ? STEP_URGENT : period;
 }

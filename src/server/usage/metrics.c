@@ -18,6 +18,8 @@ static const struct family device_families[] = {
     {"memory_reserved_bytes", "Memory that leases have reserved."},
     {"memory_used_bytes", "Memory that leases have allocated."},
     {"memory_swapped_bytes", "The part of that which lies in host memory."},
+    {"memory_contexts_bytes", "Memory that is counted for the contexts on the device."},
+    {"checkpoints_held_bytes", "Host memory that is counted for the contexts that have left it."},
     {"share_reserved_ratio", "The part of the device's time that leases have reserved."},
     {"leases", "Leases on the device."},
     {"busy_seconds_total", "Time for which the device has had work."},
@@ -73,6 +75,8 @@ static void print_devices(struct evbuffer *out, const struct metering *metering)
                 (double)all.reserved,
                 (double)all.used,
                 (double)all.swapped,
+                (double)all.resident_contexts,
+                (double)all.checkpoints,
                 all.share / 100.0,
                 all.leases,
                 counters->gpu_seconds,
@@ -175,6 +179,7 @@ static void print_server(struct evbuffer *out, const struct metering *metering)
     print_number(out, "swap_size_bytes", "The most host memory for swapped leases.",
                  (double)metering->table->config->swap_size);
     print_number(out, "swaps_total", "Times that a lease was swapped out.", (double)counters->swaps);
+    print_number(out, "checkpoints_total", "Times that a process gave up its context.", (double)counters->checkpoints);
     introduce(out, "", &(struct family){"build_info", "The server's release and protocol."});
     evbuffer_add_printf(out, "yonder_build_info{version=\"" YONDER_VERSION "\",protocol=\"%d.%d\"} 1\n",
                         PROTOCOL_LINK_VERSION, PROTOCOL_CALL_VERSION);

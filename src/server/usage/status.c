@@ -1,5 +1,6 @@
 #include "server/usage/status.h"
 
+#include "server/lease/contexts.h"
 #include "server/lease/lending.h"
 
 #include <math.h>
@@ -11,21 +12,22 @@ static json_t *describe_device(const struct metering *metering, unsigned device)
     const struct energy *energy = &metering->devices[device].energy;
     struct occupancy all = lease_table_occupancy(metering->table, device, NULL);
     bool metered = energy->source != ENERGY_UNKNOWN;
-    return json_pack("{s:i, s:s, s:s, s:I, s:I, s:I, s:i, s:i, s:b, s:f, s:o?, s:o?, s:s?, s:[ii], s:I}", "number",
-                     device, "name", facts->name, "uuid", facts->uuid, "memory", (json_int_t)facts->memory,
+    return json_pack("{s:i, s:s, s:s, s:I, s:I, s:I, s:i, s:i, s:b, s:f, s:o?, s:o?, s:s?, s:[ii], s:I, s:I, s:I}",
+                     "number", device, "name", facts->name, "uuid", facts->uuid, "memory", (json_int_t)facts->memory,
                      "memory_reserved", (json_int_t)all.reserved, "memory_used", (json_int_t)all.used, "share_reserved",
                      all.share, "leases", all.leases, "exclusive", all.exclusive, "utilisation", all.utilisation,
                      "watts", metered ? json_real(energy->watts) : NULL, "idle_watts",
                      metered ? json_real(metering_idle_watts(metering, device)) : NULL, "energy_source",
                      energy_source_name(energy->source), "compute_capability", facts->major, facts->minor,
-                     "memory_swapped", (json_int_t)all.swapped);
+                     "memory_swapped", (json_int_t)all.swapped, "memory_contexts", (json_int_t)all.resident_contexts,
+                     "checkpoints_held", (json_int_t)all.checkpoints);
 }
 
 void status_add_outside(json_t *status, const struct lease_table *table, const char *cluster)
 {
     for (unsigned device = 0; device < table->config->inventory.count; device++) {
         struct occupancy outside = lease_table_occupancy_outside(table, device, cluster);
-        uint64_t memory = outside.reserved + outside.used_unreserved;
+        uint64_t memory = outside.reserved + outside.used_unreserved + outside.contexts;
         json_object_set_new(json_array_get(json_object_get(status, "devices"), device), "outside",
                             json_pack("{s:i, s:b, s:I, s:i}", "leases", outside.leases, "exclusive", outside.exclusive,
                                       "memory", (json_int_t)memory, "share", outside.share));
@@ -59,6 +61,16 @@ static json_t *describe_residence(const struct lease *lease)
                      residence->swapped_seconds, "idle_seconds", (double)lending_idle_us(lease) / 1e6, "swapping_out",
                      residence->evicted_at && !residence->left_at, "awaits_memory", residence->question.is_open,
                      "last_swap_out_seconds", out_us / 1e6, "last_swap_in_seconds", in_us / 1e6);
+}
+
+static json_t *describe_contexts(const struct lease *lease)
+{
+    uint64_t resident = 0;
+    for (unsigned i = 0; i < lease->devices.count; i++)
+        resident += contexts_of(lease, &lease->claims[i]).resident;
+    return json_pack("{s:I, s:i, s:I}", "memory_contexts", (json_int_t)resident, "checkpointed",
+                     contexts_count(lease, CHECKPOINT_OUT, CHECKPOINT_CLEARED), "checkpoints_held",
+                     (json_int_t)contexts_host_bytes(lease));
 }
 
 static json_t *describe_spilling(const struct lease *lease)
@@ -96,6 +108,7 @@ static json_t *describe_lease(const struct metering *metering, const struct leas
     json_object_set_new(description, "moved", json_boolean(lease->is_held_elsewhere && *lease->end_reason));
     json_object_set_new(description, "delayed_seconds", json_real(lease_delay(lease)));
     json_object_update_new(description, describe_residence(lease));
+    json_object_update_new(description, describe_contexts(lease));
     json_object_update_new(description, describe_spilling(lease));
     return description;
 }

@@ -73,6 +73,7 @@ static CUresult retain_primary(CUcontext *pctx, CUdevice dev)
 {
     if (!is_ordinal(dev))
         return CUDA_ERROR_INVALID_DEVICE;
+    account_await_thaw(dev);
     CUresult result = primaries[dev] ? CUDA_SUCCESS : create_primary(dev);
     *pctx = primaries[dev] = result ? NULL : primaries[dev];
     context_forget_current();
@@ -147,6 +148,7 @@ CUresult worker_cuCtxCreate_v4(struct job *job, CUcontext *pctx, CUctxCreatePara
 {
     if (ctxCreateParams && ctxCreateParams->cigParams)
         return CUDA_ERROR_NOT_SUPPORTED;
+    account_await_thaw(dev);
     CUresult result = create(pctx, ctxCreateParams, flags, dev);
     if (!result) {
 

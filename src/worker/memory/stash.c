@@ -174,6 +174,14 @@ bool stash_restore(void)
     return !is_out;
 }
 
+void stash_unpin(void)
+{
+    pthread_mutex_lock(&lock);
+    enter_locked();
+    stash_host_unpin();
+    pthread_mutex_unlock(&lock);
+}
+
 void stash_trim(void)
 {
     pthread_mutex_lock(&lock);

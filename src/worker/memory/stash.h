@@ -17,6 +17,9 @@ uint64_t stash_save(void);
 /* Returns false, having changed nothing, if the device lacks the memory. */
 bool stash_restore(void);
 
+/* Hides the host memory from the driver until the next restore, so that a checkpoint has nothing to do with it. */
+void stash_unpin(void);
+
 /* Frees the host memory, which is otherwise kept for the next time. Nothing may be out. */
 void stash_trim(void);
 

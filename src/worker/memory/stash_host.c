@@ -74,17 +74,23 @@ uint8_t *stash_host_at(uint64_t offset, size_t *size)
     return host + offset;
 }
 
+void stash_host_unpin(void)
+{
+    driver_probing = true;
+    for (uint64_t at = 0; at < prepared; at += PIECE)
+        driver.cuMemHostUnregister(host + at);
+    driver_probing = false;
+    prepared = 0;
+}
+
 void stash_host_free(void)
 {
     next_slice = host_size;
     while (populating)
         pace_sleep(100);
-    driver_probing = true;
-    for (uint64_t at = 0; at < prepared; at += PIECE)
-        driver.cuMemHostUnregister(host + at);
-    driver_probing = false;
+    stash_host_unpin();
     if (host)
         munmap(host, host_size);
     host = NULL;
-    account_swap_slot()->host = host_size = prepared = 0;
+    account_swap_slot()->host = host_size = 0;
 }

@@ -14,4 +14,7 @@ bool stash_host_obtain(uint64_t size);
 /* The bytes at that offset. Shortens `size` to the end of their piece, since a copy must not cross that. */
 uint8_t *stash_host_at(uint64_t offset, size_t *size);
 
+/* Keeps the bytes. Each piece is pinned again when it is next asked for. */
+void stash_host_unpin(void);
+
 void stash_host_free(void);

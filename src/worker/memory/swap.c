@@ -2,6 +2,7 @@
 
 #include "base/pace.h"
 #include "profile/clock.h"
+#include "worker/checkpoint/checkpoint.h"
 #include "worker/core/activity.h"
 #include "worker/memory/arena.h"
 #include "worker/memory/spill.h"
@@ -121,13 +122,14 @@ void swap_bring_back(void)
     struct swap_slot *slot = account_swap_slot();
     while (stash_is_out()) {
         uint64_t bytes = slot->swapped;
+        checkpoint_want_back();
         if (!account_charge_return()) {
             ask((struct shortage){0});
             continue;
         }
         slot->moving = true;
         int64_t since = pace_now_us();
-        bool is_back = stash_restore();
+        bool is_back = checkpoint_restore(bytes) && stash_restore();
         slot->in_us = (uint32_t)(pace_now_us() - since);
         if (is_back && !account_swap_terms()->keeps_host)
             stash_trim();

@@ -14,7 +14,8 @@
  * calls must wait for now. */
 bool swap_holds_calls(void);
 
-/* Call it before running any call. It waits until the memory is on the device. */
+/* Call it before running any call. It waits until the memory is on the device, and the contexts too if
+ * checkpoint/checkpoint.h has taken them away. */
 void swap_bring_back(void);
 
 /* How long an idle dispatcher may sleep before it looks for orders again, or -1. */

@@ -4,6 +4,7 @@
 #include "base/deadline.h"
 #include "link/core/net.h"
 #include "link/inbox.h"
+#include "worker/checkpoint/checkpoint.h"
 #include "worker/core/context.h"
 #include "worker/core/outbox.h"
 #include "worker/core/space.h"
@@ -121,6 +122,7 @@ static void *departure_main(void *channel)
 {
     struct departure departure = {.channel = (int)(intptr_t)channel, .report.outcome = MOVE_DONE};
     pthread_mutex_lock(&moving);
+    checkpoint_hold();
     begin(&departure);
     /* The standstill lasts until the client closes its lanes, which ends the process. */
     if (obey(&departure))
@@ -135,6 +137,7 @@ static void *departure_main(void *channel)
     free(departure.answer.bytes);
     free(departure.piece.bytes);
     close(departure.channel);
+    checkpoint_release();
     pthread_mutex_unlock(&moving);
     return NULL;
 }
