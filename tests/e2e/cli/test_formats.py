@@ -26,7 +26,9 @@ def first(tmp_path):
 def test_the_key_configuration_and_ledger_of_version_1_run_a_pool(first):
     (first / "libcuda.so.1").symlink_to(BUILD / "tests/support/libfour_gpus.so")
     config = first / "yonder.conf"
-    with Process([YONDER, "serve", "--config", config], {"LD_LIBRARY_PATH": str(first)}) as server:
+    # The mock's cards are no larger than a real one's context.
+    env = {"LD_LIBRARY_PATH": str(first), "YONDER_CONTEXT_MEMORY": "0"}
+    with Process([YONDER, "serve", "--config", config], env) as server:
         ann = User(None, server.expect(r"serving .* on (\S+)\n")[1], env={"YONDER_CONFIG": config})
         with ann.holding(), ann.holding():
             (status,) = ann.status()

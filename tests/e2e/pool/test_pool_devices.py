@@ -15,7 +15,7 @@ def node(tmp_path, monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     (tmp_path / "libcuda.so.1").symlink_to(BUILD / "tests/support/libfour_gpus.so")
     config, env = tenant("ann", gpus=3, memory="3G"), {"LD_LIBRARY_PATH": str(tmp_path)}
-    with Node(tmp_path, config, "--metrics", "127.0.0.1:0", gpu=True, env=env) as started:
+    with Node(tmp_path, config, "--metrics", "127.0.0.1:0", "--context-memory", "0", gpu=True, env=env) as started:
         yield started
 
 
