@@ -6,10 +6,10 @@
 #pragma once
 
 #include <stdatomic.h>
-#include <stdbool.h>
 #include <stdint.h>
 
-/* A worker passes through these in order, and may go back. The server makes only the two steps that say so. */
+/* A worker passes through these in order, and may go back. The server makes only the two steps that say so, and takes
+ * back a clearance that has lasted too long. */
 enum checkpoint_state {
     CHECKPOINT_NONE,
     CHECKPOINT_DECLINED, /* the worker keeps its contexts, at least until its memory has been back */
@@ -25,11 +25,3 @@ struct checkpoint_slot {
     _Atomic uint64_t size; /* written before the offer */
     atomic_uint state;
 };
-
-/* This worker's view. */
-struct checkpoint_slot *account_checkpoint_slot(void);
-
-bool account_is_frozen(unsigned device);
-
-/* Call it before taking device memory that is not charged, such as a context's. Charges wait by themselves. */
-void account_await_thaw(unsigned device);

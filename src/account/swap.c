@@ -2,6 +2,9 @@
 
 #include "account/account.h"
 #include "account/attachment.h"
+#include "base/pace.h"
+
+enum { FROZEN_NAP_US = 1000 };
 
 static atomic_bool asking;
 
@@ -96,4 +99,24 @@ enum answer account_answer(void)
     slot->answered = slot->question;
     asking = false;
     return answer;
+}
+
+/* ---- Checkpoints */
+
+struct checkpoint_slot *account_checkpoint_slot(void)
+{
+    static struct checkpoint_slot none;
+    return account_attached ? &account_own->checkpoint : &none;
+}
+
+bool account_is_frozen(unsigned device)
+{
+    const struct account *account = account_attached;
+    return account && device < ACCOUNT_MAX_DEVICES && account->terms[device].frozen;
+}
+
+void account_await_thaw(unsigned device)
+{
+    while (account_is_frozen(device))
+        pace_sleep(FROZEN_NAP_US);
 }

@@ -6,6 +6,8 @@
  * server answers once it has made room. */
 #pragma once
 
+#include "account/checkpoint.h"
+
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -49,6 +51,15 @@ enum answer { ANSWER_NONE_YET, ANSWER_GRANTED, ANSWER_REFUSED };
 
 /* For the thread that has asked. Any answer but the first closes the question. */
 enum answer account_answer(void);
+
+/* ---- Checkpoints; see account/checkpoint.h */
+
+struct checkpoint_slot *account_checkpoint_slot(void);
+
+bool account_is_frozen(unsigned device);
+
+/* Call it before taking device memory that is not charged, such as a context's. Charges wait by themselves. */
+void account_await_thaw(unsigned device);
 
 /* ---- The layout of the shared memory */
 

@@ -22,10 +22,10 @@ static struct lease *next_lease(struct lease_table *table, unsigned device, stru
 #define FOR_EACH_LEASE(each) for (struct lease *each = NULL; ((each) = next_lease(table, device, each));)
 
 /* The worker may have changed its state meanwhile, and then that stands. */
-static void advance(struct checkpoint_slot *slot, enum checkpoint_state from)
+static void advance(struct checkpoint_slot *slot, enum checkpoint_state from, enum checkpoint_state to)
 {
     unsigned expected = from;
-    atomic_compare_exchange_strong(&slot->state, &expected, from + 1);
+    atomic_compare_exchange_strong(&slot->state, &expected, to);
 }
 
 /* ---- Leaving */
@@ -46,7 +46,7 @@ static void take_offers(struct lease *lease, unsigned device)
     for (unsigned number = 0; dormant && number < lease->reading_count; number++) {
         struct checkpoint_slot *slot = &lease->account->slots[number].checkpoint;
         if (slot->state == CHECKPOINT_OFFERED && lending_has_checkpoint_room(lease->table, slot->size))
-            advance(slot, CHECKPOINT_OFFERED);
+            advance(slot, CHECKPOINT_OFFERED, CHECKPOINT_ALLOWED);
     }
     unsigned count = contexts_count(lease, CHECKPOINT_OUT, CHECKPOINT_CLEARED);
     if (count > lease->residence.checkpointed)
@@ -83,20 +83,24 @@ static bool has_arrivals(struct lease_table *table, unsigned device)
 static bool clear_returns(struct lease_table *table, unsigned device)
 {
     struct freeze *freeze = &table->freezes[device];
-    bool is_restoring = find_worker(table, device, CHECKPOINT_CLEARED);
-    struct checkpoint_slot *next = is_restoring ? NULL : find_worker(table, device, CHECKPOINT_READY);
     int64_t now = deadline_in(0);
+    struct checkpoint_slot *restoring = find_worker(table, device, CHECKPOINT_CLEARED);
+    /* A restore that hangs must hold up neither allocations nor other restores. */
+    if (restoring && freeze->began && now - freeze->began >= LONGEST_FREEZE_US)
+        advance(restoring, CHECKPOINT_CLEARED, CHECKPOINT_WANTED);
+    bool is_restoring = restoring;
+    struct checkpoint_slot *next = is_restoring ? NULL : find_worker(table, device, CHECKPOINT_READY);
     if (!freeze->began || (freeze->is_used && !is_restoring))
         *freeze = (struct freeze){.began = now};
     if (!is_restoring && !next)
         freeze->began = 0;
     int64_t age = now - freeze->began;
-    bool is_frozen = next || (is_restoring && age < LONGEST_FREEZE_US);
+    bool is_frozen = next || is_restoring;
     FOR_EACH_LEASE (lease)
         lease->account->terms[lease_claim_on(lease, device) - lease->claims].frozen = is_frozen;
     freeze->is_used = is_restoring;
     if (next && age >= (has_arrivals(table, device) ? ARRIVALS_US : SETTLING_US)) {
-        advance(next, CHECKPOINT_READY);
+        advance(next, CHECKPOINT_READY, CHECKPOINT_CLEARED);
         freeze->is_used = true;
     }
     return is_frozen;

@@ -23,9 +23,9 @@ uint64_t contexts_first(const struct server_config *config, unsigned device, uin
     return MIN(contexts_unit(config), room_beside(config, device, reservation));
 }
 
-struct context_bytes contexts_of(const struct lease *lease, const struct claim *claim)
+struct context_bytes contexts_of(const struct server_config *config, const struct lease *lease,
+                                 const struct claim *claim)
 {
-    const struct server_config *config = lease->table->config;
     unsigned processes = 0, out = 0;
     for (unsigned number = 0; number < lease->reading_count; number++) {
         const struct account_slot *slot = &lease->account->slots[number];

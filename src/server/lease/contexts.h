@@ -2,7 +2,8 @@
  * they are checkpointed. These functions change nothing; lease/checkpoints.h gives the orders. */
 #pragma once
 
-#include "server/lease/table.h"
+#include "server/config/settings.h"
+#include "server/lease/lease.h"
 
 /* What is counted for one process on one device, with its modules' code. */
 uint64_t contexts_unit(const struct server_config *config);
@@ -17,7 +18,8 @@ struct context_bytes {
 };
 
 /* For one of an active lease's claims. */
-struct context_bytes contexts_of(const struct lease *lease, const struct claim *claim);
+struct context_bytes contexts_of(const struct server_config *config, const struct lease *lease,
+                                 const struct claim *claim);
 
 /* How many of an active lease's workers are in one of these states of account/checkpoint.h. */
 unsigned contexts_count(const struct lease *lease, enum checkpoint_state first, enum checkpoint_state last);

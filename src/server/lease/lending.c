@@ -40,7 +40,7 @@ bool lending_footprint(const struct lease *lease, unsigned device, struct footpr
     uint64_t used = lease_memory_used(lease, (unsigned)(claim - lease->claims));
     uint64_t resident = lease->devices.count == 1 ? MIN(account_resident(lease->account), used) : used;
     uint64_t fixed = lease->devices.count == 1 ? account_fixed(lease->account) : used;
-    struct context_bytes contexts = contexts_of(lease, claim);
+    struct context_bytes contexts = contexts_of(lease->table->config, lease, claim);
     *out = (struct footprint){
         .is_firm = is_firm(&lease->request, lease->devices.count),
         .need = MAX(claim->memory, used),

@@ -4,7 +4,6 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "link/servers.h"
-#include "server/lease/checkpoints.h"
 #include "server/lease/contexts.h"
 #include "server/lease/fit.h"
 #include "server/lease/swap.h"
@@ -138,7 +137,6 @@ static void set_terms(struct lease_table *table, unsigned device)
 {
     fit_weigh(table, device);
     swap_review(table, device);
-    checkpoints_review(table, device);
     struct occupancy all = lease_table_occupancy(table, device, NULL);
     uint64_t memory = table->config->inventory.devices[device].memory;
     struct lease *lease;
@@ -357,7 +355,7 @@ static struct occupancy add_up(const struct lease_table *table, unsigned device,
             (but_cluster && strcmp(but_cluster, lease->request.owner.cluster) == 0))
             continue;
         uint64_t used = lease_memory_used(lease, (unsigned)(claim - lease->claims));
-        struct context_bytes contexts = contexts_of(lease, claim);
+        struct context_bytes contexts = contexts_of(table->config, lease, claim);
         sum.leases++;
         sum.unshared_leases += !lease->request.share;
         sum.exclusive = sum.exclusive || lease->request.exclusive;

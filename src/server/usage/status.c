@@ -67,7 +67,7 @@ static json_t *describe_contexts(const struct lease *lease)
 {
     uint64_t resident = 0;
     for (unsigned i = 0; i < lease->devices.count; i++)
-        resident += contexts_of(lease, &lease->claims[i]).resident;
+        resident += contexts_of(lease->table->config, lease, &lease->claims[i]).resident;
     return json_pack("{s:I, s:i, s:I}", "memory_contexts", (json_int_t)resident, "checkpointed",
                      contexts_count(lease, CHECKPOINT_OUT, CHECKPOINT_CLEARED), "checkpoints_held",
                      (json_int_t)contexts_host_bytes(lease));

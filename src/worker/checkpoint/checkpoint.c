@@ -1,6 +1,6 @@
 #include "worker/checkpoint/checkpoint.h"
 
-#include "account/checkpoint.h"
+#include "account/swap.h"
 #include "base/log.h"
 #include "base/pace.h"
 #include "base/text.h"
@@ -101,9 +101,9 @@ bool checkpoint_restore(uint64_t swapped)
         return false;
     struct checkpoint_slot *slot = account_checkpoint_slot();
     slot->state = CHECKPOINT_READY;
-    while (slot->state != CHECKPOINT_CLEARED)
+    while (slot->state == CHECKPOINT_READY)
         pace_sleep(POLL_US);
-    if (has_room(need)) {
+    if (has_room(need) && slot->state == CHECKPOINT_CLEARED) {
         CUresult result = calls_restore();
         if (result) {
             log_error("worker %d cannot get its context back: the driver gives error %d. If programs that do not use "

@@ -1,5 +1,6 @@
 /* The server's side of swapping, against simulated workers and with a clock that the test moves. */
 #include "base/deadline.h"
+#include "server/lease/checkpoints.h"
 #include "server/lease/lending.h"
 #include "server/lease/swap.h"
 
@@ -187,6 +188,37 @@ static void busy_equals_get_long_and_equal_turns(void **state)
         assert_in_range(-jobs[i].steps_left, 15 * SECOND / STEP_US, 23 * SECOND / STEP_US);
 }
 
+static void review_checkpoints_after(int microseconds)
+{
+    table.freezes[0].began -= table.freezes[0].began ? microseconds : 0;
+    checkpoints_review(&table, 0);
+}
+
+static void restores_take_turns_and_one_that_hangs_is_passed_over(void **state)
+{
+    (void)state;
+    for (int i = 0; i < 3; i++)
+        fill(&jobs[i], 10, PRIORITY_NORMAL);
+    struct checkpoint_slot *first = &jobs[0].slot->checkpoint, *second = &jobs[1].slot->checkpoint;
+    const atomic_bool *frozen = &jobs[2].lease->account->terms[0].frozen;
+    first->state = second->state = CHECKPOINT_READY;
+    jobs[2].slot->swap.moving = true;
+    review_checkpoints_after(0);
+    review_checkpoints_after(SECOND);
+    assert_true(*frozen && first->state == CHECKPOINT_READY);
+    jobs[2].slot->swap.moving = false;
+    for (int i = 0; i < 3; i++)
+        review_checkpoints_after(SECOND);
+    assert_true(*frozen && first->state == CHECKPOINT_CLEARED && second->state == CHECKPOINT_READY);
+    review_checkpoints_after(30 * SECOND);
+    review_checkpoints_after(0);
+    review_checkpoints_after(SECOND);
+    assert_true(*frozen && first->state == CHECKPOINT_WANTED && second->state == CHECKPOINT_CLEARED);
+    second->state = CHECKPOINT_NONE;
+    review_checkpoints_after(0);
+    assert_false(*frozen);
+}
+
 static void change_at_random(struct job *job, unsigned *seed)
 {
     uint64_t reserved = job->lease->claims[0].memory, used = job->slot->memory[0];
@@ -237,6 +269,7 @@ int main(void)
         cmocka_unit_test_setup_teardown(the_longest_idle_leaves_and_no_other, set_up, tear_down),
         cmocka_unit_test_setup_teardown(of_busy_leases_the_lower_leaves_and_stays_out, set_up, tear_down),
         cmocka_unit_test_setup_teardown(busy_equals_get_long_and_equal_turns, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(restores_take_turns_and_one_that_hangs_is_passed_over, set_up, tear_down),
         cmocka_unit_test_setup_teardown(random_jobs_all_end, set_up, tear_down),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
