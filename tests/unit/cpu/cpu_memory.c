@@ -1,6 +1,9 @@
 /* The CPU device's kinds of memory, and copies between them. */
 #include "cpu_fixture.h"
 
+#include <pthread.h>
+#include <unistd.h>
+
 enum { MIB = 1 << 20 };
 
 static CUdeviceptr allocate(size_t size)
@@ -244,6 +247,41 @@ TEST(two_mappings_of_one_allocation_alias)
     assert_int_equal(free_bytes(), before);
 }
 
+/* Gives the process's state when a call has returned. */
+static void *call_and_note_state(void *found)
+{
+    cuDeviceGetCount(&(int){0});
+    cuCheckpointProcessGetState(getpid(), found);
+    return NULL;
+}
+
+TEST(a_checkpoint_holds_calls_until_it_is_restored_and_unlocked)
+{
+    CUprocessState found = CU_PROCESS_STATE_FAILED;
+    pthread_t thread;
+    FAILS(ILLEGAL_STATE, cuCheckpointProcessCheckpoint(getpid(), NULL));
+    OK(cuCheckpointProcessLock(getpid(), NULL));
+    OK(cuCheckpointProcessCheckpoint(getpid(), NULL));
+    assert_int_equal(pthread_create(&thread, NULL, call_and_note_state, &found), 0);
+    usleep(20000); /* a call that did not block would return meanwhile */
+    FAILS(ILLEGAL_STATE, cuCheckpointProcessUnlock(getpid(), NULL));
+    OK(cuCheckpointProcessRestore(getpid(), NULL));
+    OK(cuCheckpointProcessUnlock(getpid(), NULL));
+    pthread_join(thread, NULL);
+    assert_int_equal(found, CU_PROCESS_STATE_RUNNING);
+}
+
+TEST(managed_memory_is_not_checkpointed)
+{
+    CUdeviceptr address;
+    OK(cuMemAllocManaged(&address, MIB, CU_MEM_ATTACH_GLOBAL));
+    OK(cuCheckpointProcessLock(getpid(), NULL));
+    FAILS(NOT_SUPPORTED, cuCheckpointProcessCheckpoint(getpid(), NULL));
+    FAILS(ILLEGAL_STATE, cuCheckpointProcessRestore(getpid(), NULL));
+    OK(cuCheckpointProcessUnlock(getpid(), NULL));
+    OK(cuMemFree(address));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -258,6 +296,8 @@ int main(void)
         IN_CONTEXT(advice_on_managed_memory_is_remembered_by_the_page),
         IN_CONTEXT(a_pool_reuses_a_block_only_in_stream_order),
         IN_CONTEXT(two_mappings_of_one_allocation_alias),
+        IN_CONTEXT(a_checkpoint_holds_calls_until_it_is_restored_and_unlocked),
+        IN_CONTEXT(managed_memory_is_not_checkpointed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
