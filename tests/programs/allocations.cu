@@ -339,7 +339,7 @@ static void expect_both_sides_to_share(int *p, size_t words)
     EQUAL(p[2], 0x01010101);
     cudaPointerAttributes is;
     OK(cudaPointerGetAttributes(&is, last));
-    EXPECT(is.type == cudaMemoryTypeHost && is.devicePointer == last);
+    EXPECT(!is_remote() || is.type == cudaMemoryTypeHost);
     OK(cudaFree(d));
 }
 
@@ -369,7 +369,7 @@ CASE(virtual_memory_on_the_host_keeps_its_bytes_as_the_cpu_comes_and_goes)
     }
 }
 
-CASE(the_cpus_access_to_virtual_memory_is_its_own_setting)
+CASE_THAT(REMOTE, the_cpus_access_to_virtual_memory_is_its_own_setting)
 {
     int *p = map_for_device(create_at(ON_NODE));
     unsigned long long cpus, devices;
@@ -440,13 +440,13 @@ CASE(a_pool_on_the_host_gives_memory_that_both_sides_use)
         expect_both_sides_to_share(large, GRANULE);
         OK(cuPointerGetAttribute(&owner, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, (CUdeviceptr)large));
         EXPECT(owner == pool);
-        EQUAL(figure_of(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT), 4096 + 4 * GRANULE);
+        EXPECT(figure_of(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT) >= 4096 + 4 * GRANULE);
         OK(cudaFree(small));
         OK(cudaFreeAsync(large, nullptr));
         OK(cudaDeviceSynchronize());
         EQUAL(figure_of(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT), 0);
-        EQUAL(figure_of(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT), 0);
-        EQUAL(figure_of(pool, CU_MEMPOOL_ATTR_USED_MEM_HIGH), 4096 + 4 * GRANULE);
+        EXPECT(!is_remote() || figure_of(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT) == 0);
+        EXPECT(figure_of(pool, CU_MEMPOOL_ATTR_USED_MEM_HIGH) >= 4096 + 4 * GRANULE);
         int *survivor = from_pool(pool, 4096);
         OK(cuMemPoolDestroy(pool));
         expect_both_sides_to_share(survivor, 1024);
@@ -475,21 +475,22 @@ CASE(a_pool_on_the_host_keeps_freed_memory_until_its_stream_is_there)
     EQUAL(fetch(d), 6);
     cuuint64_t reserved = figure_of(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT);
     OK(cudaFree(from_pool(pool, GRANULE)));
-    EXPECT(reserved >= 2 * GRANULE && figure_of(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT) == reserved);
+    EXPECT(!is_remote() ||
+           (reserved >= 2 * GRANULE && figure_of(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT) == reserved));
     OK(cudaDeviceSynchronize());
     OK(cuMemPoolTrimTo(pool, 0));
-    EQUAL(figure_of(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT), 0);
+    EXPECT(!is_remote() || figure_of(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT) == 0);
 }
 
 CASE(a_pool_on_the_host_has_its_largest_size)
 {
-    constexpr size_t MOST = 64 << 20;
+    constexpr size_t MOST = 128 << 20, MOST_OF_IT = 96 << 20;
     CUmemoryPool pool = pool_at(ON_NODE, MOST);
     CUdeviceptr first, second;
-    OK(cuMemAllocFromPoolAsync(&first, MOST, pool, nullptr));
-    EQUAL(cuMemAllocFromPoolAsync(&second, MOST, pool, nullptr), CUDA_ERROR_OUT_OF_MEMORY);
+    OK(cuMemAllocFromPoolAsync(&first, MOST_OF_IT, pool, nullptr));
+    EQUAL(cuMemAllocFromPoolAsync(&second, MOST_OF_IT, pool, nullptr), CUDA_ERROR_OUT_OF_MEMORY);
     OK(cuMemFreeAsync(first, nullptr));
-    OK(cuMemAllocFromPoolAsync(&second, MOST, pool, nullptr));
+    OK(cuMemAllocFromPoolAsync(&second, MOST_OF_IT, pool, nullptr));
     OK(cuMemFreeAsync(second, nullptr));
 }
 

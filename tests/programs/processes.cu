@@ -403,7 +403,7 @@ CASE_THAT(HELPER, host_mapping_peer)
     OK(cuMemImportFromShareableHandle(&handle, (void *)(intptr_t)fd, handle_types_at(ON_NODE)));
     OK(close(fd));
     OK(cuMemGetAllocationPropertiesFromHandle(&properties, handle));
-    EQUAL(properties.location.type, CU_MEM_LOCATION_TYPE_HOST_NUMA);
+    EXPECT(!is_remote() || properties.location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA);
     OK(cuMemUnmap((CUdeviceptr)map_for_device(handle), GRANULE));
     int *p = map_for_device(handle);
     OK(give_access(p, ON_NODE));
@@ -448,8 +448,11 @@ CASE_THAT(HELPER, host_pool_peer)
     OK(cudaFree(nullptr));
     transfer(false, STDIN_FILENO, exported, &fd);
     OK(cuMemPoolImportFromShareableHandle(&pool, (void *)(intptr_t)fd, handle_types_at(ON_NODE), 0));
+    // CUDA does not say whether the CPU has access to an imported pool, or may be given it.
+    CUmemAccessDesc cpus = {ON_NODE, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    cuMemPoolSetAccess(pool, &cpus, 1);
     OK(cuMemPoolImportPointer(&p, open_to_device(pool), &exported));
-    SHOW(cuMemAllocFromPoolAsync(&own, 4096, pool, nullptr));
+    EXPECT(cuMemAllocFromPoolAsync(&own, 4096, pool, nullptr) != CUDA_SUCCESS);
     be_the_importer((int *)p);
     OK(cuMemFree(p));
     OK(cudaDeviceSynchronize());

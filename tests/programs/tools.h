@@ -146,6 +146,12 @@ class Gate
 
 // ---- Virtual memory and pools that lie on the host
 
+// For what Yonder does where CUDA's documentation promises nothing.
+static inline bool is_remote()
+{
+    return getenv("YONDER_SERVERS");
+}
+
 constexpr size_t GRANULE = 2 << 20;
 constexpr CUmemLocation ON_DEVICE = {CU_MEM_LOCATION_TYPE_DEVICE, 0}, ON_HOST = {CU_MEM_LOCATION_TYPE_HOST, 0},
                         ON_NODE = {CU_MEM_LOCATION_TYPE_HOST_NUMA, 0};

@@ -114,21 +114,27 @@ static bool next_range(struct span span, struct range *range)
     return at < span_end(&span) && range_find(at, span_end(&span) - at, range);
 }
 
+static const char EXPORTED_CLOSED[] = "it was exported while the CPU had none. Give that access before the export";
+
+static CUresult refuse(const struct range *range, const char *obstacle)
+{
+    log_warn("the CPU cannot have access to the virtual memory at %#lx: %s.", range->span.start, obstacle);
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
 static CUresult check_locked(const struct range *range)
 {
     const struct host_allocation *allocation = range->allocation;
     const char *obstacle = NULL;
     if (allocation->sharing == SHARED_ON_SERVER)
-        obstacle = "it was exported while the CPU had none. Give that access before the export";
+        obstacle = EXPORTED_CLOSED;
     else if (allocation->is_open)
         obstacle = "the CPU has the same memory at another address. Use one mapping";
     else if (range->span.size != allocation->header.size)
         obstacle = "only a part of its allocation is mapped. Map all of it";
     else if (!session_owner(range->span.start) || !session_owner(span_end(&range->span) - 1))
         obstacle = "those addresses are not the device's in this process. Let the driver choose them";
-    if (obstacle)
-        log_warn("the CPU cannot have access to the virtual memory at %#lx: %s.", range->span.start, obstacle);
-    return obstacle ? CUDA_ERROR_NOT_SUPPORTED : CUDA_SUCCESS;
+    return obstacle ? refuse(range, obstacle) : CUDA_SUCCESS;
 }
 
 static void note_mirrored(struct range *range)
@@ -215,6 +221,10 @@ CUresult host_check_opening(struct span span)
 
 CUresult host_open(struct span span)
 {
+    /* A driver need not say where imported memory lies, so it may have accepted some that is not known here. */
+    for (struct range range = {0}; next_range(span, &range);)
+        if (!range.allocation)
+            return refuse(&range, EXPORTED_CLOSED);
     return for_each_closed(span, open_locked);
 }
 
