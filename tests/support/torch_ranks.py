@@ -1,6 +1,7 @@
 """One of two PyTorch ranks under torchrun. For each part named, each rank prints a line of JSON."""
 
 import argparse
+import faulthandler
 import json
 import os
 import signal
@@ -19,6 +20,7 @@ RANK = int(os.environ["RANK"])
 PATIENCE = timedelta(seconds=30)
 COUNTS = [1 << 8, 20_001, 1 << 22]  # NCCL has one protocol for the first, and another for the last
 TIMED_STEPS = 8
+LOST_S = 12  # after which a rank that waits for a lost one says where, and ends
 
 
 def settle(device: torch.device) -> None:
@@ -146,15 +148,17 @@ def lost_rank(device: torch.device) -> dict[str, Any]:
     """Rank 1 is killed while rank 0's kernel waits for it. This must be the last part."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # torchrun sends it to the rank that is left
     os.environ["TORCH_NCCL_BLOCKING_WAIT"] = "1"  # so that the error is raised here, and does not end the process
-    group, values = dist.new_group(timeout=PATIENCE), torch.ones(1 << 20, device=device)
+    group, values = dist.new_group(timeout=PATIENCE), torch.ones(1 << 20).to(device)
     dist.all_reduce(values, group=group)
     settle(device)
     if RANK == 1:
         time.sleep(0.5)
         os.kill(os.getpid(), signal.SIGKILL)
     start, error = time.monotonic(), ""
+    faulthandler.dump_traceback_later(LOST_S, exit=True)
     try:
-        dist.all_reduce(values, group=group)
+        # PyTorch looks for errors only in `wait`, which a call without async_op leaves out.
+        dist.all_reduce(values, group=group, async_op=True).wait()
     except RuntimeError as raised:
         error = str(raised)
     settle(device)
