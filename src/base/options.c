@@ -100,7 +100,7 @@ const struct option_row option_table[OPTION_COUNT] = {
                           "The most host memory for swapping and spilling. By default a quarter; 0 turns both off."},
     [OPTION_SUSPEND_AFTER] = {"suspend-after", "TIME", "YONDER_SUSPEND_AFTER", "off", OPTION_FOR_SERVE,
                               "Swap out a lease that has been idle this long, even if no other needs its memory."},
-    [OPTION_CHECKPOINT_AFTER] = {"checkpoint-after", "TIME", "YONDER_CHECKPOINT_AFTER", "10m", OPTION_FOR_SERVE,
+    [OPTION_CHECKPOINT_AFTER] = {"checkpoint-after", "TIME", "YONDER_CHECKPOINT_AFTER", "off", OPTION_FOR_SERVE,
                                  "Free the context too of a lease that has been swapped out this long; or off."},
     [OPTION_CONTEXT_MEMORY] =
         {"context-memory", "SIZE", "YONDER_CONTEXT_MEMORY", NULL, OPTION_FOR_SERVE,
