@@ -21,7 +21,7 @@
 
 /* Periods, in microseconds. */
 enum {
-    STEP_URGENT = 500, /* leases of different priorities contend, so a hold should begin within a short kernel or two */
+    STEP_URGENT = 250, /* leases of different priorities contend, so a hold should begin within a short kernel or two */
     STEP_CONTENDED = 2000,
     STEP_SWAPPING = 4000,
     STEP_SHARED = 20000, /* two leases have workers on a device, and may start to contend */

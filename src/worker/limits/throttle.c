@@ -16,7 +16,7 @@ enum {
      * ran out early in each slice would be charged for time that it never had. */
     BATCH_US = 8000,
     /* Beside a lease of a higher priority, what counts is how soon the queue is empty. */
-    YIELDING_BATCH_US = 400,
+    YIELDING_BATCH_US = 100,
     LARGEST_BATCH = 256,
     SPIN_US = 200,
     /* A batch may itself be waiting for a later call of the client's, so the wait for it must end some time. */
