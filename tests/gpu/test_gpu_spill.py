@@ -63,8 +63,8 @@ def test_spilled_memory_is_shared_between_processes(server: Server) -> None:
 
 @pytest.mark.parametrize(("transport", "seed"), [("tcp", 2), ("shm", 11)])
 def test_random_programs(server: Server, transport: str, seed: int) -> None:
-    """On a GPU, the twin of small managed memory counts against the lease too."""
-    spilling.check_random_programs(server, suites.program("random"), transport, seed, 8)
+    """The mirror's second context takes 260 MiB of the lease once a kernel polls, which leaves it 4."""
+    spilling.check_random_programs(server, suites.program("random"), transport, seed, 264)
 
 
 def test_a_suspended_program_keeps_both_parts(server: Server) -> None:

@@ -27,10 +27,8 @@ static bool names_unloaded(const struct job *job, bool loads)
     return !left;
 }
 
-/* Plugs could take the address that a program asks for. */
 bool loads_need_plugs(const struct job *job)
 {
-    enum { WANTED_ADDRESS = 3 };
     switch (job->frame.type) {
     case OP_ydLoadKernel:
     case OP_cuKernelGetFunction:
@@ -38,8 +36,6 @@ bool loads_need_plugs(const struct job *job)
     case OP_cuLibraryGetGlobal:
     case OP_cuLibraryGetUnifiedFunction:
         return names_unloaded(job, true);
-    case OP_cuMemAddressReserve:
-        return !job->request.arguments[WANTED_ADDRESS];
     default:
         return job->frame.type == OP_ydLoadModule || job->frame.type == OP_cuCtxCreate_v4;
     }

@@ -2,12 +2,14 @@
 
 #include "base/compat.h"
 #include "worker/core/driver.h"
+#include "worker/core/space.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 
-enum { MOST_DOUBLINGS = 16, MOST_PLUGS = 4096 };
+enum { MOST_DOUBLINGS = 16, MOST_PLUGS = 1024 };
 
 static _Thread_local struct mapping_hint *present;
 static _Thread_local unsigned reservations; /* that this thread has made under a hint */
@@ -48,22 +50,37 @@ __attribute__((visibility("default"))) void *mmap(void *address, size_t size, in
 
 __attribute__((visibility("default"), alias("mmap"))) __typeof__(mmap64) mmap64;
 
-/* The first page that takes a new reservation shows that no other is left. Freeing it ends that reservation. */
+/* A page that takes a new reservation shows that no other is left, and freeing it ends that reservation. For this call,
+ * the driver makes them at the lowest free address, outside the window. */
 static void plug(struct buffer *plugs)
 {
+    const struct span window = space_window();
     unsigned before = reservations;
     CUdeviceptr page;
     bool was_probing = driver_probing;
     driver_probing = true;
     for (int i = 0; i < MOST_PLUGS && !driver.cuMemAddressReserve(&page, STEERING_PAGE, 0, 0, 0); i++) {
-        if (reservations == before)
+        bool is_new = reservations != before || page - window.start >= window.size;
+        if (!is_new)
             buffer_append(plugs, &page, sizeof page);
-        if (reservations != before || plugs->failed) {
+        if (is_new || plugs->failed) {
             driver.cuMemAddressFree(page, STEERING_PAGE);
             break;
         }
     }
     driver_probing = was_probing;
+}
+
+CUresult steering_reserve(CUdeviceptr *address, size_t size, size_t alignment, CUdeviceptr wanted,
+                          unsigned long long flags)
+{
+    const struct span zone = space_mapping_zone();
+    uint64_t start = present && !wanted ? round_up(present->address, MAX(alignment, STEERING_RESERVATION)) : 0;
+    bool fits = start - zone.start < zone.size && size <= span_end(&zone) - start;
+    CUresult result = driver.cuMemAddressReserve(address, size, alignment, fits ? start : wanted, flags);
+    if (fits && !result && *address == start)
+        *present = (struct mapping_hint){start, round_up(size, STEERING_RESERVATION) + STEERING_RESERVATION};
+    return result;
 }
 
 void steering_begin(struct steering *steering, struct mapping_hint *hint, bool plugs)

@@ -9,6 +9,7 @@
 
 #include "base/buffer.h"
 #include "base/mapping_hint.h"
+#include "wire/call.h"
 
 enum { STEERING_PAGE = 2 << 20, STEERING_RESERVATION = 32 << 20 };
 
@@ -21,3 +22,8 @@ struct steering {
  * takes hints itself, and needs no plugs. */
 void steering_begin(struct steering *steering, struct mapping_hint *hint, bool plugs);
 void steering_end(struct steering *steering);
+
+/* Stands for cuMemAddressReserve. Where the caller wants no address, it asks for the hint's. The driver's own choice
+ * could lie within a reservation, and it does not grant a wish for such an address. */
+CUresult steering_reserve(CUdeviceptr *address, size_t size, size_t alignment, CUdeviceptr wanted,
+                          unsigned long long flags);

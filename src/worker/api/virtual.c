@@ -2,6 +2,7 @@
  * cuMemUnmap is in host.c, with the mirrors that it must heed. */
 #include "account/account.h"
 #include "generated/worker.h"
+#include "worker/addresses/steering.h"
 #include "worker/limits/quota.h"
 #include "worker/memory/arena.h"
 
@@ -43,4 +44,10 @@ CUresult worker_cuMemRetainAllocationHandle(struct job *job, CUmemGenericAllocat
     if (!result)
         object_retain(KIND_ALLOCATION, *handle);
     return result;
+}
+
+CUresult worker_cuMemAddressReserve(struct job *job, CUdeviceptr *ptr, size_t size, size_t alignment, CUdeviceptr addr,
+                                    unsigned long long flags)
+{
+    return steering_reserve(ptr, size, alignment, addr, flags);
 }

@@ -281,8 +281,10 @@ void placement_improve(int64_t deadline_us)
 
 /* ---- Room for what cannot spill */
 
+/* A chunk that is being unmapped is still charged, and no longer ranked. */
 bool placement_could_clear(uint64_t bytes)
 {
+    arena_await_unmapped();
     struct spill_room room = account_spill_room();
     int64_t reachable = room.device;
     struct ranking ranking;

@@ -4,6 +4,7 @@
 #include "worker/addresses/steering.h"
 #include "worker/core/context.h"
 #include "worker/core/driver.h"
+#include "worker/core/space.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -24,7 +25,17 @@ CUcontext context_enter(CUcontext context)
 /* ---- The model. Reservations hold pages, and a page may hold small pieces. The newest reservation is tried first. */
 
 enum { MOST = 1 << 14, SMALL_UNIT = 512, SMALL_LIMIT = 1 << 20 };
-static const uint64_t ZONE = 33ULL << 40;
+static const uint64_t ZONE = 33ULL << 40, LOWEST = 0x302000000;
+
+struct span space_window(void)
+{
+    return (struct span){ZONE, UINT64_MAX - ZONE};
+}
+
+struct span space_mapping_zone(void)
+{
+    return (struct span){ZONE, 1ULL << 39};
+}
 
 struct level {
     struct span each[MOST];
@@ -117,8 +128,13 @@ static CUresult release(CUdeviceptr address)
 static CUresult reserve(CUdeviceptr *address, size_t size, size_t alignment, CUdeviceptr wanted,
                         unsigned long long flags)
 {
-    (void)alignment, (void)wanted, (void)flags;
-    return allocate(address, size, 0);
+    (void)alignment, (void)flags;
+    if (!wanted && (*address = first_fit(&reservations, &pages, size)))
+        return CUDA_SUCCESS;
+    *address = wanted ? wanted : LOWEST;
+    add(&reservations, (struct span){*address, round_up(size, STEERING_RESERVATION)});
+    add(&pages, (struct span){*address, size});
+    return CUDA_SUCCESS;
 }
 
 static CUresult unreserve(CUdeviceptr address, size_t size)
@@ -158,9 +174,26 @@ static void a_plugged_call_gets_its_address_whatever_came_before(void **state)
         for (size_t i = 0; i < earlier; i++)
             take_pages((i % 3 + 1) * STEERING_PAGE);
         uint64_t address = allocate_steered(&(struct mapping_hint){.address = ZONE}, 3 << 20, true);
-        assert_int_equal(address, ZONE + 2ULL * STEERING_RESERVATION);
+        assert_int_equal(address, ZONE);
         assert_int_equal(pages.count, earlier + 1);
     }
+}
+
+static void a_reservation_lies_at_the_hint_unless_another_address_is_wanted(void **state)
+{
+    (void)state;
+    restart();
+    take_pages(STEERING_PAGE);
+    struct mapping_hint hint = {.address = ZONE};
+    struct steering steering;
+    CUdeviceptr chosen, wanted;
+    steering_begin(&steering, &hint, false);
+    steering_reserve(&wanted, STEERING_PAGE, 0, LOWEST, 0);
+    steering_reserve(&chosen, STEERING_PAGE, 0, 0, 0);
+    steering_end(&steering);
+    assert_int_equal(wanted, LOWEST);
+    assert_int_equal(chosen, ZONE);
+    assert_true(hint.size >= STEERING_RESERVATION);
 }
 
 static uint64_t replay(struct span wanted)
@@ -205,6 +238,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_plugged_call_gets_its_address_whatever_came_before),
+        cmocka_unit_test(a_reservation_lies_at_the_hint_unless_another_address_is_wanted),
         cmocka_unit_test(the_allocations_that_are_left_get_their_addresses_again),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
