@@ -14,6 +14,8 @@ enum { MOST_DOUBLINGS = 16, MOST_PLUGS = 1024 };
 static _Thread_local struct mapping_hint *present;
 static _Thread_local unsigned reservations; /* that this thread has made under a hint */
 
+/* ThreadSanitizer calls mmap before it can run any of this. Its builds only run the CPU device. */
+#ifndef __SANITIZE_THREAD__
 static void *system_mmap(void *address, size_t size, int protection, int flags, int fd, off_t offset)
 {
     static __typeof__(mmap) *_Atomic next;
@@ -49,6 +51,7 @@ __attribute__((visibility("default"))) void *mmap(void *address, size_t size, in
 }
 
 __attribute__((visibility("default"), alias("mmap"))) __typeof__(mmap64) mmap64;
+#endif
 
 /* A page that takes a new reservation shows that no other is left, and freeing it ends that reservation. For this call,
  * the driver makes them at the lowest free address, outside the window. */
