@@ -3,6 +3,7 @@
 
 import argparse
 import contextlib
+import itertools
 import sys
 
 from support import gpu
@@ -11,6 +12,19 @@ from support.routes import Dialogue, Relay, local_route, remote_route
 from support.trial import framework_environment
 
 STAGES = ["unload", "load", "first generate", "second generate", "third generate"]
+
+
+def time_stages(title: str, dialogues: list[Dialogue]) -> bool:
+    """Returns whether all gave the same tokens."""
+    same = True
+    print(f"{f'seconds {title}':26}", *(f"{dialogue.name:>10}" for dialogue in dialogues))
+    for stage in STAGES:
+        answers = [dialogue.ask(stage) for dialogue in dialogues]
+        print(f"{stage:26}", *(f"{answer['seconds']:10.3f}" for answer in answers), flush=True)
+        same = same and all(answer["tokens"] == answers[0]["tokens"] for answer in answers)
+    for dialogue in dialogues:
+        dialogue.finish()
+    return same
 
 
 def main() -> int:
@@ -29,19 +43,19 @@ def main() -> int:
         relay.set_delay(options.delay)
         routes[f"+{options.delay} us"] = relay.route
         command = [sys.executable, str(ROOT / "bench/workloads/llm.py")]
-        dialogues = [
-            Dialogue(name, stack.enter_context(route.start(command, framework_environment(), "llm", options.stats)), 90)
-            for name, route in routes.items()
-        ]
-        for dialogue in dialogues:
+        caches = {name: {"CUDA_CACHE_PATH": str(scratch_folder())} for name in routes}
+
+        def start(name: str) -> Dialogue:
+            env = {**framework_environment(), **caches[name]}
+            return Dialogue(name, stack.enter_context(routes[name].start(command, env, "llm", options.stats)), 90)
+
+        # Building the model takes longest, so all processes do that at once.
+        runs = {title: [start(name) for name in routes] for title in ("with empty caches", "on a second run")}
+        for dialogue in itertools.chain(*runs.values()):
             dialogue.answer()
-        print(f"{gpu.query('name')}\n{'seconds':20}", *(f"{name:>10}" for name in routes))
-        for stage in STAGES:
-            answers = [dialogue.ask(stage) for dialogue in dialogues]
-            print(f"{stage:20}", *(f"{answer['seconds']:10.3f}" for answer in answers), flush=True)
-            same = same and all(answer["tokens"] == answers[0]["tokens"] for answer in answers)
-        for dialogue in dialogues:
-            dialogue.finish()
+        print(gpu.query("name"))
+        for title, dialogues in runs.items():
+            same &= time_stages(title, dialogues)
     print("the tokens are the local ones" if same else "THE TOKENS DIFFER")
     return not same
 
