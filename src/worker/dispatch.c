@@ -39,6 +39,9 @@ static void refuse(const struct frame *frame)
 
 static void run_job(struct job *job)
 {
+    enum { PACKED = 2, PACKED_SIZE = 3 };
+    if (job->frame.type == OP_ydLaunch)
+        swap_before_launch((const void *)job->request.arguments[PACKED], job->request.arguments[PACKED_SIZE]);
     CUresult result = execute_run(job);
     if (job->request.call->flags & CALL_WORK)
         coherence_note_work();

@@ -12,6 +12,8 @@ struct block {
     float heat;
     uint64_t epoch;
     uint64_t begins_until; /* the epoch until which an array is taken to begin in this block */
+    uint64_t used_at;      /* how many bytes had been named in all when a kernel last named it, or 0 */
+    uint64_t launch;       /* the last for which heat_foresee has found it */
 };
 
 struct blocks {

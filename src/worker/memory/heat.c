@@ -12,7 +12,8 @@ enum {
 
 _Thread_local bool heat_listens;
 
-static uint64_t epoch, named_in_epoch;
+static uint64_t epoch, named_in_epoch, named_in_all = 1;
+static uint64_t next_launch, next_reach;
 static bool is_stirred;
 
 float heat_of(const struct block *block)
@@ -47,6 +48,7 @@ static void count(uint64_t named, uint64_t named_spilled)
     slot->named += named;
     slot->named_spilled += named_spilled;
     is_stirred |= named_spilled != 0;
+    named_in_all += named;
     named_in_epoch += named;
     if (named_in_epoch >= SWEEPS_IN_AN_EPOCH * arena_mapped_size()) {
         named_in_epoch = 0;
@@ -68,19 +70,60 @@ void heat_name(struct span range)
         uint64_t bytes = MIN(end, span_end(&span)) - MAX(range.start, span.start);
         block->heat = heat_of(block) + (float)bytes / (float)span.size;
         block->epoch = epoch;
+        block->used_at = range.size ? block->used_at : named_in_all;
         named_spilled += block->is_spilled ? bytes : 0;
     }
     count(end - range.start, named_spilled);
 }
 
 /* A pointer is aligned among the arguments, also inside a struct. A number that only looks like one does no harm. */
+static uint64_t word_at(const void *packed, size_t index)
+{
+    uint64_t word;
+    memcpy(&word, (const char *)packed + index * sizeof word, sizeof word);
+    return word;
+}
+
 void heat_name_arguments(const void *packed, size_t size)
 {
-    for (size_t offset = 0; packed && offset + sizeof(uint64_t) <= size; offset += sizeof(uint64_t)) {
-        uint64_t word;
-        memcpy(&word, (const char *)packed + offset, sizeof word);
-        heat_name((struct span){word, 0});
+    for (size_t i = 0; packed && i < size / sizeof(uint64_t); i++)
+        heat_name((struct span){word_at(packed, i), 0});
+}
+
+/* ---- The next launch */
+
+bool heat_is_in_use(const struct block *block)
+{
+    return block->used_at && named_in_all - block->used_at < next_reach;
+}
+
+bool heat_is_foreseen(const struct block *block)
+{
+    return block->launch == next_launch;
+}
+
+static bool foresee_array(CUdeviceptr address)
+{
+    struct blocks *blocks = find(address);
+    if (!blocks)
+        return false;
+    bool is_lacking = false;
+    for (size_t i = index_of(blocks, address), last = index_of(blocks, end_of_array(blocks, address) - 1); i <= last;
+         i++) {
+        blocks->each[i].launch = next_launch;
+        is_lacking |= blocks->each[i].is_spilled && heat_is_in_use(&blocks->each[i]);
     }
+    return is_lacking;
+}
+
+bool heat_foresee(const void *packed, size_t size, uint64_t reach)
+{
+    next_launch++;
+    next_reach = reach;
+    bool is_lacking = false;
+    for (size_t i = 0; packed && i < size / sizeof(uint64_t); i++)
+        is_lacking |= foresee_array(word_at(packed, i));
+    return is_lacking;
 }
 
 bool heat_take_stir(void)

@@ -21,6 +21,17 @@ void heat_name(struct span range);
 /* Names all that a kernel's packed arguments point to. */
 void heat_name_arguments(const void *packed, size_t size);
 
+/* ---- The next launch. A block is *in use* if a kernel has named it since less than `reach` bytes were named. */
+
+/* Looks at a launch's arguments before they are named. Returns whether they point to a spilled block that is in use. */
+bool heat_foresee(const void *packed, size_t size, uint64_t reach);
+
+/* Both go by the last heat_foresee. */
+bool heat_is_in_use(const struct block *block);
+bool heat_is_foreseen(const struct block *block);
+
+/* ---- Results */
+
 float heat_of(const struct block *block);
 
 /* Returns whether a spilled block has been named since the last call. */

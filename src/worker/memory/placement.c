@@ -7,6 +7,7 @@
 #include "worker/memory/heat.h"
 #include "worker/memory/stash.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <sys/param.h>
 
@@ -136,8 +137,16 @@ static const struct candidate *sort(const struct buffer *list, int (*order)(cons
     return (const struct candidate *)list->bytes;
 }
 
+static bool may_move(const struct block *block, enum placement_aim aim)
+{
+    if (aim == PLACEMENT_BY_HEAT)
+        return true;
+    return block->is_spilled ? heat_is_foreseen(block) && heat_is_in_use(block)
+                             : !heat_is_foreseen(block) && !heat_is_in_use(block);
+}
+
 /* A chunk that has been exported stays as it lies, since another process has mapped its blocks. */
-static void ranking_init(struct ranking *ranking)
+static void ranking_init(struct ranking *ranking, enum placement_aim aim)
 {
     *ranking = (struct ranking){0};
     const struct chunk *chunk;
@@ -147,8 +156,10 @@ static void ranking_init(struct ranking *ranking)
             continue;
         for (size_t i = 0; i < physical->blocks->count; i++) {
             const struct block *block = &physical->blocks->each[i];
-            const struct candidate candidate = {physical, i, blocks_span(physical->blocks, i), heat_of(block)};
-            buffer_append(&ranking->lists[block->is_spilled], &candidate, sizeof candidate);
+            float heat = aim == PLACEMENT_FOR_LAUNCH && block->is_spilled ? INFINITY : heat_of(block);
+            const struct candidate candidate = {physical, i, blocks_span(physical->blocks, i), heat};
+            if (may_move(block, aim))
+                buffer_append(&ranking->lists[block->is_spilled], &candidate, sizeof candidate);
         }
     }
     ranking->cold = sort(&ranking->lists[false], coldest_first, &ranking->cold_end);
@@ -248,10 +259,10 @@ static int count_victims(const struct ranking *ranking, uint64_t credit)
     return leaving <= room_in_transit(&room) ? (int)(cold - ranking->cold) : -1;
 }
 
-bool placement_could_improve(void)
+bool placement_could_improve(enum placement_aim aim)
 {
     struct ranking ranking;
-    ranking_init(&ranking);
+    ranking_init(&ranking, aim);
     bool could = count_victims(&ranking, 0) >= 0;
     ranking_fini(&ranking);
     return could;
@@ -266,13 +277,13 @@ static bool exchange(struct mover *mover, struct ranking *ranking)
     return victims == 0 && move_in(mover, ranking->hot++);
 }
 
-void placement_improve(int64_t deadline_us)
+void placement_improve(enum placement_aim aim, int64_t deadline_us)
 {
     struct mover mover;
     if (!mover_init(&mover))
         return;
     struct ranking ranking;
-    ranking_init(&ranking);
+    ranking_init(&ranking, aim);
     while (exchange(&mover, &ranking) && pace_now_us() < deadline_us)
         continue;
     ranking_fini(&ranking);
@@ -288,7 +299,7 @@ bool placement_could_clear(uint64_t bytes)
     struct spill_room room = account_spill_room();
     int64_t reachable = room.device;
     struct ranking ranking;
-    ranking_init(&ranking);
+    ranking_init(&ranking, PLACEMENT_BY_HEAT);
     for (; ranking.cold < ranking.cold_end; ranking.cold++)
         reachable += (int64_t)ranking.cold->span.size;
     ranking_fini(&ranking);
@@ -302,7 +313,7 @@ bool placement_clear(uint64_t bytes)
         return false;
     int64_t lack = (int64_t)bytes - account_spill_room().device;
     struct ranking ranking;
-    ranking_init(&ranking);
+    ranking_init(&ranking, PLACEMENT_BY_HEAT);
     while ((int64_t)mover.credit < lack && ranking.cold < ranking.cold_end && move_out(&mover, ranking.cold++))
         continue;
     bool is_clear = (int64_t)mover.credit >= lack;

@@ -8,13 +8,18 @@
  * host. */
 CUresult placement_create(struct span span, struct physical *physical);
 
+enum placement_aim {
+    PLACEMENT_BY_HEAT,    /* the hottest spilled blocks, in exchange for much colder ones */
+    PLACEMENT_FOR_LAUNCH, /* those that are foreseen and in use, in exchange for any that are neither */
+};
+
 /* Whether placement_improve would move anything. */
-bool placement_could_improve(void);
+bool placement_could_improve(enum placement_aim aim);
 
 /* These two move blocks, and so need a safe point. */
 
-/* Brings the hottest spilled blocks to the device, in exchange for much colder ones, until `deadline_us`. */
-void placement_improve(int64_t deadline_us);
+/* Brings blocks to the device until `deadline_us`. */
+void placement_improve(enum placement_aim aim, int64_t deadline_us);
 
 /* Spills the coldest blocks until the reservation has room for `bytes` more. Returns whether it has. */
 bool placement_clear(uint64_t bytes);

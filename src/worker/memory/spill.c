@@ -1,5 +1,6 @@
 #include "worker/memory/spill.h"
 
+#include "account/spill.h"
 #include "base/pace.h"
 #include "worker/core/activity.h"
 #include "worker/memory/heat.h"
@@ -47,7 +48,7 @@ static void review(void)
     int64_t since = pace_now_us();
     if (since < rest_ends || !heat_take_stir())
         return;
-    if (placement_could_improve())
+    if (placement_could_improve(PLACEMENT_BY_HEAT))
         plan_pause(FIRST_PAUSE_US);
     else
         rest_ends = since + MAX(REVIEW_US, REVIEW_REST * (pace_now_us() - since));
@@ -61,7 +62,7 @@ static bool holds_to_improve(bool is_helped)
         return false;
     int64_t now = pace_now_us();
     if (is_safe(is_helped)) {
-        placement_improve(now + ROUND_US);
+        placement_improve(PLACEMENT_BY_HEAT, now + ROUND_US);
         rest_ends = pace_now_us() + MAX(REVIEW_US, ROUND_REST * (pace_now_us() - now));
         pause_us = 0;
         return false;
@@ -98,6 +99,33 @@ bool spill_holds_calls(bool is_helped, bool may_improve)
         return holds_to_improve(is_helped);
     pause_us = 0;
     return false;
+}
+
+/* Half of the reservation is the reach, so that what is in use fits beside what the launch brings. */
+void spill_before_launch(const void *packed, size_t size, const atomic_int *helping)
+{
+    static int64_t patience_us = FIRST_PAUSE_US, own_rest_ends;
+    static uint64_t reach;
+    reach = reach ? reach : account_spill_room().memory / 2;
+    if (!heat_foresee(packed, size, reach) || pace_now_us() < own_rest_ends)
+        return;
+    int64_t since = pace_now_us();
+    if (!placement_could_improve(PLACEMENT_FOR_LAUNCH)) {
+        own_rest_ends = since + REVIEW_REST * (pace_now_us() - since);
+        return;
+    }
+    while (!is_safe(*helping)) {
+        if (pace_now_us() - since >= patience_us) {
+            own_rest_ends = pace_now_us() + PAUSE_REST * patience_us;
+            patience_us = MIN(2 * patience_us, LONGEST_PAUSE_US);
+            return;
+        }
+        pace_sleep(pace_nap_us(since));
+    }
+    patience_us = FIRST_PAUSE_US;
+    since = pace_now_us();
+    placement_improve(PLACEMENT_FOR_LAUNCH, since + ROUND_US);
+    own_rest_ends = pace_now_us() + ROUND_REST * (pace_now_us() - since);
 }
 
 bool spill_is_pending(void)

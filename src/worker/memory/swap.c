@@ -144,6 +144,13 @@ void swap_bring_back(void)
     }
 }
 
+void swap_before_launch(const void *packed, size_t size)
+{
+    const struct swap_terms *terms = account_swap_terms();
+    if (terms->spills && !terms->evicted)
+        spill_before_launch(packed, size, &helping);
+}
+
 int64_t swap_nap_us(void)
 {
     if (!arena_is_open())

@@ -10,6 +10,8 @@
 
 #include "account/swap.h"
 
+#include <stddef.h>
+
 /* Carries out the server's orders, and the moves of memory/spill.h, as far as it can without waiting. Returns whether
  * calls must wait for now. */
 bool swap_holds_calls(void);
@@ -17,6 +19,9 @@ bool swap_holds_calls(void);
 /* Call it before running any call. It waits until the memory is on the device, and the contexts too if
  * checkpoint/checkpoint.h has taken them away. */
 void swap_bring_back(void);
+
+/* Call it before a launch with these arguments. See spill_before_launch. */
+void swap_before_launch(const void *packed, size_t size);
 
 /* How long an idle dispatcher may sleep before it looks for orders again, or -1. */
 int64_t swap_nap_us(void);

@@ -41,6 +41,14 @@ def test_the_hot_part_comes_in(node: Node) -> None:
     spilling.check_the_hot_part_comes_in(node)
 
 
+def test_an_array_comes_in_before_the_second_of_many_launches(stack: contextlib.ExitStack, node: Node) -> None:
+    holder = Holder(stack, node, "eager", *flags(22, 60))
+    holder.do("plain 20", "plain 4")
+    assert holder.lease()["bytes_named_spilled"] >= 4 * MIB  # by the first, which has filled it
+    assert spilling.named_spilled_by(holder, "by_kernel 1") == 0
+    holder.do("check")
+
+
 def test_a_sweep_moves_nothing(stack: contextlib.ExitStack, node: Node) -> None:
     holder = Holder(stack, node, "sweeping", *flags(16, 32))
     holder.do("plain 14", *["plain 4"] * 6, *["check"] * 12, "work 0.3")
@@ -106,7 +114,7 @@ def test_only_the_part_on_the_device_is_swapped(stack: contextlib.ExitStack, nod
     first.do("check")
     second = Holder(stack, node, "second", *flags(30, 40))
     second.do("plain 50")
-    spilling.check_coming_in(first, "by_kernel 1")
+    spilling.check_coming_in(first, "by_copy 1")
     check_in_turn([second, first], 1)
 
 
