@@ -9,7 +9,14 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-enum { SMALLEST_BLOCK = 256 << 10, BLOCKS_WANTED = 32, BLOCKS_AT_ONCE = 8, STEPS_IN_A_BLOCK = 3, PAGE = 4096 };
+enum {
+    SMALLEST_BLOCK = 64 << 10,
+    USUAL_BLOCK = 256 << 10,
+    BLOCKS_WANTED = 32,
+    BLOCKS_AT_ONCE = 8,
+    STEPS_IN_A_BLOCK = 3,
+    PAGE = 4096
+};
 
 struct bulk_copy {
     yd_box box;
@@ -77,11 +84,20 @@ static bool is_finished(const struct bulk_copy *copy)
     return copy->block.request.offset >= box_size(&copy->box);
 }
 
+/* A short copy to or from the client is cut finely enough that each lane has a block. */
+static size_t block_limit(const struct bulk_copy *copy)
+{
+    size_t size = box_size(&copy->box), least = USUAL_BLOCK;
+    if (copy->block.route == ROUTE_CLIENT)
+        least = MIN(MAX(round_up(size / BLOCKS_AT_ONCE + 1, PAGE), SMALLEST_BLOCK), USUAL_BLOCK);
+    size_t wanted = copy->is_piece ? UPLOAD_PIECE_LIMIT : round_up(size / BLOCKS_WANTED, PAGE);
+    return MIN(MAX(wanted, least), RING_SLOT_SIZE);
+}
+
 static CUresult queue_blocks(struct job *job, struct bulk_copy *copy, struct ring *ring)
 {
     struct block_request *request = &copy->block.request;
-    size_t wanted = copy->is_piece ? UPLOAD_PIECE_LIMIT : round_up(box_size(&copy->box) / BLOCKS_WANTED, PAGE);
-    size_t limit = MIN(MAX(wanted, SMALLEST_BLOCK), RING_SLOT_SIZE);
+    size_t limit = block_limit(copy);
     bool stores = request->action != BLOCK_FETCH;
     CUresult result = CUDA_SUCCESS;
     job->queue_entries = STEPS_IN_A_BLOCK;

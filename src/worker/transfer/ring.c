@@ -10,9 +10,12 @@
 enum {
     FEWEST_SLOTS = 4,
     LARGE_RINGS = 4, /* in each context; further ones have the fewest slots */
-    POLLER_SPIN_US = 500,
     PAGE = 4096,
 };
+
+/* How long a poller spins before it naps. A download often follows a step's kernels, and a nap would delay the step.
+ * Direct copies go on for longer, and their senders and receivers need the processors. */
+static const int64_t poller_spin_us[ROUTE_COUNT] = {[ROUTE_CLIENT] = 2000, [ROUTE_PEER] = 50};
 
 struct guard {
     struct ring ring; /* lists the blocks that were fetched early, and is among the rings once they are revoked */
@@ -130,7 +133,7 @@ void ring_take(enum route route, struct bulk_block *taken)
         }
         if (polling && any_block) {
             pthread_mutex_unlock(&lock);
-            if (!pace_spin(since, POLLER_SPIN_US))
+            if (!pace_spin(since, poller_spin_us[route]))
                 pace_sleep(pace_nap_us(since));
             pthread_mutex_lock(&lock);
             continue;
