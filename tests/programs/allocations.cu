@@ -201,10 +201,16 @@ CASE(a_pool_does_not_grow_for_lack_of_news)
     OK(cudaMemPoolDestroy(pool));
 }
 
+// Far from an allocation, an address may lie in the driver's window for shared memory, which gives another error.
+static bool is_fault(cudaError_t error)
+{
+    return error == cudaErrorIllegalAddress || (!is_remote() && error == cudaErrorInvalidAddressSpace);
+}
+
 static void expect_fault(int *p)
 {
     add<<<1, 1>>>(p, 1);
-    EQUAL(cudaDeviceSynchronize(), cudaErrorIllegalAddress);
+    EXPECT(is_fault(cudaDeviceSynchronize()));
 }
 
 CASE_THAT(ALONE, an_access_far_past_the_end_faults)
@@ -229,8 +235,8 @@ CASE_THAT(ALONE, a_fault_before_a_free_is_reported_before_any_result)
     warm_up(s);
     move<<<1, 1, 0, s>>>(d + 2048 * MIB, d);
     cudaFree(other);
-    EQUAL(cudaMemcpy(&value, d, 4, cudaMemcpyDeviceToHost), cudaErrorIllegalAddress);
-    EQUAL(cudaFree(d), cudaErrorIllegalAddress);
+    EXPECT(is_fault(cudaMemcpy(&value, d, 4, cudaMemcpyDeviceToHost)));
+    EXPECT(is_fault(cudaFree(d)));
 }
 
 CASE_THAT(ALONE, a_reset_ends_a_contexts_memory_and_not_a_pools)
@@ -444,7 +450,8 @@ CASE(a_pool_on_the_host_gives_memory_that_both_sides_use)
         OK(cudaFree(small));
         OK(cudaFreeAsync(large, nullptr));
         OK(cudaDeviceSynchronize());
-        EQUAL(figure_of(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT), 0);
+        // NVIDIA's driver goes on counting what cudaFree has freed.
+        EXPECT(figure_of(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT) <= (is_remote() ? 0 : 4096));
         EXPECT(!is_remote() || figure_of(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT) == 0);
         EXPECT(figure_of(pool, CU_MEMPOOL_ATTR_USED_MEM_HIGH) >= 4096 + 4 * GRANULE);
         int *survivor = from_pool(pool, 4096);
