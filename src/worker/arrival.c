@@ -92,6 +92,8 @@ static void replay_call(struct arrival *arrival)
     struct fillers fillers;
     fillers_create(&fillers, &job, record->answer);
     CUresult result = execute_run(&job);
+    while (!result && fillers_take_answer(&fillers, &job, record->answer))
+        result = execute_run(&job);
     fillers_destroy(&fillers);
     if (result == JOB_DEFERRED || result == JOB_PAUSED)
         outbox_exit(-EPROTO);
@@ -158,10 +160,10 @@ static void compare_extents(struct arrival *arrival)
     const char *obstacle = survey_list(&arrival->survey);
     if (obstacle || (obstacle = contents_list_arrays(&arrival->arrays)))
         refuse(arrival, "%s", obstacle);
-    for (size_t i = 0; i < count; i++)
-        if (i == survey_count(&arrival->survey) ||
-            memcmp(survey_extent(&arrival->survey, i), &wanted[i], sizeof *wanted) != 0)
-            refuse(arrival, "its memory at %#lx would lie elsewhere on the target", wanted[i].address);
+    for (size_t i = 0; i < count && i < survey_count(&arrival->survey); i++)
+        if (memcmp(survey_extent(&arrival->survey, i), &wanted[i], sizeof *wanted) != 0)
+            refuse(arrival, "its memory at %#lx would lie elsewhere on the target, at %#lx", wanted[i].address,
+                   survey_extent(&arrival->survey, i)->address);
     if (count != survey_count(&arrival->survey))
         refuse(arrival, "it would have other variables on the target");
     check_driver(arrival, survey_digest(&arrival->survey), "digesting its memory");

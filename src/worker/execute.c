@@ -45,12 +45,6 @@ static bool may_change_stream(const struct job *job)
     return flags & CALL_WORK || (job->stream && !(flags & (CALL_OWN | CALL_BLOCKS)));
 }
 
-static bool is_use_of_kernel(const struct job *job)
-{
-    return job->origin.context && object_kind(job->function) == KIND_KERNEL &&
-           (job->frame.type == OP_ydLaunch || job->frame.type == OP_ydAddNode || job->frame.type == OP_ydSetNode);
-}
-
 static CUresult invoke_traced(struct job *job)
 {
     struct steering steering;
@@ -62,9 +56,9 @@ static CUresult invoke_traced(struct job *job)
     return result;
 }
 
-/* Gives the journal a ydLoadKernel for the job's kernel, so that a replay loads libraries in the same order. With
- * `runs`, it makes that call. If it fails, the job's own will say why. */
-static void note_kernel(const struct job *job, bool runs)
+/* Makes a ydLoadKernel for the job's kernel, which the journal keeps. If that fails, the job's own call will say why.
+ */
+static void load_kernel(const struct job *job)
 {
     struct {
         struct frame frame;
@@ -74,8 +68,9 @@ static void note_kernel(const struct job *job, bool runs)
     recorder_read(&load, &call.frame, NULL);
     if (load.trace) {
         driver_probing = true;
-        CUresult result = runs ? invoke_traced(&load) : CUDA_SUCCESS;
+        CUresult result = invoke_traced(&load);
         driver_probing = false;
+        job->function->used_in = result ? NULL : job->origin.context;
         recorder_finish(&load, result);
     }
     request_fini(&load.request);
@@ -85,8 +80,6 @@ static CUresult invoke(struct job *job)
 {
     if (job->deferred.run)
         return job->deferred.run(job);
-    if (job->function && !job_is_replay(job) && loads_kernel_first(job))
-        note_kernel(job, true);
     return job->trace ? invoke_traced(job) : worker_invoke(job, job->frame.type, job->request.arguments);
 }
 
@@ -94,6 +87,8 @@ static CUresult attempt(struct job *job)
 {
     account_forget_shortage();
     context_enter(job->origin.context);
+    if (job->function && !job->deferred.run && !job_is_replay(job) && loads_kernel_first(job))
+        load_kernel(job);
     struct object *dropped = dropped_object(job);
     if (dropped)
         dropped->ending = true;
@@ -109,10 +104,6 @@ static CUresult attempt(struct job *job)
     if (strict)
         context_set_capture_mode(CU_STREAM_CAPTURE_MODE_GLOBAL);
     CUresult result = invoke(job);
-    if (!result && is_use_of_kernel(job) && job->function->used_in != job->origin.context) {
-        job->function->used_in = job->origin.context;
-        note_kernel(job, false);
-    }
     if (strict)
         context_set_capture_mode(CU_STREAM_CAPTURE_MODE_RELAXED);
     if (timed)

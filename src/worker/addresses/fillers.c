@@ -21,24 +21,16 @@ static void destroy(enum opcode opcode, uint64_t filler)
 
 /* ---- Texture and surface objects */
 
-static CUresult create_object(const struct job *job, uint64_t *number)
+/* NVIDIA's driver does not give out a number again at once, so there can be no trial: the call's own result is a filler
+ * if it is too low. */
+bool fillers_take_answer(struct fillers *fillers, const struct job *job, uint64_t wanted)
 {
-    const uint64_t *arguments = job->request.arguments;
-    return job->frame.type == OP_cuSurfObjectCreate
-               ? driver.cuSurfObjectCreate((CUsurfObject *)number, (void *)arguments[1])
-               : driver.cuTexObjectCreate((CUtexObject *)number, (void *)arguments[1], (void *)arguments[2],
-                                          (void *)arguments[3]);
-}
-
-static void fill_numbers(struct fillers *fillers, const struct job *job, uint64_t wanted)
-{
-    for (uint64_t number; wanted < MOST_FILLERS && !create_object(job, &number);) {
-        if (number >= wanted) {
-            destroy(fillers->opcode, number);
-            break;
-        }
-        buffer_append(&fillers->each, &number, sizeof number);
-    }
+    bool is_numbered = fillers->opcode == OP_cuTexObjectCreate || fillers->opcode == OP_cuSurfObjectCreate;
+    const uint64_t *number = is_numbered ? (const uint64_t *)job->request.arguments[0] : NULL;
+    if (!number || *number >= wanted || wanted >= MOST_FILLERS)
+        return false;
+    buffer_append(&fillers->each, number, sizeof *number);
+    return true;
 }
 
 /* ---- Managed memory */
@@ -96,8 +88,6 @@ void fillers_create(struct fillers *fillers, struct job *job, uint64_t wanted)
     context_enter(job->origin.context);
     if (opcode == OP_cuMemAddressReserve)
         job->request.arguments[WANTED_ADDRESS] = wanted;
-    else if (opcode == OP_cuTexObjectCreate || opcode == OP_cuSurfObjectCreate)
-        fill_numbers(fillers, job, wanted);
     else if (opcode == OP_cuMemAllocManaged && !driver_hint_mapping)
         fill_managed(fillers, job, wanted);
 }

@@ -6,9 +6,9 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards each library's list of contexts */
 
-/* Whether the call names a library, itself or by a kernel, that has not been loaded into the call's context. With
- * `loads`, it counts as loaded from now on. */
-static bool names_unloaded(const struct job *job, bool loads)
+/* Whether the call names a library, itself or by a kernel, that has not been loaded into the call's context. It counts
+ * as loaded from now on. */
+static bool note_first_load(const struct job *job)
 {
     const struct object *named = job->function ? job->function : job->origin.subject,
                         *context = object_find(job->frame.subject, KIND_CONTEXT);
@@ -21,7 +21,7 @@ static bool names_unloaded(const struct job *job, bool loads)
     size_t left = contexts->size / sizeof serial;
     while (left && ((const uint64_t *)contexts->bytes)[left - 1] != serial)
         left--;
-    if (!left && loads)
+    if (!left)
         buffer_append(contexts, &serial, sizeof serial);
     pthread_mutex_unlock(&lock);
     return !left;
@@ -35,7 +35,7 @@ bool loads_need_plugs(const struct job *job)
     case OP_cuLibraryGetModule:
     case OP_cuLibraryGetGlobal:
     case OP_cuLibraryGetUnifiedFunction:
-        return names_unloaded(job, true);
+        return note_first_load(job);
     default:
         return job->frame.type == OP_ydLoadModule || job->frame.type == OP_cuCtxCreate_v4;
     }
@@ -53,7 +53,7 @@ bool loads_kernel_first(const struct job *job)
     case OP_cuKernelSetCacheConfig:
         return false;
     default:
-        return object_kind(job->function) == KIND_KERNEL && job->function->used_in != job->origin.context &&
-               !(job->request.call->flags & CALL_BLOCKS) && names_unloaded(job, false);
+        return object_kind(job->function) == KIND_KERNEL && job->origin.context && !job->refusal &&
+               job->function->used_in != job->origin.context && !(job->request.call->flags & CALL_BLOCKS);
     }
 }

@@ -1,6 +1,7 @@
 #include "worker/addresses/steering.h"
 
 #include "base/compat.h"
+#include "worker/core/context.h"
 #include "worker/core/driver.h"
 #include "worker/core/space.h"
 
@@ -94,8 +95,11 @@ void steering_begin(struct steering *steering, struct mapping_hint *hint, bool p
         return;
     }
     present = hint;
-    if (plugs)
-        plug(&steering->plugs);
+    if (!plugs)
+        return;
+    CUstreamCaptureMode mode = context_set_capture_mode(CU_STREAM_CAPTURE_MODE_RELAXED);
+    plug(&steering->plugs);
+    context_set_capture_mode(mode);
 }
 
 void steering_end(struct steering *steering)
@@ -103,8 +107,12 @@ void steering_end(struct steering *steering)
     if (driver_hint_mapping)
         driver_hint_mapping(NULL);
     present = steering->outer;
+    if (!steering->plugs.size)
+        return;
+    CUstreamCaptureMode mode = context_set_capture_mode(CU_STREAM_CAPTURE_MODE_RELAXED);
     const CUdeviceptr *pages = (const CUdeviceptr *)steering->plugs.bytes;
     for (size_t i = 0; i < steering->plugs.size / sizeof *pages; i++)
         driver.cuMemAddressFree(pages[i], STEERING_PAGE);
+    context_set_capture_mode(mode);
     free(steering->plugs.bytes);
 }

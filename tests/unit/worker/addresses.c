@@ -22,6 +22,11 @@ CUcontext context_enter(CUcontext context)
     return context;
 }
 
+CUstreamCaptureMode context_set_capture_mode(CUstreamCaptureMode mode)
+{
+    return mode;
+}
+
 /* ---- The model. Reservations hold pages, and a page may hold small pieces. The newest reservation is tried first. */
 
 enum { MOST = 1 << 14, SMALL_UNIT = 512, SMALL_LIMIT = 1 << 20 };
