@@ -49,7 +49,11 @@ def test_path(routes, name):
     check_path(routes, name)
 
 
-@pytest.mark.parametrize("setting", [*ALLOCATORS, "pinned_use_cuda_host_register:True"])
+# Asked for more than the card has, expandable segments fill it before they fail.
+@pytest.mark.parametrize(
+    "setting",
+    [*ALLOCATORS[:-1], pytest.param(ALLOCATORS[-1], marks=pytest.mark.alone), "pinned_use_cuda_host_register:True"],
+)
 def test_allocator(routes, setting):
     check_path(routes, "allocations", PYTORCH_CUDA_ALLOC_CONF=setting)
 
