@@ -73,9 +73,11 @@ def soak(folder, key, clients, cycles):
             assert resources(server, folder) == empty
             return memory(server)
 
-        cycle(server, cycles // 10)
+        # Many cycles leave free memory in the heap, which would hide what the first half of the crowd takes.
+        cycle(server, 4)
         start = settle()
         half, full = crowd(server, clients)
+        cycle(server, cycles // 10)
         before = settle()
         cycle(server, cycles)
         after = settle()
