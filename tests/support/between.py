@@ -30,3 +30,7 @@ def share_through_client(job: Dialogue, mebibytes: int, count: int) -> float:
     job.ask(f"copy {mebibytes} {count}")
     stats = job.finish().stats
     return float((stats["bytes_sent"] + stats["bytes_received"]) / (mebibytes * MIB * count))
+
+
+def new_server(stack: contextlib.ExitStack, key: Path) -> Server:
+    return stack.enter_context(Server(key, "--device", "cpu", "--warm", "0"))

@@ -10,21 +10,11 @@ from pathlib import Path
 import pytest
 from support import between, moving
 from support.cutter import Cutter
-from support.harness import Server, keygen, wait_until
+from support.harness import keygen, wait_until
 from support.pools import User
 
 RELAYED = "pass through this machine"
 HELLO_SIZE, CLAIM_INDEX_AT, DIRECT_INDEX = 12, 20, 34  # see docs/protocol.md
-
-
-def new_server(stack, key):
-    return stack.enter_context(Server(key, "--device", "cpu", "--warm", "0"))
-
-
-@pytest.fixture(scope="module")
-def servers(key):
-    with contextlib.ExitStack() as stack:
-        yield [new_server(stack, key), new_server(stack, key)]
 
 
 def start(stack, servers, ways=None, **env):
@@ -108,7 +98,9 @@ def test_a_name_that_leads_to_another_server_joins_nothing(
     stack, servers, key, tmp_path, has_key, connections, problem
 ):
     """A server that has not proven the key gets no claim."""
-    stranger = stack.enter_context(Cutter(new_server(stack, key if has_key else keygen(tmp_path / key.name)).address))
+    stranger = stack.enter_context(
+        Cutter(between.new_server(stack, key if has_key else keygen(tmp_path / key.name)).address)
+    )
     ways = firewalls(stack, servers, [True, True], stranger)
     job = start(stack, servers, ways)
     job.ask("copy 1 2")
@@ -197,7 +189,7 @@ def test_a_copy_whose_lanes_break_midway_ends_through_the_client(stack, servers)
 
 @pytest.mark.parametrize("victim", [0, 1])
 def test_a_server_that_is_killed_midway_gives_an_error(stack, key, servers, victim):
-    doomed = new_server(stack, key)
+    doomed = between.new_server(stack, key)
     pair = [doomed, servers[1]] if victim == 0 else [servers[0], doomed]
     job, _ = start_stuck_copy(stack, pair, 1, YONDER_GRACE="3")
     moving.kill(doomed)
@@ -207,11 +199,11 @@ def test_a_server_that_is_killed_midway_gives_an_error(stack, key, servers, vict
 
 
 def test_either_lease_moves_while_copies_flow(stack, key):
-    pair = [new_server(stack, key), new_server(stack, key)]
+    pair = [between.new_server(stack, key), between.new_server(stack, key)]
     job = start(stack, pair, YONDER_LOG="info")
     job.ask("flow 2")
     for index in (0, 1):
-        target = new_server(stack, key)
+        target = between.new_server(stack, key)
         assert moving.move(pair[index], target)["state"] == "moved"
         moving.kill(pair[index])
         pair[index] = target
@@ -221,7 +213,7 @@ def test_either_lease_moves_while_copies_flow(stack, key):
 
 
 def test_the_journal_does_not_grow_with_copies_or_joins(stack, key, servers):
-    first, second = new_server(stack, key), new_server(stack, key)
+    first, second = between.new_server(stack, key), between.new_server(stack, key)
     job = start(stack, [first, servers[1]])
     job.ask("copy 1 4")
     short = moving.move(first, second)["bytes"]

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import moving, network, proxies, swapping
+from support import between, moving, network, proxies, swapping
 from support.cutter import Cutter
 from support.harness import CLIENT_LIB, Server, cpu_driver_environment, run, wait_until
 from support.proxies import INVALID_USAGE, REMOTE_ERROR, SYSTEM_ERROR
@@ -23,16 +23,6 @@ _, start, count = (c.CFUNCTYPE(c.c_int, c.c_void_p) * 3).in_dll(c.CDLL(sys.argv[
 adapters = c.c_int(-1)
 print(start(None), count(c.byref(adapters)), adapters.value)
 """
-
-
-def new_server(stack, key):
-    return stack.enter_context(Server(key, "--device", "cpu", "--warm", "0"))
-
-
-@pytest.fixture(scope="module")
-def servers(key):
-    with contextlib.ExitStack() as stack:
-        yield [new_server(stack, key), new_server(stack, key)]
 
 
 def ring(stack, servers, **env):
@@ -75,7 +65,7 @@ def test_pinned_memory_may_start_shared_or_mirrored(stack, servers, transport, d
 
 
 def test_closed_connections_leave_nothing_in_the_worker(stack, key):
-    server = new_server(stack, key)
+    server = between.new_server(stack, key)
     job = proxies.start(stack, server)
 
     def held():
@@ -123,7 +113,7 @@ def test_a_killed_rank_fails_its_peer(stack, servers):
 
 
 def test_a_killed_server_fails_both_ranks(stack, key, servers):
-    doomed = new_server(stack, key)
+    doomed = between.new_server(stack, key)
     own, other = start_endless(stack, [doomed, servers[1]], YONDER_GRACE="3")
     moving.kill(doomed)
     assert other.answer(20)["result"] == REMOTE_ERROR
@@ -167,7 +157,7 @@ def with_field(handles, offset, value):
 
 
 def test_a_server_that_cannot_be_reached_is_named(stack, key, servers):
-    gone = new_server(stack, key)
+    gone = between.new_server(stack, key)
     handles = proxies.start(stack, gone).ask("listen 0")["handles"]
     moving.kill(gone)
     job = proxies.start(stack, servers[0])
@@ -203,7 +193,7 @@ def test_misuse_is_an_error(stack, servers, how, problem):
 
 
 def test_a_connected_job_is_swapped_but_not_moved(stack, key, servers):
-    server = new_server(stack, key)
+    server = between.new_server(stack, key)
     jobs = ring(stack, [server, servers[1]])
     proxies.exchange(jobs, 5)
     assert "NCCL has connected it to another rank" in moving.move(server, servers[0])["reason"]
