@@ -165,12 +165,12 @@ CUresult client_cuMemFree_v2(CUdeviceptr dptr)
     struct range range;
     if (!dptr && (context_check() || !capture_count) && !this_thread.in_callback)
         return context_check_if_any();
-    if (range_find(dptr, 1, &range) && range.kind == RANGE_MANAGED && range.span.start == dptr && !range.image)
+    bool known = range_find(dptr, 1, &range);
+    if (known && range.kind == RANGE_MANAGED && range.span.start == dptr && !range.image)
         return free_managed(dptr);
-    if (range_find(dptr, 1, &range) && range.block && !call_check() && !context_check())
+    if (known && range.block && !call_check() && !context_check())
         return host_pool_free(dptr, NULL);
-    if (range_find(dptr, 1, &range) && range.chunk && range.span.start == dptr && !range.opened && !call_check() &&
-        !context_check())
+    if (known && range.chunk && range.span.start == dptr && !range.opened && !call_check() && !context_check())
         return free_in_heap(range);
     if (range_is_in_arena(dptr))
         return remote_cuMemFree_v2(dptr); /* which gives the error */

@@ -186,6 +186,13 @@ static bool install(const struct imports *imports)
     return true;
 }
 
+static bool is_kept(void)
+{
+    const char *setting = getenv("YONDER_KEEP_NCCL");
+    bool keep = false;
+    return setting && option_parse_switch(setting, &keep) && keep;
+}
+
 /* The loader holds a lock meanwhile, so only one thread is here. */
 static int visit(struct dl_phdr_info *object, size_t size, void *is_first)
 {
@@ -195,6 +202,8 @@ static int visit(struct dl_phdr_info *object, size_t size, void *is_first)
         return 1;
     *(bool *)is_first = false;
     loads_seen = object->dlpi_adds;
+    if (is_kept())
+        return 1;
     struct imports imports;
     static bool has_warned;
     if (imports_read(object, &imports) && imports_defines(&imports, "ncclCommInitRank") && !install(&imports) &&
@@ -208,8 +217,5 @@ static int visit(struct dl_phdr_info *object, size_t size, void *is_first)
 
 void nccl_follow_servers(void)
 {
-    const char *setting = getenv("YONDER_KEEP_NCCL");
-    bool keep = false;
-    if (!setting || !option_parse_switch(setting, &keep) || !keep)
-        dl_iterate_phdr(visit, &(bool){true});
+    dl_iterate_phdr(visit, &(bool){true});
 }
