@@ -127,14 +127,17 @@ enum update_flags {
 };
 
 /* On a bulk lane the worker asks, and the client answers with one byte: 1 if the transfer was known. The block's bytes
- * follow the request to store it, and the answer to a fetch. BLOCK_STREAM is a store that gets no answer. */
+ * follow the request to store it, and the answer to a fetch. BLOCK_STREAM is a store that gets no answer.
+ * BLOCK_DUE only says that another request will probably come within BLOCK_DUE_US. */
 struct block_request {
     uint64_t transfer;
     uint64_t offset;
     uint64_t after; /* how many frames of the command lane the client must have handled first */
     uint32_t size;
-    enum { BLOCK_FETCH, BLOCK_STORE, BLOCK_STREAM } action;
+    enum { BLOCK_FETCH, BLOCK_STORE, BLOCK_STREAM, BLOCK_DUE } action;
 };
+
+enum { BLOCK_DUE_US = 500 };
 
 static inline size_t frame_extent(const struct frame *frame)
 {

@@ -65,6 +65,13 @@ static int serve_block(struct remote *remote, struct lane *lane, const struct bl
     return request->action == BLOCK_STORE && !error ? answer(lane, transfer != NULL, NULL, 0, 0) : error;
 }
 
+/* Keeps the thread awake, so that the block does not have to wake it. */
+static void stand_by(struct lane *lane)
+{
+    for (int64_t since = pace_now_us(); !lane_wait(lane, 0) && pace_spin(since, BLOCK_DUE_US);)
+        continue;
+}
+
 /* Returns the error that has ended the lane, and its link in `*link`. */
 static int serve_lane(struct remote *remote, unsigned index, uint8_t *spare, struct link **link)
 {
@@ -72,8 +79,12 @@ static int serve_lane(struct remote *remote, unsigned index, uint8_t *spare, str
     pthread_rwlock_rdlock(&remote->staying);
     int error = link_open_lane(*link = remote->link, index, &lane);
     pthread_rwlock_unlock(&remote->staying);
-    for (struct block_request request; !error && !(error = lane_receive_all(lane, &request, sizeof request));)
-        error = serve_block(remote, lane, &request, spare);
+    for (struct block_request request; !error && !(error = lane_receive_all(lane, &request, sizeof request));) {
+        if (request.action == BLOCK_DUE)
+            stand_by(lane);
+        else
+            error = serve_block(remote, lane, &request, spare);
+    }
     return error;
 }
 

@@ -1,5 +1,6 @@
 #include "worker/transfer/bulk_copy.h"
 
+#include "base/pace.h"
 #include "worker/core/outbox.h"
 #include "worker/transfer/box.h"
 #include "worker/transfer/inline_copy.h"
@@ -94,13 +95,40 @@ static size_t block_limit(const struct bulk_copy *copy)
     return MIN(MAX(wanted, least), RING_SLOT_SIZE);
 }
 
+static bool is_short_download(const struct bulk_copy *copy, const struct ring *ring)
+{
+    return copy->block.route == ROUTE_CLIENT && copy->block.request.action != BLOCK_FETCH &&
+           !copy->block.request.offset && box_size(&copy->box) <= RING_SLOT_SIZE && ring->slot_count >= BLOCKS_AT_ONCE;
+}
+
+/* The device takes longer to start a short block's copy than to do it, so one copy serves all blocks. They lie in the
+ * last one's slot, which is not used again before all have moved. */
+static CUresult queue_short_download(struct bulk_copy *copy, struct ring *ring)
+{
+    struct block_request *request = &copy->block.request;
+    size_t size = box_size(&copy->box), limit = block_limit(copy);
+    uint32_t last = ring->last + howmany(size, limit);
+    CUresult result = await_host(ring, last - ring->slot_count, copy->stream);
+    if (result || (result = box_read(&copy->box, ring_slot(ring, last), copy->stream)))
+        return result;
+    for (; !is_finished(copy); request->offset += request->size) {
+        request->size = MIN(limit, size - request->offset);
+        struct ring_block block = copy->block;
+        block.bytes = ring_slot(ring, last) + request->offset;
+        block.queued_us = request->offset ? 0 : pace_now_us();
+        block.ends_copy = request->offset + request->size == size;
+        ring_add_block(ring, block);
+    }
+    return count_block(ring, last, copy->stream);
+}
+
 static CUresult queue_blocks(struct job *job, struct bulk_copy *copy, struct ring *ring)
 {
     struct block_request *request = &copy->block.request;
     size_t limit = block_limit(copy);
-    bool stores = request->action != BLOCK_FETCH;
-    CUresult result = CUDA_SUCCESS;
-    job->queue_entries = STEPS_IN_A_BLOCK;
+    bool stores = request->action != BLOCK_FETCH, is_short = is_short_download(copy, ring);
+    CUresult result = is_short ? queue_short_download(copy, ring) : CUDA_SUCCESS;
+    job->queue_entries = STEPS_IN_A_BLOCK * (1 + is_short);
     for (int i = 0; !result && i < BLOCKS_AT_ONCE && !is_finished(copy); i++, request->offset += request->size) {
         yd_box part = box_part(&copy->box, request->offset, limit);
         request->size = box_size(&part);

@@ -109,7 +109,10 @@ static void *bulk_main(void *lane)
     struct window window = {.lane = lane};
     lane_count++;
     for (struct bulk_block taken;;) {
-        ring_take(ROUTE_CLIENT, &taken);
+        if (!ring_take(ROUTE_CLIENT, &taken)) {
+            check(lane_send_bytes(lane, &(struct block_request){.action = BLOCK_DUE}, sizeof(struct block_request)));
+            continue;
+        }
         if (taken.request.action == BLOCK_STREAM) {
             ask(lane, &taken);
             ring_return(&taken);

@@ -222,10 +222,9 @@ void direct_lanes_end_silence(void)
 
 static void *collect_main(void *unused)
 {
-    for (struct bulk_block taken;;) {
-        ring_take(ROUTE_PEER, &taken);
-        direct_blocks_add(&taken);
-    }
+    for (struct bulk_block taken;;)
+        if (ring_take(ROUTE_PEER, &taken))
+            direct_blocks_add(&taken);
     return unused;
 }
 

@@ -6,11 +6,13 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 enum {
     FEWEST_SLOTS = 4,
     LARGE_RINGS = 4, /* in each context; further ones have the fewest slots */
     PAGE = 4096,
+    DUE_EARLY_US = BLOCK_DUE_US / 2,
 };
 
 /* How long a poller spins before it naps. A download often follows a step's kernels, and a nap would delay the step.
@@ -37,6 +39,9 @@ static pthread_mutex_t lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP; /* guards a
 static pthread_cond_t returned = PTHREAD_COND_INITIALIZER;
 static struct rings rings = TAILQ_HEAD_INITIALIZER(rings);
 static struct takers takers[ROUTE_COUNT] = {{.wanted = PTHREAD_COND_INITIALIZER}, {.wanted = PTHREAD_COND_INITIALIZER}};
+
+static int64_t last_wait_us;   /* of a short download, from being queued until it was ready */
+static atomic_uint take_count; /* read without the lock */
 
 static struct rings guessing = TAILQ_HEAD_INITIALIZER(guessing); /* the guards that are not revoked */
 static uint64_t present_epoch;
@@ -102,6 +107,9 @@ static void take_locked(struct ring *ring, struct bulk_block *taken)
     struct ring_block *block = STAILQ_FIRST(&ring->blocks);
     STAILQ_REMOVE_HEAD(&ring->blocks, link);
     ring->taken++;
+    take_count++;
+    if (block->queued_us)
+        last_wait_us = pace_now_us() - block->queued_us;
     bool ends = block->ends_copy && block->request.action == BLOCK_STREAM;
     ring->ends[block->number % ring->slot_count] = ends ? block->request.transfer : 0;
     bool guessed = block->guard && !ring_has_passed(ring->counters->reached, block->first);
@@ -119,14 +127,46 @@ static void take_locked(struct ring *ring, struct bulk_block *taken)
     TAILQ_INSERT_TAIL(&rings, ring, link);
 }
 
-void ring_take(enum route route, struct bulk_block *taken)
+/* Waking a thread takes longer than sending a short download's block. Programs repeat their steps, so such a download
+ * is *due* when it has waited about as long as the last did, and the lanes' threads at both ends then stay awake. */
+static const struct ring_block *find_due_locked(int64_t *since_us)
 {
-    struct takers *own = &takers[route];
+    struct ring *ring;
+    TAILQ_FOREACH (ring, &rings, link) {
+        const struct ring_block *block = STAILQ_FIRST(&ring->blocks);
+        if (!block || !block->queued_us)
+            continue;
+        *since_us = block->queued_us + MAX(last_wait_us - DUE_EARLY_US, 0);
+        if ((uint64_t)(pace_now_us() - *since_us) < BLOCK_DUE_US)
+            return block;
+    }
+    return NULL;
+}
+
+/* Spins without the lock, which the poller needs. */
+static void stand_by_locked(int64_t since_us)
+{
+    unsigned before = take_count;
+    pthread_mutex_unlock(&lock);
+    while (take_count == before && pace_spin(since_us, BLOCK_DUE_US))
+        continue;
     pthread_mutex_lock(&lock);
-    own->idle++;
+}
+
+/* Returns null when a download has become due. */
+static struct ring *await_ready_locked(enum route route)
+{
+    static _Thread_local uint64_t announced, stood_by_for;
+    struct takers *own = &takers[route];
     struct ring *ring;
     bool any_block, polling = false;
-    for (int64_t since = 0; !(ring = find_ready_locked(route, &any_block));) {
+    for (int64_t since = 0, due_since; !(ring = find_ready_locked(route, &any_block));) {
+        const struct ring_block *due = route == ROUTE_CLIENT ? find_due_locked(&due_since) : NULL;
+        if (due && due->request.transfer != announced) {
+            announced = due->request.transfer;
+            pthread_cond_broadcast(&own->wanted);
+            break;
+        }
         if (any_block && !own->has_poller) {
             own->has_poller = polling = true;
             since = pace_now_us();
@@ -140,16 +180,34 @@ void ring_take(enum route route, struct bulk_block *taken)
         }
         own->has_poller &= !polling;
         polling = false;
-        pthread_cond_wait(&own->wanted, &lock);
+        if (due && stood_by_for != announced) {
+            stood_by_for = announced;
+            stand_by_locked(due_since);
+        } else {
+            pthread_cond_wait(&own->wanted, &lock);
+        }
     }
     own->has_poller &= !polling;
+    return ring;
+}
+
+bool ring_take(enum route route, struct bulk_block *taken)
+{
+    struct takers *own = &takers[route];
+    pthread_mutex_lock(&lock);
+    own->idle++;
+    struct ring *ring = await_ready_locked(route);
     own->idle--;
-    take_locked(ring, taken);
-    if (find_ready_locked(route, &any_block))
-        pthread_cond_broadcast(&own->wanted);
-    else if (any_block)
-        wake_locked(route);
+    if (ring) {
+        take_locked(ring, taken);
+        bool any_block;
+        if (find_ready_locked(route, &any_block))
+            pthread_cond_broadcast(&own->wanted);
+        else if (any_block)
+            wake_locked(route);
+    }
     pthread_mutex_unlock(&lock);
+    return ring != NULL;
 }
 
 bool ring_take_next(const struct bulk_block *present, struct bulk_block *next)
@@ -247,7 +305,7 @@ void ring_add_block(struct ring *ring, struct ring_block model)
     struct ring_block *block = copy_block(model);
     pthread_mutex_lock(&lock);
     block->number = ++ring->last;
-    block->bytes = ring_slot(ring, block->number);
+    block->bytes = model.bytes ? model.bytes : ring_slot(ring, block->number);
     STAILQ_INSERT_TAIL(&ring->blocks, block, link);
     ring->direct_copy = block->route == ROUTE_PEER ? block->request.transfer : 0;
     wake_locked(block->route);

@@ -28,7 +28,8 @@ struct ring_block {
     bool early;             /* it may be fetched before the stream has reached its copy */
     bool ends_copy;
     struct guard *guard; /* if set, only on these terms; it may be gone once the stream has reached the copy */
-    uint8_t *bytes;
+    uint8_t *bytes;      /* by default, the start of its slot */
+    int64_t queued_us;   /* for the first block of a short download, and otherwise 0 */
     STAILQ_ENTRY(ring_block) link;
 };
 
@@ -108,8 +109,9 @@ struct bulk_block {
     unsigned peer; /* for ROUTE_PEER */
 };
 
-/* Waits until a block of the route is ready to move, and takes it. */
-void ring_take(enum route route, struct bulk_block *taken);
+/* Waits until a block of the route is ready to move, and takes it. Returns false instead, once for each thread, when a
+ * short download is due: the thread is to tell the client, and to call again. */
+bool ring_take(enum route route, struct bulk_block *taken);
 
 /* Takes a ready block of ROUTE_CLIENT that travels in the same direction as `present`, unless an idle lane could take
  * it. Never waits. */
