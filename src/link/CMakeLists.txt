@@ -9,6 +9,7 @@ target_link_libraries(yonder_link PUBLIC yonder_wire ${OPENSSL_SSL_LIBRARY} ${OP
 # every thread that has used it, so the library must never be unloaded.
 target_link_options(yonder_link INTERFACE LINKER:--exclude-libs,libssl.a:libcrypto.a LINKER:-z,nodelete)
 
+yonder_unit_test(bundle_hash yonder_link)
 yonder_unit_test(lanes yonder_link)
 yonder_unit_test(records yonder_link)
 yonder_unit_test(settings yonder_link)

@@ -14,7 +14,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     char *file = fuzz_text(data, size);
     struct buffer bundle = {0};
-    if (size && image_bundle(file, size, &bundle) == CUDA_SUCCESS) {
+    struct image_pieces pieces = {0};
+    if (size && !image_pieces_init(&pieces, file, size) && !image_pieces_join(&pieces, &bundle)) {
         const struct bundle_part *part = (const void *)(bundle.bytes + sizeof(struct bundle));
         EXPECT(part->size <= size);
         char *image = fuzz_text((const uint8_t *)(part + 1), part->size);
@@ -22,6 +23,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         EXPECT(job_run(find_ptx, image, &error, NULL) == CUDA_SUCCESS || error.text[0]);
         free(image);
     }
+    image_pieces_fini(&pieces);
     buffer_reset(&bundle, 0);
     free(file);
     return 0;

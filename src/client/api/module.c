@@ -10,9 +10,9 @@
 #include "client/support/shortcut.h"
 #include "client/work/allocation.h"
 #include "generated/client.h"
+#include "link/bundle_hash.h"
 #include "wire/frame.h"
 
-#include <openssl/evp.h>
 #include <stdlib.h>
 
 /* Below this size, asking whether the server has an image costs more than sending it. */
@@ -44,7 +44,7 @@ static CUresult offer(const struct load *load, const uint8_t *hash, const struct
 }
 
 /* `hash` is null for a small image. */
-static CUresult load_bundle(const struct load *load, const uint8_t *hash, const struct buffer *bundle)
+static CUresult load_bundle(const struct load *load, const uint8_t *hash, const struct image_pieces *pieces)
 {
     yd_jit *jit = NULL;
     CUresult result = jit_create(&load->options, &jit);
@@ -53,8 +53,10 @@ static CUresult load_bundle(const struct load *load, const uint8_t *hash, const 
     int missing = true;
     if (hash)
         result = offer(load, hash, NULL, jit, &missing);
-    if (missing)
-        result = offer(load, hash, bundle, jit, &missing);
+    struct buffer bundle = {0};
+    if (missing && !(result = image_pieces_join(pieces, &bundle)))
+        result = offer(load, hash, &bundle, jit, &missing);
+    buffer_reset(&bundle, 0);
     if (result || !load->quiet)
         jit_report(jit, &load->options);
     free(jit);
@@ -69,12 +71,12 @@ static CUresult unload_library(CUlibrary library, const struct remote *end)
 }
 
 /* A library belongs to no context, so every worker has it, under one handle. */
-static CUresult load_everywhere(struct load load, const uint8_t *hash, const struct buffer *bundle)
+static CUresult load_everywhere(struct load load, const uint8_t *hash, const struct image_pieces *pieces)
 {
     FOR_EACH_REMOTE (remote) {
         load.call = OPTIONS(.server = remote, .handle_given = remote != session.remotes);
         load.quiet = remote->next != NULL;
-        CUresult result = load_bundle(&load, hash, bundle);
+        CUresult result = load_bundle(&load, hash, pieces);
         if (result && remote != session.remotes)
             (void)unload_library(*(CUlibrary *)load.handle, remote);
         if (result)
@@ -85,19 +87,19 @@ static CUresult load_everywhere(struct load load, const uint8_t *hash, const str
 
 static CUresult load_image(const struct load *load, const void *image, size_t size)
 {
-    struct buffer bundle = {0};
+    struct image_pieces pieces = {0};
     uint8_t hash[YD_HASH];
-    CUresult result = load->handle && image ? image_bundle(image, size, &bundle) : CUDA_ERROR_INVALID_VALUE;
+    CUresult result = load->handle && image ? image_pieces_init(&pieces, image, size) : CUDA_ERROR_INVALID_VALUE;
     if (result == CUDA_ERROR_INVALID_IMAGE)
         log_warn("a module's image is cut short, or is larger than the limit of %d GiB. Rebuild or split it.",
                  FRAME_LIMIT >> 30);
-    const uint8_t *hashed = bundle.size > SMALL_IMAGE ? hash : NULL;
-    if (!result && hashed && !EVP_Digest(bundle.bytes, bundle.size, hash, NULL, EVP_sha256(), NULL))
+    const uint8_t *hashed = pieces.size > SMALL_IMAGE ? hash : NULL;
+    if (!result && hashed && !bundle_hash(pieces.each, pieces.count, hash))
         result = CUDA_ERROR_OUT_OF_MEMORY;
     if (!result)
         result =
-            load->kind == KIND_MODULE ? load_bundle(load, hashed, &bundle) : load_everywhere(*load, hashed, &bundle);
-    buffer_reset(&bundle, 0);
+            load->kind == KIND_MODULE ? load_bundle(load, hashed, &pieces) : load_everywhere(*load, hashed, &pieces);
+    image_pieces_fini(&pieces);
     return result;
 }
 

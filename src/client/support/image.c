@@ -1,9 +1,9 @@
 #include "client/support/image.h"
 
-#include "wire/bundle.h"
 #include "wire/frame.h"
 
 #include <elf.h>
+#include <stdlib.h>
 #include <sys/param.h>
 
 #define FATBIN_MAGIC 0xba55ed50U
@@ -61,32 +61,56 @@ static size_t extent_of(const void *image, size_t limit)
     return header.header_size < sizeof header ? SIZE_MAX : end_of(header.header_size, header.size);
 }
 
-static CUresult add_part(const void *image, size_t limit, struct buffer *out)
+static void add_piece(struct image_pieces *pieces, const void *bytes, size_t size)
 {
-    struct bundle_part part = {image ? extent_of(image, limit) : SIZE_MAX, 0};
-    if (part.size > limit || out->size > FRAME_LIMIT)
-        return CUDA_ERROR_INVALID_IMAGE;
-    buffer_append(out, &part, sizeof part);
-    buffer_append(out, image, part.size);
-    buffer_append(out, "", 1);
-    buffer_align(out, BUNDLE_ALIGNMENT);
-    return out->failed ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
+    pieces->each[pieces->count++] = (struct iovec){(void *)bytes, size};
+    pieces->size += size;
 }
 
-CUresult image_bundle(const void *image, size_t size, struct buffer *out)
+static CUresult add_part(struct image_pieces *pieces, struct bundle_part *header, const void *image, size_t limit)
 {
+    static const uint8_t zeros[BUNDLE_ALIGNMENT];
+    header->size = image ? extent_of(image, limit) : SIZE_MAX;
+    if (header->size > limit || pieces->size > FRAME_LIMIT)
+        return CUDA_ERROR_INVALID_IMAGE;
+    add_piece(pieces, header, sizeof *header);
+    add_piece(pieces, image, header->size);
+    add_piece(pieces, zeros, BUNDLE_ALIGNMENT - header->size % BUNDLE_ALIGNMENT);
+    return CUDA_SUCCESS;
+}
+
+CUresult image_pieces_init(struct image_pieces *pieces, const void *image, size_t size)
+{
+    enum { PIECES_IN_A_PART = 3 };
     struct fatbin_wrapper wrapper = {.image = image};
     if (!size && starts_with(image, WRAPPER_MAGIC))
         memcpy(&wrapper, image, sizeof wrapper);
     const void *const *prelinked = wrapper.version == 2 ? wrapper.prelinked : NULL;
-    struct bundle bundle = {wrapper.version, 1};
-    while (prelinked && prelinked[bundle.parts - 1])
-        bundle.parts++;
-    buffer_append(out, &bundle, sizeof bundle);
-    if (!wrapper.image)
-        return CUDA_ERROR_INVALID_IMAGE;
-    CUresult result = add_part(wrapper.image, size ? size : FRAME_LIMIT, out);
-    for (; !result && prelinked && *prelinked; prelinked++)
-        result = add_part(*prelinked, FRAME_LIMIT, out);
+    size_t parts = 1;
+    while (prelinked && prelinked[parts - 1])
+        parts++;
+    *pieces = (struct image_pieces){.each = calloc(1 + PIECES_IN_A_PART * parts, sizeof(struct iovec)),
+                                    .header = {wrapper.version, parts},
+                                    .part_headers = calloc(parts, sizeof(struct bundle_part))};
+    if (!pieces->each || !pieces->part_headers)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    add_piece(pieces, &pieces->header, sizeof pieces->header);
+    CUresult result = add_part(pieces, pieces->part_headers, wrapper.image, size ? size : FRAME_LIMIT);
+    for (size_t i = 1; !result && i < parts; i++)
+        result = add_part(pieces, pieces->part_headers + i, prelinked[i - 1], FRAME_LIMIT);
     return result;
+}
+
+void image_pieces_fini(struct image_pieces *pieces)
+{
+    free(pieces->each);
+    free(pieces->part_headers);
+}
+
+CUresult image_pieces_join(const struct image_pieces *pieces, struct buffer *out)
+{
+    uint8_t *at = buffer_extend(out, pieces->size);
+    for (size_t i = 0; at && i < pieces->count; i++)
+        at = mempcpy(at, pieces->each[i].iov_base, pieces->each[i].iov_len);
+    return at ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }

@@ -2,12 +2,11 @@
 
 #include "base/compat.h"
 #include "base/log.h"
-#include "wire/call.h"
+#include "link/bundle_hash.h"
 #include "wire/frame.h"
 
 #include <fcntl.h>
 #include <limits.h>
-#include <openssl/evp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -31,19 +30,17 @@ bool cache_read(const uint8_t *hash, struct buffer *out)
 {
     char path[PATH_MAX];
     path_of(hash, path);
-    FILE *file = *cache_folder ? fopen(path, "rbe") : NULL;
-    if (!file)
+    int fd = *cache_folder ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+    if (fd < 0)
         return false;
     struct stat status;
     uint8_t found[YD_HASH];
-    bool whole = fstat(fileno(file), &status) == 0 && status.st_size <= FRAME_LIMIT &&
-                 buffer_extend(out, status.st_size) && fread(out->bytes, 1, out->size, file) == out->size &&
-                 EVP_Digest(out->bytes, out->size, found, NULL, EVP_sha256(), NULL) &&
-                 memcmp(found, hash, YD_HASH) == 0;
+    bool whole = fstat(fd, &status) == 0 && status.st_size <= FRAME_LIMIT && buffer_extend(out, status.st_size) &&
+                 bundle_hash_file(fd, out->bytes, out->size, found) && memcmp(found, hash, YD_HASH) == 0;
     /* The server deletes the images with the oldest times first, so each use renews the file's time. */
     if (whole)
-        futimens(fileno(file), NULL);
-    fclose(file);
+        futimens(fd, NULL);
+    close(fd);
     return whole;
 }
 
