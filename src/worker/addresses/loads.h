@@ -1,5 +1,6 @@
 /* Which calls may have the driver choose addresses for variables, or others that a program can see. The driver loads a
- * library's variables, and a kernel's constants, into a context at their first use there. */
+ * library's variables, and a kernel's constants, into a context at their first use there. They share pages, and any
+ * such call may be the one that needs another. */
 #pragma once
 
 #include "worker/core/job.h"

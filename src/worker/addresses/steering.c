@@ -6,14 +6,19 @@
 #include "worker/core/space.h"
 
 #include <dlfcn.h>
-#include <stdlib.h>
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/param.h>
 
-enum { MOST_DOUBLINGS = 16, MOST_PLUGS = 1024 };
+enum { MOST_DOUBLINGS = 16, MOST_PLUGS = 1024, MOST_KEPT = 8192 };
 
 static _Thread_local struct mapping_hint *present;
 static _Thread_local unsigned reservations; /* that this thread has made under a hint */
+
+/* Plugs stay, since making them all again for each kernel that is loaded would take the square of the time. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the plugs */
+static CUdeviceptr plugs[MOST_KEPT];
+static size_t plug_count;
 
 /* ThreadSanitizer calls mmap before it can run any of this. Its builds only run the CPU device. */
 #ifndef __SANITIZE_THREAD__
@@ -54,25 +59,45 @@ __attribute__((visibility("default"))) void *mmap(void *address, size_t size, in
 __attribute__((visibility("default"), alias("mmap"))) __typeof__(mmap64) mmap64;
 #endif
 
+static void unplug_locked(void)
+{
+    while (plug_count)
+        driver.cuMemAddressFree(plugs[--plug_count], STEERING_PAGE);
+}
+
 /* A page that takes a new reservation shows that no other is left, and freeing it ends that reservation. For this call,
  * the driver makes them at the lowest free address, outside the window. */
-static void plug(struct buffer *plugs)
+static void plug_locked(void)
 {
+    if (plug_count + MOST_PLUGS > MOST_KEPT)
+        unplug_locked();
     const struct span window = space_window();
     unsigned before = reservations;
     CUdeviceptr page;
-    bool was_probing = driver_probing;
-    driver_probing = true;
     for (int i = 0; i < MOST_PLUGS && !driver.cuMemAddressReserve(&page, STEERING_PAGE, 0, 0, 0); i++) {
-        bool is_new = reservations != before || page - window.start >= window.size;
-        if (!is_new)
-            buffer_append(plugs, &page, sizeof page);
-        if (is_new || plugs->failed) {
+        if (reservations != before || page - window.start >= window.size) {
             driver.cuMemAddressFree(page, STEERING_PAGE);
             break;
         }
+        plugs[plug_count++] = page;
     }
+}
+
+static void change_plugs(void (*change_locked)(void))
+{
+    CUstreamCaptureMode mode = context_set_capture_mode(CU_STREAM_CAPTURE_MODE_RELAXED);
+    bool was_probing = driver_probing;
+    driver_probing = true;
+    pthread_mutex_lock(&lock);
+    change_locked();
+    pthread_mutex_unlock(&lock);
     driver_probing = was_probing;
+    context_set_capture_mode(mode);
+}
+
+void steering_unplug(void)
+{
+    change_plugs(unplug_locked);
 }
 
 CUresult steering_reserve(CUdeviceptr *address, size_t size, size_t alignment, CUdeviceptr wanted,
@@ -87,7 +112,7 @@ CUresult steering_reserve(CUdeviceptr *address, size_t size, size_t alignment, C
     return result;
 }
 
-void steering_begin(struct steering *steering, struct mapping_hint *hint, bool plugs)
+void steering_begin(struct steering *steering, struct mapping_hint *hint, bool plugged)
 {
     *steering = (struct steering){.outer = present};
     if (driver_hint_mapping) {
@@ -95,11 +120,8 @@ void steering_begin(struct steering *steering, struct mapping_hint *hint, bool p
         return;
     }
     present = hint;
-    if (!plugs)
-        return;
-    CUstreamCaptureMode mode = context_set_capture_mode(CU_STREAM_CAPTURE_MODE_RELAXED);
-    plug(&steering->plugs);
-    context_set_capture_mode(mode);
+    if (plugged)
+        change_plugs(plug_locked);
 }
 
 void steering_end(struct steering *steering)
@@ -107,12 +129,4 @@ void steering_end(struct steering *steering)
     if (driver_hint_mapping)
         driver_hint_mapping(NULL);
     present = steering->outer;
-    if (!steering->plugs.size)
-        return;
-    CUstreamCaptureMode mode = context_set_capture_mode(CU_STREAM_CAPTURE_MODE_RELAXED);
-    const CUdeviceptr *pages = (const CUdeviceptr *)steering->plugs.bytes;
-    for (size_t i = 0; i < steering->plugs.size / sizeof *pages; i++)
-        driver.cuMemAddressFree(pages[i], STEERING_PAGE);
-    context_set_capture_mode(mode);
-    free(steering->plugs.bytes);
 }

@@ -7,7 +7,6 @@
  * that needs a page has to make a new one. None of this is documented, so a move still compares every address. */
 #pragma once
 
-#include "base/buffer.h"
 #include "base/mapping_hint.h"
 #include "wire/call.h"
 
@@ -15,13 +14,15 @@ enum { STEERING_PAGE = 2 << 20, STEERING_RESERVATION = 32 << 20 };
 
 struct steering {
     struct mapping_hint *outer;
-    struct buffer plugs;
 };
 
 /* From the first to the second, this thread's reservations follow `hint`. They may be nested. The CPU device
  * takes hints itself, and needs no plugs. */
-void steering_begin(struct steering *steering, struct mapping_hint *hint, bool plugs);
+void steering_begin(struct steering *steering, struct mapping_hint *hint, bool plugged);
 void steering_end(struct steering *steering);
+
+/* Plugs keep their reservations from ending. Call this before a context ends, so that the next can lie in its place. */
+void steering_unplug(void);
 
 /* Stands for cuMemAddressReserve. Where the caller wants no address, it asks for the hint's. The driver's own choice
  * could lie within a reservation, and it does not grant a wish for such an address. */

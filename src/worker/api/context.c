@@ -38,6 +38,7 @@ static void release_own_resources(CUcontext context)
     transfer_drop_context(context);
     coherence_drop_context(context);
     stash_drop_context(context);
+    steering_unplug();
     context_enter(before);
 }
 
@@ -58,8 +59,8 @@ static bool is_ordinal(CUdevice device)
     return device >= 0 && device < DEVICE_LIMIT;
 }
 
-/* A program's small variables lie in memory that comes with the context. That must be in the same place whether the
- * worker was warm or not. */
+/* Memory that comes with the context can hold what a program sees, so it must be in the same place whether the worker
+ * was warm or not. */
 static CUresult create_primary(CUdevice device)
 {
     struct steering steering;

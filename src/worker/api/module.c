@@ -12,7 +12,6 @@ static void destroy_code(struct attachment *attachment)
     struct loaded_code *code = (struct loaded_code *)attachment;
     image_release(code->image);
     free(code->jit);
-    free(code->contexts.bytes);
     free(code);
 }
 

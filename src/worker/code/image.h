@@ -20,7 +20,6 @@ struct loaded_code {
     struct attachment attachment;
     struct image *image;
     struct jit *jit;
-    struct buffer contexts; /* the serials of those that a library has been loaded into */
 };
 
 /* Takes over the bundle's bytes, even if it fails. */

@@ -37,6 +37,7 @@ struct trace {
     uint64_t ended_context; /* one of `ended`, or 0 */
     uint64_t handles_hash;  /* of those in the reply */
     struct mapping_hint mapping;
+    bool is_repeat; /* only its first time had any effect, so it will add nothing to the journal */
     bool is_replay; /* if set, it picks these handles and no others */
     const uint64_t *forced;
     size_t forced_count;

@@ -244,8 +244,9 @@ static void prepare(struct draft *draft, struct job *job)
     find_owner_locked(draft, job);
     take_freed_locked(draft, job);
     draft->trace.mapping.address = draft->replay ? draft->replay->record->mapping : next_mapping_locked();
-    pthread_mutex_unlock(&lock);
     draft->key = draft->frame.failed ? 1 : key_of(draft, job);
+    draft->trace.is_repeat = draft->rule->effect == EFFECT_ONCE && (broken || map_get(&firsts, draft->key));
+    pthread_mutex_unlock(&lock);
     stop_readers(draft, opcode);
 }
 

@@ -130,10 +130,13 @@ static CUresult release(CUdeviceptr address)
     return CUDA_SUCCESS;
 }
 
+static unsigned reserve_count;
+
 static CUresult reserve(CUdeviceptr *address, size_t size, size_t alignment, CUdeviceptr wanted,
                         unsigned long long flags)
 {
     (void)alignment, (void)flags;
+    reserve_count++;
     if (!wanted && (*address = first_fit(&reservations, &pages, size)))
         return CUDA_SUCCESS;
     *address = wanted ? wanted : LOWEST;
@@ -150,6 +153,7 @@ static CUresult unreserve(CUdeviceptr address, size_t size)
 
 static void restart(void)
 {
+    steering_unplug();
     driver = (struct driver){.cuMemAllocManaged = allocate,
                              .cuMemFree_v2 = release,
                              .cuMemAddressReserve = reserve,
@@ -180,8 +184,20 @@ static void a_plugged_call_gets_its_address_whatever_came_before(void **state)
             take_pages((i % 3 + 1) * STEERING_PAGE);
         uint64_t address = allocate_steered(&(struct mapping_hint){.address = ZONE}, 3 << 20, true);
         assert_int_equal(address, ZONE);
+        steering_unplug();
         assert_int_equal(pages.count, earlier + 1);
     }
+}
+
+static void each_page_is_plugged_only_once(void **state)
+{
+    (void)state;
+    enum { CALLS = 80, PAGES = STEERING_RESERVATION / STEERING_PAGE };
+    restart();
+    reserve_count = 0;
+    for (uint64_t at = ZONE; at < ZONE + 2UL * CALLS * STEERING_RESERVATION; at += 2UL * STEERING_RESERVATION)
+        assert_int_equal(allocate_steered(&(struct mapping_hint){.address = at}, STEERING_PAGE, true), at);
+    assert_in_range(reserve_count, CALLS, CALLS * PAGES);
 }
 
 static void a_reservation_lies_at_the_hint_unless_another_address_is_wanted(void **state)
@@ -243,6 +259,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_plugged_call_gets_its_address_whatever_came_before),
+        cmocka_unit_test(each_page_is_plugged_only_once),
         cmocka_unit_test(a_reservation_lies_at_the_hint_unless_another_address_is_wanted),
         cmocka_unit_test(the_allocations_that_are_left_get_their_addresses_again),
     };
