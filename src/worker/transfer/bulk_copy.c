@@ -116,6 +116,7 @@ static CUresult queue_short_download(struct bulk_copy *copy, struct ring *ring)
         struct ring_block block = copy->block;
         block.bytes = ring_slot(ring, last) + request->offset;
         block.queued_us = request->offset ? 0 : pace_now_us();
+        block.lanes_wanted = last - ring->last;
         block.ends_copy = request->offset + request->size == size;
         ring_add_block(ring, block);
     }

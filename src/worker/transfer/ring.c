@@ -31,7 +31,7 @@ TAILQ_HEAD(rings, ring);
 /* The threads that move the blocks of one route. */
 struct takers {
     pthread_cond_t wanted;
-    int idle;
+    int idle, standing_by;
     bool has_poller; /* one of them polls the counters while the others sleep */
 };
 
@@ -129,11 +129,11 @@ static void take_locked(struct ring *ring, struct bulk_block *taken)
 
 /* Waking a thread takes longer than sending a short download's block. Programs repeat their steps, so such a download
  * is *due* when it has waited about as long as the last did, and the lanes' threads at both ends then stay awake. */
-static const struct ring_block *find_due_locked(int64_t *since_us)
+static struct ring_block *find_due_locked(int64_t *since_us)
 {
     struct ring *ring;
     TAILQ_FOREACH (ring, &rings, link) {
-        const struct ring_block *block = STAILQ_FIRST(&ring->blocks);
+        struct ring_block *block = STAILQ_FIRST(&ring->blocks);
         if (!block || !block->queued_us)
             continue;
         *since_us = block->queued_us + MAX(last_wait_us - DUE_EARLY_US, 0);
@@ -147,10 +147,12 @@ static const struct ring_block *find_due_locked(int64_t *since_us)
 static void stand_by_locked(int64_t since_us)
 {
     unsigned before = take_count;
+    takers[ROUTE_CLIENT].standing_by++;
     pthread_mutex_unlock(&lock);
     while (take_count == before && pace_spin(since_us, BLOCK_DUE_US))
         continue;
     pthread_mutex_lock(&lock);
+    takers[ROUTE_CLIENT].standing_by--;
 }
 
 /* Returns null when a download has become due. */
@@ -161,9 +163,10 @@ static struct ring *await_ready_locked(enum route route)
     struct ring *ring;
     bool any_block, polling = false;
     for (int64_t since = 0, due_since; !(ring = find_ready_locked(route, &any_block));) {
-        const struct ring_block *due = route == ROUTE_CLIENT ? find_due_locked(&due_since) : NULL;
-        if (due && due->request.transfer != announced) {
+        struct ring_block *due = route == ROUTE_CLIENT ? find_due_locked(&due_since) : NULL;
+        if (due && due->lanes_wanted && due->request.transfer != announced) {
             announced = due->request.transfer;
+            due->lanes_wanted--;
             pthread_cond_broadcast(&own->wanted);
             break;
         }
@@ -180,7 +183,7 @@ static struct ring *await_ready_locked(enum route route)
         }
         own->has_poller &= !polling;
         polling = false;
-        if (due && stood_by_for != announced) {
+        if (due && due->request.transfer == announced && stood_by_for != announced) {
             stood_by_for = announced;
             stand_by_locked(due_since);
         } else {
@@ -200,8 +203,9 @@ bool ring_take(enum route route, struct bulk_block *taken)
     own->idle--;
     if (ring) {
         take_locked(ring, taken);
-        bool any_block;
-        if (find_ready_locked(route, &any_block))
+        bool any_block = false;
+        /* A thread that stands by has seen this block go, and will do the same for the next. */
+        if (!own->standing_by && find_ready_locked(route, &any_block))
             pthread_cond_broadcast(&own->wanted);
         else if (any_block)
             wake_locked(route);

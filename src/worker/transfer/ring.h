@@ -27,9 +27,10 @@ struct ring_block {
     uint32_t number, first; /* its own, and that of its copy's first block */
     bool early;             /* it may be fetched before the stream has reached its copy */
     bool ends_copy;
-    struct guard *guard; /* if set, only on these terms; it may be gone once the stream has reached the copy */
-    uint8_t *bytes;      /* by default, the start of its slot */
-    int64_t queued_us;   /* for the first block of a short download, and otherwise 0 */
+    struct guard *guard;   /* if set, only on these terms; it may be gone once the stream has reached the copy */
+    uint8_t *bytes;        /* by default, the start of its slot */
+    int64_t queued_us;     /* for the first block of a short download, and otherwise 0 */
+    unsigned lanes_wanted; /* for that block: how many more lanes are to stand by for its copy */
     STAILQ_ENTRY(ring_block) link;
 };
 
