@@ -21,7 +21,7 @@ struct steering {
 void steering_begin(struct steering *steering, struct mapping_hint *hint, bool plugged);
 void steering_end(struct steering *steering);
 
-/* Plugs keep their reservations from ending. Call this before a context ends, so that the next can lie in its place. */
+/* Plugs keep their reservations from ending. Call this before giving up addresses that may be wanted again. */
 void steering_unplug(void);
 
 /* Stands for cuMemAddressReserve. Where the caller wants no address, it asks for the hint's. The driver's own choice

@@ -51,3 +51,10 @@ CUresult worker_cuMemAddressReserve(struct job *job, CUdeviceptr *ptr, size_t si
 {
     return steering_reserve(ptr, size, alignment, addr, flags);
 }
+
+/* A plug could keep the addresses from being reserved again. */
+CUresult worker_cuMemAddressFree(struct job *job, CUdeviceptr ptr, size_t size)
+{
+    steering_unplug();
+    return driver.cuMemAddressFree(ptr, size);
+}
