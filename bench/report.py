@@ -67,7 +67,7 @@ def call_targets(figures: Figures) -> Iterator[Target]:
 
 
 def print_workloads(figures: Figures) -> None:
-    labels = ["remote", *(f"+{delay} us" for delay in figures["delays"])]
+    labels = ["remote", *figures["against"], *(f"+{delay} us" for delay in figures["delays"])]
     ratios = "".join(f"{label:>10}" for label in labels)
     print(f"\n{'one step of':15}{'results':10}{'local ms':>10}{ratios}{'calls':>8}{'trips':>7}  waited")
     for name, workload in figures["workloads"].items():

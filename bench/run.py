@@ -14,13 +14,14 @@ import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from calls import timing
 from report import Figures, print_report
 from support import gpu
 from support.harness import Server, keygen, scratch_folder
 from support.outputs import figures_file
-from support.routes import Failure, Relay, local_route, remote_route
+from support.routes import Failure, Relay, Route, local_route, remote_route
 from support.trial import WORKLOADS, Trial
 
 ROUNDS, CALL_ROUNDS = 12, 5
@@ -37,6 +38,10 @@ class Benchmark:
         # This server still encrypts for each client that does not ask otherwise.
         flags = ["--device", self.device, "--no-encrypt", *shlex.split(options.serve)]
         self.server = stack.enter_context(Server(key, *flags))
+        self.others: dict[str, Route] = {}
+        for name, yonder in options.against:
+            other = stack.enter_context(Server(key, *flags, "--cache-dir", str(scratch_folder()), yonder=yonder))
+            self.others[name] = remote_route(other, options.transport).varied(name)
         self.local = remote_route(self.server, "shm").varied("local") if options.rehearse else local_route("gpu")
         self.failures: dict[str, str] = {}
         self.figures: Figures = {
@@ -44,6 +49,7 @@ class Benchmark:
             "card": "no GPU (a rehearsal)" if options.rehearse else gpu.query("name"),
             "transport": options.transport,
             "delays": options.delays,
+            "against": list(self.others),
             "mebibytes": 8 if options.rehearse else 256,
             "workloads": {},
             "calls": {},
@@ -67,8 +73,12 @@ class Benchmark:
 
     def time_steps(self, trial: Trial, relay: Relay) -> None:
         steps = 2 if self.options.rehearse else WORKLOADS[trial.name].steps
-        delays = self.options.delays if len(trial.dialogues) > 2 else []
-        turns = [(0, "local", None), (1, "remote", None), *((2, f"+{delay} us", delay) for delay in delays)]
+        turns: list[tuple[int, str, int | None]] = []
+        for number, dialogue in enumerate(trial.dialogues):
+            if dialogue.name == relay.route.name:
+                turns += [(number, f"+{delay} us", delay) for delay in self.options.delays]
+            else:
+                turns.append((number, "remote" if dialogue.name == self.options.transport else dialogue.name, None))
         # A turn's speed can depend on the load before it, so no route may always follow the same one.
         order = random.Random(0)
         for _ in range(2 if self.options.rehearse else ROUNDS):
@@ -81,12 +91,13 @@ class Benchmark:
 
     def time_workloads(self, names: list[str]) -> None:
         relay = Relay(self.server, self.stack)
-        routes = [self.local, remote_route(self.server, self.options.transport), relay.route]
+        routes = [self.local, remote_route(self.server, self.options.transport), *self.others.values()]
         trials = [self.stack.enter_context(Trial(name, self.device, self.options.timeout)) for name in names]
 
         def start(trial: Trial) -> None:
             with self.attempt(trial.name):
-                trial.start(routes if WORKLOADS[trial.name].delayed and self.options.delays else routes[:2])
+                delayed = [relay.route] if WORKLOADS[trial.name].delayed and self.options.delays else []
+                trial.start([*routes, *delayed] * self.options.processes)
             if trial.name in self.failures:
                 trial.close()
 
@@ -115,13 +126,19 @@ class Benchmark:
     def time_calls(self, transports: list[str]) -> None:
         tcp = remote_route(self.server)
         bare = tcp.varied("no-encrypt", YONDER_NO_ENCRYPT="1")
-        routes = {"local": self.local, "no-encrypt": bare, "shm": remote_route(self.server, "shm"), "tcp": tcp}
+        routes = {
+            "local": self.local,
+            "no-encrypt": bare,
+            "shm": remote_route(self.server, "shm"),
+            **self.others,
+            "tcp": tcp,
+        }
         mebibytes, timeout = self.figures["mebibytes"], min(self.options.timeout, 20)
         with self.attempt("calls"), contextlib.ExitStack() as stack:
             measurers = {
                 name: timing.Measurer(route, mebibytes, timeout, self.options.stats, stack)
                 for name, route in routes.items()
-                if name in ["local", *transports]
+                if name in ["local", *self.others, *transports]
             }
             raw = []
             for _ in range(1 if self.options.rehearse else CALL_ROUNDS):
@@ -152,6 +169,14 @@ def microseconds(text: str) -> list[int]:
     return sorted(set(delays))
 
 
+def other_build(text: str) -> tuple[str, Path]:
+    name, _, folder = text.partition("=")
+    yonder = Path(folder, "bin/yonder")
+    if name in ["", "local", "remote", "relayed", *TRANSPORTS] or not yonder.is_file():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a new name, '=' and a folder with bin/yonder")
+    return name, yonder.resolve()
+
+
 def parse_options() -> argparse.Namespace:
     known = [*WORKLOADS, *TRANSPORTS]
     parser = argparse.ArgumentParser(description=__doc__)
@@ -169,6 +194,17 @@ def parse_options() -> argparse.Namespace:
         default="100,1000,10000",
         metavar="US,...",
         help="what the relay adds to the round trip, or '' for no relay (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--against", type=other_build, action="append", default=[], metavar="NAME=BUILD", help="also time that build"
+    )
+    parser.add_argument(
+        "--processes",
+        type=int,
+        choices=range(1, 9),
+        default=1,
+        metavar="N",
+        help="on each route, since each process has a speed of its own",
     )
     parser.add_argument("--serve", default="", metavar="FLAGS", help="more flags for the server, as --serve='--x y'")
     parser.add_argument(

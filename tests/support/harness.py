@@ -169,10 +169,17 @@ class Server:
     """`yonder serve` on a free port. `prefix` goes before the command, to enter a namespace, say."""
 
     def __init__(
-        self, key: Path, *flags: str, host: str = "127.0.0.1", env: Environment | None = None, prefix: Command = ()
+        self,
+        key: Path,
+        *flags: str,
+        host: str = "127.0.0.1",
+        env: Environment | None = None,
+        prefix: Command = (),
+        yonder: Path = YONDER,
     ) -> None:
         self.key = key
-        command: Command = [*prefix, YONDER, "serve", "--listen", f"{host}:0", "--key", key, *flags]
+        self.yonder = yonder
+        command: Command = [*prefix, yonder, "serve", "--listen", f"{host}:0", "--key", key, *flags]
         self.process = Process(command, env, output_folder("server"))
         self.address = self.process.expect(r"yonder: serving .* on (\S+:\d+)")[1]
 
@@ -208,7 +215,7 @@ class Server:
         flags = ["--server", self.address, "--key", self.key, *flags]
         counting: Command = ["--stats", folder / "stats.json"] if stats else []
         env = {**sanitizer_environment(), **(env or {})}
-        return Process([*prefix, YONDER, "run", *flags, *counting, "--", *command], env, folder)
+        return Process([*prefix, self.yonder, "run", *flags, *counting, "--", *command], env, folder)
 
     def run(
         self, command: Command, env: Environment | None = None, timeout: float = 60, prefix: Command = ()

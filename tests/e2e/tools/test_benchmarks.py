@@ -7,18 +7,20 @@ import xml.etree.ElementTree as xml
 
 import pytest
 from support import suites
-from support.harness import ROOT, run
+from support.harness import BUILD, ROOT, run
 from support.routes import Relay, remote_route
 from support.toolchain import compile_program
 
 SVG = "{http://www.w3.org/2000/svg}"
 
 
-def test_the_timing_of_calls_can_be_rehearsed(tmp_path):
+def test_the_timing_of_calls_can_be_rehearsed_beside_another_build(tmp_path):
     figures = tmp_path / "figures.json"
-    result = run([sys.executable, ROOT / "bench/run.py", "--rehearse", "--json", figures, "shm"], timeout=200)
+    command = [sys.executable, ROOT / "bench/run.py", "--rehearse", "--json", figures, "shm"]
+    assert "bin/yonder" in run([*command, "--against", f"old={tmp_path}"]).stderr
+    result = run([*command, "--against", f"old={BUILD}"], timeout=200)
     assert result.returncode == 0 and "up_pinned, shm" in result.stdout, result
-    assert json.loads(figures.read_text())["calls"].keys() == {"local", "shm"}
+    assert json.loads(figures.read_text())["calls"].keys() == {"local", "shm", "old"}
 
 
 def test_the_relay_delays_each_round_trip(server):
