@@ -75,14 +75,14 @@ static bool is_disabled(void)
 
 CUresult compiler_cache_create_key(struct compiler_cache_key **out, int product, const void *input, unsigned size,
                                    const char *options, const char *host, const char *compiler, int architecture,
-                                   const void *unknown)
+                                   uintptr_t is_specific)
 {
     /* This thread's last question, if that was for PTX. */
     static _Thread_local struct {
         uint8_t input[DIGEST_SIZE], name[DIGEST_SIZE];
     } ptx;
     uint8_t own[DIGEST_SIZE], before[DIGEST_SIZE] = {0};
-    bool is_known = !unknown && options && host && compiler && size >= strlen(BITCODE_MAGIC) &&
+    bool is_known = is_specific <= 1 && options && host && compiler && size >= strlen(BITCODE_MAGIC) &&
                     memcmp(input, BITCODE_MAGIC, strlen(BITCODE_MAGIC)) == 0 && !is_disabled() &&
                     digest(&(struct iovec){(void *)input, size}, 1, own) &&
                     (product == PRODUCT_PTX || (product == PRODUCT_CODE && memcmp(own, ptx.input, sizeof own) == 0));
@@ -91,13 +91,10 @@ CUresult compiler_cache_create_key(struct compiler_cache_key **out, int product,
     memset(&ptx, 0, sizeof ptx);
     if (!is_known)
         return CUDA_ERROR_NOT_SUPPORTED;
-    const struct iovec parts[] = {{&product, sizeof product},
-                                  {own, sizeof own},
-                                  {(void *)options, strlen(options)},
-                                  {(void *)host, strlen(host)},
-                                  {(void *)compiler, strlen(compiler)},
-                                  {&architecture, sizeof architecture},
-                                  {before, sizeof before}};
+    const struct iovec parts[] = {{&product, sizeof product},           {own, sizeof own},
+                                  {(void *)options, strlen(options)},   {(void *)host, strlen(host)},
+                                  {(void *)compiler, strlen(compiler)}, {&architecture, sizeof architecture},
+                                  {&is_specific, sizeof is_specific},   {before, sizeof before}};
     struct compiler_cache_key *key = malloc(sizeof *key);
     if (!key || !digest(parts, sizeof parts / sizeof *parts, key->name) || !find_path(key)) {
         free(key);

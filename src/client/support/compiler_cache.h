@@ -14,10 +14,11 @@ bool compiler_cache_serves(const void *caller);
 
 struct compiler_cache_key;
 
-/* The table's slots 1, 2, 3, 4 and 6. After any error, NVRTC compiles. */
+/* The table's slots 1, 2, 3, 4 and 6. After any error, NVRTC compiles. `is_specific` is 1 for a target such as sm_90a.
+ */
 CUresult compiler_cache_create_key(struct compiler_cache_key **out, int product, const void *input, unsigned size,
                                    const char *options, const char *host, const char *compiler, int architecture,
-                                   const void *unknown);
+                                   uintptr_t is_specific);
 CUresult compiler_cache_destroy_key(struct compiler_cache_key *key);
 CUresult compiler_cache_get(const struct compiler_cache_key *key, int part, void **bytes, unsigned *size);
 CUresult compiler_cache_put(const struct compiler_cache_key *key, int part, const void *bytes, unsigned size);

@@ -25,7 +25,7 @@ for words in sys.argv[2:]:
         print(words, kind, size.value, hashlib.sha256(out).hexdigest())
 """
 VARIANTS = ["", "--ftz=true", "--prec-div=false", "--prec-sqrt=false", "--fmad=false", "-Xptxas=-O0", "-rdc=true"]
-OPTIONS = [f"-arch=sm_90 {variant}" for variant in VARIANTS] + ["-arch=sm_80", "-arch=compute_80"]
+OPTIONS = [f"-arch=sm_90 {variant}" for variant in VARIANTS] + ["-arch=sm_90a", "-arch=sm_80", "-arch=compute_80"]
 
 
 @pytest.fixture
