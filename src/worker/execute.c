@@ -70,7 +70,6 @@ static void load_kernel(const struct job *job)
         driver_probing = true;
         CUresult result = invoke_traced(&load);
         driver_probing = false;
-        job->function->used_in = result ? NULL : job->origin.context;
         recorder_finish(&load, result);
     }
     request_fini(&load.request);

@@ -34,6 +34,6 @@ bool loads_kernel_first(const struct job *job)
         return false;
     default:
         return object_kind(job->function) == KIND_KERNEL && job->origin.context && !job->refusal &&
-               job->function->used_in != job->origin.context && !(job->request.call->flags & CALL_BLOCKS);
+               !(job->request.call->flags & CALL_BLOCKS) && !job_loaded_function(job);
     }
 }

@@ -18,6 +18,14 @@ static void report(struct job *job, const CUlaunchConfig *config, CUfunction fun
         driver.cuFuncGetAttribute(&launched->cluster[i], CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH + i, function);
 }
 
+/* Given a kernel, the driver looks up its function in the stream's context at each launch. A call with a trace may be
+ * captured, and a graph's node shows which of the two it was given. */
+static CUfunction resolve(const struct job *job, CUfunction given, CUstream stream)
+{
+    CUfunction loaded = job->trace ? NULL : job_loaded_function(job);
+    return loaded && job_stream_context(job, stream) == job->origin.context ? loaded : given;
+}
+
 CUresult worker_ydLaunch(struct job *job, const CUlaunchConfig *config, CUfunction function, const void *packed,
                          size_t size, unsigned flags, yd_launched *launched)
 {
@@ -34,14 +42,15 @@ CUresult worker_ydLaunch(struct job *job, const CUlaunchConfig *config, CUfuncti
     if (heat_listens)
         heat_name_arguments(packed, size);
     const CUlaunchConfig *c = config;
+    CUfunction own = resolve(job, function, config->hStream);
     bool is_timed = account_roam_state() != ROAM_OFF && meter_begin(job, config);
     if (flags & YD_LAUNCH_COOPERATIVE)
-        result = driver.cuLaunchCooperativeKernel(function, c->gridDimX, c->gridDimY, c->gridDimZ, c->blockDimX,
+        result = driver.cuLaunchCooperativeKernel(own, c->gridDimX, c->gridDimY, c->gridDimZ, c->blockDimX,
                                                   c->blockDimY, c->blockDimZ, c->sharedMemBytes, c->hStream, list);
     else if (config->numAttrs)
-        result = driver.cuLaunchKernelEx(config, function, list, extra);
+        result = driver.cuLaunchKernelEx(config, own, list, extra);
     else
-        result = driver.cuLaunchKernel(function, c->gridDimX, c->gridDimY, c->gridDimZ, c->blockDimX, c->blockDimY,
+        result = driver.cuLaunchKernel(own, c->gridDimX, c->gridDimY, c->gridDimZ, c->blockDimX, c->blockDimY,
                                        c->blockDimZ, c->sharedMemBytes, c->hStream, list, extra);
     if (is_timed)
         meter_end(job, config, result);

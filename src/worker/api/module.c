@@ -83,5 +83,12 @@ CUresult worker_ydBindKernel(struct job *job, CUkernel *kernel, CUlibrary librar
 
 CUresult worker_ydLoadKernel(struct job *job, CUkernel kernel)
 {
-    return driver.cuKernelGetFunction(&(CUfunction){NULL}, kernel);
+    CUfunction function;
+    CUresult result = driver.cuKernelGetFunction(&function, kernel);
+    const struct object *context = object_find(job->frame.subject, KIND_CONTEXT);
+    if (!result && context && object_kind(job->function) == KIND_KERNEL) {
+        job->function->loaded.context_serial = context->serial;
+        job->function->loaded.function = function;
+    }
+    return result;
 }

@@ -79,6 +79,13 @@ CUcontext job_context(const struct job *job)
     return job->origin.context;
 }
 
+CUfunction job_loaded_function(const struct job *job)
+{
+    const struct object *context = object_find(job->frame.subject, KIND_CONTEXT), *kernel = job->function;
+    bool is_loaded = context && object_kind(kernel) == KIND_KERNEL && kernel->loaded.context_serial == context->serial;
+    return is_loaded ? kernel->loaded.function : NULL;
+}
+
 CUcontext job_stream_context(const struct job *job, CUstream stream)
 {
     CUcontext context = job->stream ? job->stream->context : job->origin.context;

@@ -56,6 +56,9 @@ static inline uint64_t job_stream_handle(const struct job *job)
     return job->stream ? job->stream->entry.handle : job->frame.subject;
 }
 
+/* The function of the call's kernel in the call's context, if that is where it was last loaded; or null. */
+CUfunction job_loaded_function(const struct job *job);
+
 /* Whether it rebuilds the state of a process that is being moved here. */
 static inline bool job_is_replay(const struct job *job)
 {

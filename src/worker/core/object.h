@@ -25,8 +25,11 @@ struct object {
     struct attachment *attachment;
     _Atomic uint64_t serial; /* see journal/journal.h. It is 0 for a primary context while that is released. */
     union {
-        CUcontext used_in; /* for a kernel, the context that it was last loaded for */
-        uint64_t size;     /* for an allocation that this process has made */
+        struct {
+            uint64_t context_serial;
+            CUfunction function;
+        } loaded;      /* for a kernel, where it was last loaded. Only the dispatcher uses it. */
+        uint64_t size; /* for an allocation that this process has made */
     };
 };
 
