@@ -11,15 +11,7 @@ enum {
     LONGEST_FREEZE_US = 30000000,
 };
 
-static struct lease *next_lease(struct lease_table *table, unsigned device, struct lease *lease)
-{
-    lease = lease ? TAILQ_NEXT(lease, entry) : TAILQ_FIRST(&table->leases);
-    while (lease && (lease->state != LEASE_ACTIVE || !lease_claim_on(lease, device)))
-        lease = TAILQ_NEXT(lease, entry);
-    return lease;
-}
-
-#define FOR_EACH_LEASE(each) for (struct lease *each = NULL; ((each) = next_lease(table, device, each));)
+#define FOR_EACH_LEASE(each) for (struct lease *each = NULL; ((each) = lease_table_next(table, device, false, each));)
 
 /* The worker may have changed its state meanwhile, and then that stands. */
 static void advance(struct checkpoint_slot *slot, enum checkpoint_state from, enum checkpoint_state to)

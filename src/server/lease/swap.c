@@ -44,17 +44,9 @@ static uint64_t less(uint64_t a, uint64_t b)
     return a > b ? a - b : 0;
 }
 
-/* Iterates over the active leases that have this device and no other. */
-static struct lease *next_lease(const struct review *review, struct lease *lease)
-{
-    lease = lease ? TAILQ_NEXT(lease, entry) : TAILQ_FIRST(&review->table->leases);
-    while (lease &&
-           (lease->state != LEASE_ACTIVE || lease->devices.count != 1 || lease->claims[0].device != review->device))
-        lease = TAILQ_NEXT(lease, entry);
-    return lease;
-}
-
-#define FOR_EACH_LEASE(each, review) for (struct lease *each = NULL; ((each) = next_lease(review, each));)
+/* Only a lease with one device can be swapped. */
+#define FOR_EACH_LEASE(each, review)                                                                                   \
+    for (struct lease *each = NULL; ((each) = lease_table_next((review)->table, (review)->device, true, each));)
 
 static struct footprint footprint_of(const struct lease *lease)
 {
@@ -483,7 +475,7 @@ static struct lease *next_asker(const struct review *review)
 bool swap_review(struct lease_table *table, unsigned device)
 {
     struct review review = {.table = table, .device = device, .now = deadline_in(0)};
-    if (table->is_adopting || !next_lease(&review, NULL))
+    if (table->is_adopting || !lease_table_next(table, device, true, NULL))
         return false;
     FOR_EACH_LEASE (lease, &review) {
         follow_order(&review, lease);

@@ -299,6 +299,15 @@ struct lease *lease_table_find(const struct lease_table *table, int64_t id)
     return lease;
 }
 
+struct lease *lease_table_next(const struct lease_table *table, unsigned device, bool is_sole, struct lease *lease)
+{
+    lease = lease ? TAILQ_NEXT(lease, entry) : TAILQ_FIRST(&table->leases);
+    while (lease &&
+           (lease->state != LEASE_ACTIVE || !lease_claim_on(lease, device) || (is_sole && lease->devices.count != 1)))
+        lease = TAILQ_NEXT(lease, entry);
+    return lease;
+}
+
 void lease_table_release(struct lease *lease)
 {
     if (--lease->references > 0)

@@ -92,6 +92,10 @@ struct lease *lease_table_join_by_text(struct lease_table *table, const char *te
 /* Returns the active lease with that number, with no new reference; or null. */
 struct lease *lease_table_find(const struct lease_table *table, int64_t id);
 
+/* Returns the active lease on the device that follows `lease`, or with null the first; or null. With `is_sole`, it
+ * passes over those that have other devices too. */
+struct lease *lease_table_next(const struct lease_table *table, unsigned device, bool is_sole, struct lease *lease);
+
 /* Drops a reference. With the last, the lease ends. */
 void lease_table_release(struct lease *lease);
 
