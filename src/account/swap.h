@@ -71,6 +71,7 @@ struct swap_terms {
     atomic_bool keeps_host;                       /* they may keep their host memory for the next swap */
     atomic_bool spills;                           /* see account/spill.h */
     atomic_bool dormant;                          /* they are to give up their contexts too */
+    atomic_bool checkpoints; /* checkpoint-after is on, so a new worker keeps the history that one needs */
 };
 
 /* Written by the worker, but for the answer. */

@@ -45,6 +45,7 @@ static bool has_object(enum handle_kind kind)
 static const char *find_obstacle(void)
 {
     return !calls_exist()                ? "the driver has no checkpoint"
+           : !history_is_kept()          ? "it began while checkpoint-after was off"
            : has_failed                  ? "the driver has refused a checkpoint before"
            : device_count() != 1         ? "it has several devices"
            : account_own_block()         ? "it may spill"

@@ -1,6 +1,7 @@
 /* yonder-worker DRIVER [--warm]: serves one client, with a driver of its own. The server starts it, and it
  * may start itself in another role; see checkpoint/child.h. */
 #include "account/listener.h"
+#include "account/swap.h"
 #include "base/log.h"
 #include "base/pace.h"
 #include "worker/api/context.h"
@@ -8,6 +9,7 @@
 #include "worker/checkpoint/checkpoint.h"
 #include "worker/checkpoint/child.h"
 #include "worker/checkpoint/gauge.h"
+#include "worker/checkpoint/history.h"
 #include "worker/checkpoint/trial.h"
 #include "worker/code/cache.h"
 #include "worker/core/device.h"
@@ -91,6 +93,8 @@ int main(int argc, char **argv)
     struct link_listener *listener;
     if (account_open_listener(LINK_CONTROL_FD, &grant, &listener) < 0)
         _exit(0);
+    if (account_swap_terms()->checkpoints)
+        history_init();
     /* The server starts us in that folder, which our user may be unable to reach from the root. */
     cache_init(!*grant.cache_folder || access(grant.cache_folder, X_OK) == 0 ? grant.cache_folder : ".");
     seal_init(&grant);

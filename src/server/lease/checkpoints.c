@@ -34,6 +34,7 @@ static bool is_dormant(const struct lease *lease, unsigned device)
 static void take_offers(struct lease *lease, unsigned device)
 {
     bool dormant = is_dormant(lease, device);
+    lease->account->swap.checkpoints = lease->table->config->checkpoint_after != 0;
     lease->account->swap.dormant = dormant;
     for (unsigned number = 0; dormant && number < lease->reading_count; number++) {
         struct checkpoint_slot *slot = &lease->account->slots[number].checkpoint;
@@ -100,7 +101,8 @@ static bool clear_returns(struct lease_table *table, unsigned device)
 
 bool checkpoints_review(struct lease_table *table, unsigned device)
 {
-    if (table->is_adopting)
+    table->may_have_checkpoints |= table->config->checkpoint_after != 0;
+    if (table->is_adopting || !table->may_have_checkpoints)
         return false;
     FOR_EACH_LEASE (lease)
         take_offers(lease, device);

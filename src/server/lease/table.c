@@ -120,6 +120,7 @@ static void grant(struct lease *lease, const struct fit *fit)
     if (tenant->pinned_memory || reserved)
         lease->account->terms[ACCOUNT_HOST].limit = tenant->pinned_memory ? tenant->pinned_memory : reserved;
     allow_spilling(lease);
+    lease->account->swap.checkpoints = table->config->checkpoint_after != 0;
     lease->started = lease->ended = pace_wall_clock();
     lease->metered_until = lease->active_at = deadline_in(0);
     lease->id = ++table->last_id;
@@ -249,6 +250,7 @@ struct lease *lease_table_restore(struct lease_table *table, const struct lease_
     lease->account->terms[ACCOUNT_HOST].limit = record->pinned_limit;
     allow_spilling(lease);
     swap_adopt(lease);
+    table->may_have_checkpoints = true;
     lease->started = record->started;
     lease->ended = fmax(pace_wall_clock(), lease->started);
     lease->total.lease_seconds = lease->ended - lease->started;

@@ -26,6 +26,9 @@ struct lease_table {
     struct reasons reasons;
     struct counters counters;
     struct freeze freezes[ACCOUNT_MAX_DEVICES];
+    /* checkpoint-after has been on, or may have been for the server from which a lease was adopted. A checkpoint must
+     * be restored whatever the setting is by then. */
+    bool may_have_checkpoints;
     /* Runs when a lease is granted or ends. */
     void (*on_change)(void *context);
     void *context;

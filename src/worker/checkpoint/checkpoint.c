@@ -7,7 +7,6 @@
 #include "worker/checkpoint/calls.h"
 #include "worker/checkpoint/child.h"
 #include "worker/checkpoint/gauge.h"
-#include "worker/checkpoint/history.h"
 #include "worker/core/outbox.h"
 
 #include <errno.h>
@@ -27,7 +26,6 @@ void checkpoint_init(const char *driver_path)
 {
     child_init(driver_path);
     calls_init(driver_path);
-    history_init();
 }
 
 bool checkpoint_is_out(void)

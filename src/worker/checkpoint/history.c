@@ -7,6 +7,7 @@
 static const char MANAGED[] = "managed memory", SHARED[] = "memory or events that processes can share";
 
 static struct driver plain;
+static bool is_kept;
 static const char *_Atomic obstacle;
 static atomic_uint own_contexts;
 
@@ -57,6 +58,7 @@ static CUresult watched_cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdev
 
 void history_init(void)
 {
+    is_kept = true;
     plain = driver;
     INSTALL(cuMemAllocManaged);
     INSTALL(cuLibraryGetManaged);
@@ -69,6 +71,11 @@ void history_init(void)
     INSTALL(cuMemPoolImportFromShareableHandle);
     INSTALL(cuMemPoolCreate);
     INSTALL(cuCtxCreate_v2);
+}
+
+bool history_is_kept(void)
+{
+    return is_kept;
 }
 
 const char *history_obstacle(void)

@@ -157,14 +157,28 @@ def test_the_room_of_a_checkpointed_context_is_lent(stack, tmp_path):
     second.do("check")
 
 
-@pytest.mark.parametrize("time", ["off", "1h"])
-def test_a_context_stays_until_its_time(stack, tmp_path, time):
-    node = stack.enter_context(Node(tmp_path, f"[server]\ncheckpoint-after = {time}\n", *AMPLE))
+def test_a_context_stays_until_its_time(stack, tmp_path):
+    node = stack.enter_context(Node(tmp_path, "[server]\ncheckpoint-after = 1h\n", *AMPLE))
     holder = suspended(stack, node)
     holder.await_idleness()
     assert not holder.lease()["checkpointed"]
     node.reload("[server]\ncheckpoint-after = 1s\n")
     holder.await_checkpoint()
+    node.reload("[server]\ncheckpoint-after = off\n")
+    holder.do("check")
+
+
+def test_only_processes_that_began_with_checkpoints_on_make_one(stack, tmp_path):
+    node = stack.enter_context(Node(tmp_path, "", "--log", "info", *AMPLE))
+    earlier = suspended(stack, node)
+    node.reload("[server]\ncheckpoint-after = 0.01s\n")
+    assert logs(node, "since it began while checkpoint-after was off")
+    later = Holder(stack, node, "later")
+    later.do("plain 20")
+    later.suspend()
+    later.await_checkpoint()
+    assert not earlier.lease()["checkpointed"]
+    earlier.do("check")
 
 
 def test_the_swap_size_bounds_checkpoints(stack, tmp_path):

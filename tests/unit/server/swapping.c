@@ -191,6 +191,7 @@ static void busy_equals_get_long_and_equal_turns(void **state)
 static void review_checkpoints_after(int microseconds)
 {
     table.freezes[0].began -= table.freezes[0].began ? microseconds : 0;
+    table.may_have_checkpoints = true;
     checkpoints_review(&table, 0);
 }
 
