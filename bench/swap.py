@@ -63,9 +63,10 @@ def turns(server: Server, options: argparse.Namespace) -> Iterator[Target]:
         for name in ("first round", "second round"):
             answers = [(holder.swapped() > 0, holder.do("check")["seconds"]) for holder in holders]
             print(f"{name}:", *(f"{seconds:.3f} s{'' if was_out else ' (resident)'}" for was_out, seconds in answers))
-        last = holders[-1].lease()
-    print(f"a device of {room} MiB; the last swaps took {last['last_swap_out_seconds']:.3f} s out", end="")
-    print(f" and {last['last_swap_in_seconds']:.3f} s in")
+        leases = [holder.lease() for holder in holders]
+    print(f"a device of {room} MiB")
+    for way in ("out", "in"):
+        print(f"each one's last swap {way}:", *(f"{lease[f'last_swap_{way}_seconds']:.3f} s" for lease in leases))
     yield Target(f"an answer of {count} x {options.mebibytes} MiB", max(seconds for _, seconds in answers), 1, "s")
 
 

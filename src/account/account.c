@@ -292,7 +292,7 @@ void account_lift_holds(void)
         account->terms[device].frozen = false;
     }
     if (account)
-        account->swap.attended = account->swap.evicted = account->swap.dormant = false;
+        account->swap.attended = account->swap.evicted = account->swap.dormant = account->swap.awaits_host = false;
 }
 
 void account_set_client(uint32_t pid, uint64_t pid_namespace)

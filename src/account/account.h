@@ -114,8 +114,9 @@ struct account {
     struct swap_terms swap;
     atomic_uint slot_count; /* slots from this one on have never been used */
     atomic_bool has_exported, has_imported, imports_wait;
-    atomic_bool has_ranks;  /* see account/peers.h */
-    _Atomic uint64_t spill; /* how much the lease may spill */
+    atomic_bool has_ranks;           /* see account/peers.h */
+    _Atomic uint64_t spill;          /* how much the lease may spill */
+    _Atomic uint64_t host_allowance; /* see account/swap.h */
     struct account_slot slots[ACCOUNT_SLOTS];
     struct roam_account roam;
 };

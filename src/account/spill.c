@@ -2,12 +2,15 @@
 
 #include "account/account.h"
 #include "account/attachment.h"
+#include "base/pace.h"
 
 #include <sys/param.h>
 
 /* Each block costs the driver a handle and a mapping, so they grow until there are about this many. They stay a small
  * part of the reservation, so that there is a choice of what to keep. */
 enum { USUAL_BLOCKS = 1024, FEWEST_BLOCKS_ON_DEVICE = 16 };
+
+enum { HOST_NAP_US = 1000 };
 
 uint64_t account_spill_block(uint64_t memory, uint64_t spill)
 {
@@ -61,6 +64,8 @@ struct spill_room account_spill_room(void)
 bool account_charge_spilled(uint64_t bytes)
 {
     const struct account *account = account_attached;
+    while (bytes && account->swap.awaits_host)
+        pace_sleep(HOST_NAP_US);
     uint64_t promise = account_spill_promise(account->terms[0].size, account->spill);
     for (int attempt = 0; attempt < ACCOUNT_CHARGE_ATTEMPTS; attempt++) {
         if (account_spilled(account) + bytes > promise)

@@ -31,7 +31,8 @@ struct spill_room {
 /* Only for a lease that may spill. */
 struct spill_room account_spill_room(void);
 
-/* Returns false, having charged nothing, if the lease would pass its promise. */
+/* Returns false, having charged nothing, if the lease would pass its promise. A new lease may first have to wait for
+ * others to free the host memory. */
 bool account_charge_spilled(uint64_t bytes);
 void account_refund_spilled(uint64_t bytes);
 

@@ -101,6 +101,43 @@ enum answer account_answer(void)
     return answer;
 }
 
+/* ---- Host memory */
+
+uint64_t account_host_held(const struct account *account)
+{
+    uint64_t sum = 0;
+    for (unsigned slot = 0; slot < account->slot_count && slot < ACCOUNT_SLOTS; slot++)
+        sum += capped(account->slots[slot].swap.host);
+    return sum;
+}
+
+uint64_t account_host_share(void)
+{
+    const struct account *account = account_attached;
+    uint64_t allowance = account ? account->host_allowance : 0;
+    if (!allowance)
+        return 0;
+    uint64_t own = account_own->swap.host, all = account_host_held(account), others = all > own ? all - own : 0;
+    return allowance > others ? allowance - others : 0;
+}
+
+/* The worker writes first and then looks, as in account_charge_return. */
+bool account_charge_host(uint64_t bytes)
+{
+    struct swap_slot *slot = account_swap_slot();
+    slot->host += bytes;
+    if (slot->host <= account_host_share())
+        return true;
+    slot->host -= bytes;
+    return false;
+}
+
+uint64_t account_own_swappable(void)
+{
+    uint64_t used = account_attached ? account_own->memory[0] : 0, fixed = account_swap_slot()->fixed;
+    return used > fixed ? used - fixed : 0;
+}
+
 /* ---- Checkpoints */
 
 struct checkpoint_slot *account_checkpoint_slot(void)

@@ -52,6 +52,18 @@ enum answer { ANSWER_NONE_YET, ANSWER_GRANTED, ANSWER_REFUSED };
 /* For the thread that has asked. Any answer but the first closes the question. */
 enum answer account_answer(void);
 
+/* ---- Host memory. A worker holds some for what it has swapped. It may hold more only within the lease's *allowance*,
+ * which covers all that the lease's workers hold, or while `keeps_host` lets it keep what it has. */
+
+/* The most that this worker may hold under the allowance, beside what the lease's others do. */
+uint64_t account_host_share(void);
+
+/* Counts `bytes` more as held. Returns false, having counted nothing, if the lease would pass its allowance. */
+bool account_charge_host(uint64_t bytes);
+
+/* This worker's swappable memory, wherever that is. */
+uint64_t account_own_swappable(void);
+
 /* ---- Checkpoints; see account/checkpoint.h */
 
 struct checkpoint_slot *account_checkpoint_slot(void);
@@ -72,6 +84,8 @@ struct swap_terms {
     atomic_bool spills;                           /* see account/spill.h */
     atomic_bool dormant;                          /* they are to give up their contexts too */
     atomic_bool checkpoints; /* checkpoint-after is on, so a new worker keeps the history that one needs */
+    atomic_bool
+        awaits_host; /* others still hold the host memory that it has been granted for a spill or a checkpoint */
 };
 
 /* Written by the worker, but for the answer. */
@@ -96,3 +110,4 @@ struct account;
 
 uint64_t account_resident(const struct account *account);
 uint64_t account_fixed(const struct account *account);
+uint64_t account_host_held(const struct account *account);

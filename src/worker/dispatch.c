@@ -140,6 +140,8 @@ static void await_call(bool replied)
         }
         if (pace_spin(since, COMMANDS_SPIN_US) || commands_poll())
             continue;
+        if (!full && !working && swap_use_idle_moment())
+            continue;
         if (!full && !working)
             dormancy_advance();
         int64_t nap = working ? MAX(pace_nap_us(since), METERING_NAP_US) : swap_nap_us();

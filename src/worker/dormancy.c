@@ -142,7 +142,7 @@ void dormancy_advance(void)
         checkpoint_want_back();
     } else if (slot->state == CHECKPOINT_NONE) {
         offer(slot);
-    } else if (slot->state == CHECKPOINT_ALLOWED) {
+    } else if (slot->state == CHECKPOINT_ALLOWED && !account_swap_terms()->awaits_host) {
         leave(slot);
     }
 }

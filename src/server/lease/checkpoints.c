@@ -38,8 +38,10 @@ static void take_offers(struct lease *lease, unsigned device)
     lease->account->swap.dormant = dormant;
     for (unsigned number = 0; dormant && number < lease->reading_count; number++) {
         struct checkpoint_slot *slot = &lease->account->slots[number].checkpoint;
-        if (slot->state == CHECKPOINT_OFFERED && lending_has_checkpoint_room(lease->table, slot->size))
+        if (slot->state == CHECKPOINT_OFFERED && lending_has_checkpoint_room(lease->table, slot->size)) {
+            lease->account->swap.awaits_host = true;
             advance(slot, CHECKPOINT_OFFERED, CHECKPOINT_ALLOWED);
+        }
     }
     unsigned count = contexts_count(lease, CHECKPOINT_OUT, CHECKPOINT_CLEARED);
     if (count > lease->residence.checkpointed)

@@ -18,11 +18,6 @@ struct holdings {
 
 static const struct occupancy vacant;
 
-static uint64_t less(uint64_t a, uint64_t b)
-{
-    return a > b ? a - b : 0;
-}
-
 static uint64_t least(uint64_t a, uint64_t b)
 {
     return a < b ? a : b;

@@ -124,11 +124,10 @@ static void read_swap_slot(struct lease *lease, unsigned number, int64_t now)
     struct residence *residence = &lease->residence;
     struct slot_reading *reading = lease->readings[number];
     const struct swap_slot *slot = &lease->account->slots[number].swap;
-    uint64_t work = slot->work, host = slot->host;
+    uint64_t work = slot->work;
     if (work != reading->work)
         reading->work_changed_at = now;
     reading->work = work;
-    residence->host += host < 1ULL << 50 ? host : 0;
     if (slot->moving)
         residence->moved_at = now;
 }
@@ -161,7 +160,6 @@ void lease_collect(struct lease *lease)
     for (unsigned i = 0; i < lease->devices.count; i++)
         lease->claims[i].contender.waiting = false;
     lease->keeps_work = lease->has_work = false;
-    lease->residence.host = 0;
     for (unsigned slot = 0; slot < lease->reading_count; slot++) {
         if (!lease->readings[slot])
             continue;

@@ -138,6 +138,12 @@ void lease_publish_holds(struct lease *lease, int64_t now);
 /* Whether a worker of this active lease has long had device work with no break, or has failed to swap out. */
 bool lease_is_stuck(const struct lease *lease);
 
+/* Whether it has been ordered out, and its workers are not told so until others have freed host memory. */
+static inline bool lease_awaits_host(const struct lease *lease)
+{
+    return lease->residence.evicted_at && !lease->residence.has_host_room;
+}
+
 /* Adds to both the total and what is still to be recorded. */
 void lease_add_usage(struct lease *lease, struct usage more);
 

@@ -7,11 +7,6 @@
 
 enum { LEAST_NEED = 1 << 20 };
 
-static uint64_t less(uint64_t a, uint64_t b)
-{
-    return a > b ? a - b : 0;
-}
-
 static uint64_t capacity(const struct lease_table *table, unsigned device)
 {
     return table->config->inventory.devices[device].memory;
@@ -57,6 +52,13 @@ bool lending_footprint(const struct lease *lease, unsigned device, struct footpr
     if (out->is_firm)
         out->resident = out->fixed = out->need;
     return true;
+}
+
+struct footprint footprint_of(const struct lease *lease)
+{
+    struct footprint footprint = {0};
+    lending_footprint(lease, lease->claims[0].device, &footprint);
+    return footprint;
 }
 
 struct footprint lending_total(const struct lease_table *table, unsigned device)

@@ -16,8 +16,16 @@ struct footprint {
     uint64_t contexts_out;    /* the same for those that are checkpointed, which the last leaves out */
 };
 
+static inline uint64_t less(uint64_t a, uint64_t b)
+{
+    return a > b ? a - b : 0;
+}
+
 /* Returns false if the lease is not active on the device. */
 bool lending_footprint(const struct lease *lease, unsigned device, struct footprint *out);
+
+/* The same for the lease's first device. It is all zero if the lease is not active. */
+struct footprint footprint_of(const struct lease *lease);
 
 /* The sum over a device's leases. */
 struct footprint lending_total(const struct lease_table *table, unsigned device);

@@ -12,14 +12,18 @@ struct residence {
     int64_t granted_at; /* when it last got more of either */
     int64_t turn_began;
 
-    int64_t evicted_at; /* when its workers were told to swap out; 0 if they are not */
-    int64_t left_at;    /* when they had all done so, or 0 */
+    int64_t evicted_at; /* when it was ordered to swap out; 0 if it is not */
+    int64_t left_at;    /* when its workers had all done so, or 0 */
     bool is_suspending; /* that order is for the lease's own sake, and not for another's */
     bool is_wanted_out; /* within a review: the order is still needed */
 
-    /* What lease_collect has seen. */
-    int64_t moved_at;
-    uint64_t host; /* the host memory that its workers hold for swapping */
+    int64_t moved_at; /* when lease_collect last saw a worker copy out or in */
+
+    /* See lease/host_room.h. */
+    int64_t chosen_at;  /* since when it is among the likeliest to leave next, and so may pin ahead; or 0 */
+    bool has_host_room; /* for the order to swap out, which its workers see only from then on */
+    uint64_t allowance; /* the account has the same figure, but a worker can write that */
+    uint64_t host_aim;  /* within a review: what the allowance is to become */
 
     /* The question that is being answered. A lease's workers take turns. */
     struct question {

@@ -27,6 +27,11 @@ enum {
     /* What a grant has beyond the question, if it can, so that many small allocations need few questions. */
     EXTRA_BYTES = 256 << 20,
     EXTRA_FIXED_BYTES = 8 << 20,
+    /* This many leases pin their host memory ahead. Pinning can take longer than a swap out and a swap in together, so
+     * one would fall behind. Each stays chosen for a while, since every request that a lease serves changes the order.
+     */
+    MOST_CHOSEN = 2,
+    CHOICE_US = 10000000,
 };
 
 /* One review of one device. */
@@ -39,21 +44,9 @@ struct review {
     bool has_head;      /* a question waits for room that is on its way, which later ones must not take */
 };
 
-static uint64_t less(uint64_t a, uint64_t b)
-{
-    return a > b ? a - b : 0;
-}
-
 /* Only a lease with one device can be swapped. */
 #define FOR_EACH_LEASE(each, review)                                                                                   \
     for (struct lease *each = NULL; ((each) = lease_table_next((review)->table, (review)->device, true, each));)
-
-static struct footprint footprint_of(const struct lease *lease)
-{
-    struct footprint footprint = {0};
-    lending_footprint(lease, lease->claims[0].device, &footprint);
-    return footprint;
-}
 
 /* ---- Limits */
 
@@ -149,13 +142,19 @@ static void order_out(struct lease *lease)
 static void end_order(struct residence *residence)
 {
     residence->evicted_at = residence->left_at = 0;
-    residence->is_suspending = false;
+    residence->is_suspending = residence->has_host_room = false;
 }
 
 static bool is_late(const struct review *review, const struct lease *lease, int64_t limit_us)
 {
     const struct residence *residence = &lease->residence;
     return residence->evicted_at && review->now - MAX(residence->evicted_at, residence->moved_at) >= limit_us;
+}
+
+/* A lease that waits for host memory is not to blame, and ordering others out in its place would only need more. */
+static bool is_overdue(const struct review *review, const struct lease *lease)
+{
+    return !lease_awaits_host(lease) && is_late(review, lease, OVERDUE_US);
 }
 
 static void follow_order(const struct review *review, struct lease *lease)
@@ -205,32 +204,6 @@ static void suspend_if_idle(struct lease *lease)
     if (after && !residence->evicted_at && !lease_is_stuck(lease) && !residence->question.is_open &&
         (double)lending_idle_us(lease) / 1e6 >= after)
         swap_suspend(lease);
-}
-
-/* Workers may keep their host memory after they have come back, as long as there is enough for every lease at once. */
-static bool host_holds_all(const struct lease_table *table)
-{
-    uint64_t need = lending_host_set_aside(table);
-    for (unsigned device = 0; device < table->config->inventory.count; device++)
-        need += lending_total(table, device).need;
-    return need <= table->config->swap_size;
-}
-
-/* Whether the lease's memory would pass the swap-size only because other leases have yet to free what they kept. */
-static bool awaits_host(const struct lease *victim)
-{
-    uint64_t held = lending_host_set_aside(victim->table), kept = 0;
-    const struct lease *lease;
-    TAILQ_FOREACH (lease, &victim->table->leases, entry) {
-        if (lease->state != LEASE_ACTIVE || lease->devices.count != 1)
-            continue;
-        struct footprint each = footprint_of(lease);
-        const struct residence *residence = &lease->residence;
-        bool leaves = lease == victim || residence->evicted_at;
-        held += MAX(residence->host, each.swapped + (leaves ? each.movable : 0));
-        kept += leaves || lease_is_stuck(lease) ? 0 : less(residence->host, each.swapped);
-    }
-    return kept && held > victim->table->config->swap_size;
 }
 
 /* ---- Choosing who leaves */
@@ -286,7 +259,7 @@ static struct lease *choose_victim(const struct review *review, const struct lea
 static uint64_t yield_of(const struct review *review, const struct lease *lease, const struct lease *asker)
 {
     struct footprint footprint = footprint_of(lease);
-    if (lease == asker || footprint.is_firm || is_late(review, lease, OVERDUE_US))
+    if (lease == asker || footprint.is_firm || is_overdue(review, lease))
         return 0;
     return less(footprint.resident, footprint.used - footprint.swapped) +
            (could_leave(review, lease, asker) ? footprint.movable : 0);
@@ -303,10 +276,38 @@ static void make_room(const struct review *review, const struct lease *asker, ui
         else if (lease != asker && !each.is_firm && !lease->residence.evicted_at)
             lack = less(lack, less(each.resident, each.used - each.swapped));
     }
-    for (struct lease *victim; lack && (victim = choose_victim(review, asker)) && !awaits_host(victim);) {
+    for (struct lease *victim; lack && (victim = choose_victim(review, asker));) {
         order_out(victim);
-        lack = less(lack, is_late(review, victim, OVERDUE_US) ? 0 : footprint_of(victim).movable);
+        lack = less(lack, is_overdue(review, victim) ? 0 : footprint_of(victim).movable);
     }
+}
+
+/* ---- Choosing who pins host memory ahead */
+
+static bool may_be_chosen(const struct review *review, const struct lease *lease)
+{
+    struct footprint footprint = footprint_of(lease);
+    return review->is_overcommitted && !footprint.is_firm && footprint.movable && !lease->residence.evicted_at;
+}
+
+/* Adds one lease at most, so that the times of choosing give the order in which they get host memory. */
+static void choose_ahead(const struct review *review)
+{
+    struct lease *next = NULL;
+    FOR_EACH_LEASE (lease, review)
+        if (!lease->residence.chosen_at && may_be_chosen(review, lease) && !lease_is_stuck(lease) &&
+            (!next || leaves_sooner(lease, next)))
+            next = lease;
+    unsigned chosen = 0;
+    FOR_EACH_LEASE (lease, review) {
+        int64_t *chosen_at = &lease->residence.chosen_at;
+        if (*chosen_at && (!may_be_chosen(review, lease) ||
+                           (next && review->now - *chosen_at >= CHOICE_US && leaves_sooner(next, lease))))
+            *chosen_at = 0;
+        chosen += *chosen_at != 0;
+    }
+    if (next && chosen < MOST_CHOSEN)
+        next->residence.chosen_at = review->now;
 }
 
 /* ---- Questions */
@@ -409,7 +410,7 @@ static void serve(struct review *review, struct lease *lease)
     const struct shortage *shortage = &question->shortage;
     struct footprint own = footprint_of(lease), total = lending_total(review->table, review->device);
     /* A lease that is leaving for another's sake gets nothing until it has left, unless that is overdue. */
-    if (residence->is_wanted_out && !residence->is_suspending && !is_late(review, lease, OVERDUE_US))
+    if (residence->is_wanted_out && !residence->is_suspending && !is_overdue(review, lease))
         return;
     uint64_t fixed = account_fixed(lease->account) + (shortage->is_fixed ? shortage->bytes : 0);
     if (residence->is_limited && !lending_allows_fixed(lease, fixed)) {
@@ -426,10 +427,10 @@ static void serve(struct review *review, struct lease *lease)
     uint64_t memory = review->table->config->inventory.devices[review->device].memory;
     uint64_t more = residence->is_limited ? less(room, own.resident) : 0, obtainable = 0;
     uint64_t lack = more ? less(total.resident + total.contexts + more, memory) : 0;
-    bool is_overdue = false;
+    bool has_overdue = false;
     FOR_EACH_LEASE (other, review) {
         obtainable += yield_of(review, other, lease);
-        is_overdue |= other != lease && is_late(review, other, OVERDUE_US);
+        has_overdue |= other != lease && is_overdue(review, other);
     }
     /* The contexts are only estimated. Once nothing else can leave, it is for the driver to say whether there is room.
      */
@@ -448,12 +449,15 @@ static void serve(struct review *review, struct lease *lease)
         grant(review, lease, room, fixed, less(memory, total.resident + total.contexts + more));
     } else if (lack > obtainable) {
         FOR_EACH_LEASE (other, review)
-            other->residence.is_wanted_out |= other != lease && is_late(review, other, OVERDUE_US);
+            other->residence.is_wanted_out |= other != lease && is_overdue(review, other);
         report(review, lease,
-               is_overdue ? "other leases' work on the device does not end" : "other leases' cannot be swapped");
+               has_overdue ? "other leases' work on the device does not end" : "other leases' cannot be swapped");
     } else if (!review->has_head) {
         review->has_head = true;
         make_room(review, lease, lack);
+        FOR_EACH_LEASE (other, review)
+            if (other->residence.is_wanted_out && lease_awaits_host(other) && is_late(review, other, OVERDUE_US))
+                report(review, lease, "other leases hold the host memory for the swap until their work has a break");
     }
 }
 
@@ -488,16 +492,18 @@ bool swap_review(struct lease_table *table, unsigned device)
         lease->residence.question.is_visited = true;
         serve(&review, lease);
     }
-    bool is_busy = review.is_overcommitted || review.questions, keeps_host = host_holds_all(table);
-    bool is_shared = table->config->swap_size && lease_table_occupancy(table, device, NULL).leases > 1;
     FOR_EACH_LEASE (lease, &review) {
         if (!lease->residence.is_wanted_out)
             end_order(&lease->residence);
         suspend_if_idle(lease);
-        lease->account->swap.evicted = lease->residence.evicted_at != 0;
+    }
+    choose_ahead(&review);
+    bool is_busy = review.is_overcommitted || review.questions;
+    bool is_shared = table->config->swap_size && lease_table_occupancy(table, device, NULL).leases > 1;
+    FOR_EACH_LEASE (lease, &review) {
+        lease->account->swap.evicted = lease->residence.has_host_room;
         lease->account->swap.attended = is_shared;
-        lease->account->swap.keeps_host = keeps_host;
-        is_busy |= lease->residence.evicted_at != 0;
+        is_busy |= lease->residence.evicted_at || lease->account->swap.awaits_host;
     }
     return is_busy;
 }

@@ -120,6 +120,7 @@ static void grant(struct lease *lease, const struct fit *fit)
     if (tenant->pinned_memory || reserved)
         lease->account->terms[ACCOUNT_HOST].limit = tenant->pinned_memory ? tenant->pinned_memory : reserved;
     allow_spilling(lease);
+    lease->account->swap.awaits_host = lease->request.spill != 0;
     lease->account->swap.checkpoints = table->config->checkpoint_after != 0;
     lease->started = lease->ended = pace_wall_clock();
     lease->metered_until = lease->active_at = deadline_in(0);

@@ -3,6 +3,7 @@
 #include "base/deadline.h"
 #include "base/log.h"
 #include "server/lease/checkpoints.h"
+#include "server/lease/host_room.h"
 #include "server/lease/peers.h"
 #include "server/lease/swap.h"
 #include "server/process/spawn.h"
@@ -139,6 +140,7 @@ static int step(struct metering *metering)
     int period = STEP_VACANT;
     for (unsigned device = 0; device < table->config->inventory.count; device++)
         period = (int)fmin(period, step_device(metering, device, elapsed));
+    host_room_review(table);
     TAILQ_FOREACH (lease, &table->leases, entry) {
         lease_publish_holds(lease, now);
         peers_answer(table, lease);

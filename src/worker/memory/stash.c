@@ -1,5 +1,6 @@
 #include "worker/memory/stash.h"
 
+#include "account/swap.h"
 #include "base/log.h"
 #include "worker/core/context.h"
 #include "worker/core/outbox.h"
@@ -9,6 +10,7 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <sys/param.h>
 
 static bool is_out;
 static uint64_t reserve_out; /* the size that the reserve had. It holds no data, so it is only made again. */
@@ -182,12 +184,39 @@ void stash_unpin(void)
     pthread_mutex_unlock(&lock);
 }
 
-void stash_trim(void)
+/* ---- The host memory between swaps */
+
+/* The reserve holds no data. Small steps are left out, so that a growing program does not get many tiny pieces. */
+void stash_grow(uint64_t share)
+{
+    uint64_t swappable = account_own_swappable(), reserve = physical_reserve_size();
+    uint64_t whole = swappable > reserve ? swappable - reserve : 0, size = MIN(whole, share);
+    if (size < account_swap_slot()->host + MIN(whole / 16 + 1, STASH_HOST_PIECE))
+        return;
+    pthread_mutex_lock(&lock);
+    stash_host_grow(size, whole);
+    pthread_mutex_unlock(&lock);
+}
+
+bool stash_pin_some(void)
 {
     pthread_mutex_lock(&lock);
-    enter_locked();
-    free_host_locked();
+    bool has_worked = !stash_host_is_pinned() && enter_locked();
+    if (has_worked)
+        stash_host_pin_some();
     pthread_mutex_unlock(&lock);
+    return has_worked;
+}
+
+bool stash_free_some(bool is_quiet)
+{
+    pthread_mutex_lock(&lock);
+    bool may_free = is_quiet || !stash_host_is_pinned();
+    if (is_quiet)
+        enter_locked();
+    bool has_freed = may_free && stash_host_free_last();
+    pthread_mutex_unlock(&lock);
+    return has_freed;
 }
 
 /* ---- Contexts. One ends only within a call, and so while nothing is out. */

@@ -1,7 +1,8 @@
 /* Moves the arena's swappable chunks into this process's host memory, and back to the same addresses. No other process
  * can reach that memory, and the driver clears device memory before it gives it to another. Spilled blocks stay put.
  *
- * The dispatcher calls these functions while the device has no work, except the last two, which any thread may call. */
+ * The dispatcher calls these functions while the device has no work, unless one says otherwise. Any thread may call the
+ * last two. */
 #pragma once
 
 #include "wire/call.h"
@@ -20,8 +21,19 @@ bool stash_restore(void);
 /* Hides the host memory from the driver until the next restore, so that a checkpoint has nothing to do with it. */
 void stash_unpin(void);
 
-/* Frees the host memory, which is otherwise kept for the next time. Nothing may be out. */
-void stash_trim(void);
+/* ---- The host memory, while nothing is out. It is kept from one swap to the next, unless these change it. */
+
+/* Adds memory ahead of a swap, within `share` bytes in all. Threads clear it meanwhile. The device may have work. */
+void stash_grow(uint64_t share);
+
+/* Does a few milliseconds of the pinning that the next swap would have to. Returns false if none was left. */
+bool stash_pin_some(void);
+
+/* Frees one piece. With `is_quiet` false the device may have work, and only a piece that is not pinned can go. Returns
+ * whether one has. */
+bool stash_free_some(bool is_quiet);
+
+/* ---- Contexts */
 
 /* Makes one of the client's contexts current, for a copy. Returns false if there is none. */
 bool stash_enter_context(void);

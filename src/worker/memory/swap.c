@@ -1,6 +1,8 @@
 #include "worker/memory/swap.h"
 
+#include "base/log.h"
 #include "base/pace.h"
+#include "base/text.h"
 #include "profile/clock.h"
 #include "worker/checkpoint/checkpoint.h"
 #include "worker/core/activity.h"
@@ -10,6 +12,7 @@
 #include "worker/profile/timing.h"
 
 #include <sys/param.h>
+#include <unistd.h>
 
 enum {
     /* Calls are held back for this long at first, and then let through for twice as long. Each time that the device's
@@ -20,6 +23,8 @@ enum {
     RETRY_US = 100000,
     ATTENDED_NAP_US = 20000,
     CALM_NAP_US = 250000,
+    /* Host memory that must go is freed in idle moments for this long. Then calls are held back for the rest. */
+    SURPLUS_US = 1000000,
 };
 
 static atomic_int helping; /* helpers that run a call, but for those that wait for room */
@@ -28,7 +33,8 @@ static _Thread_local bool is_dispatcher;
 /* The present order's pause, and the time after it in which calls pass. `pause_us` is 0 while there is no order. */
 static int64_t pause_us, pause_ends, reprieve_ends;
 static int64_t left_at_ns;
-static bool has_returned; /* in this reprieve, which must then run its course */
+static int64_t surplus_ends; /* 0 while no host memory must go */
+static bool has_returned;    /* in this reprieve, which must then run its course */
 
 void swap_begin_helping(void)
 {
@@ -59,11 +65,14 @@ static void swap_out(void)
     slot->moving = true;
     int64_t since = pace_now_us();
     left_at_ns = clock_now_ns();
-    uint64_t bytes = stash_save();
+    uint64_t ahead = slot->host, bytes = stash_save();
     slot->out_us = (uint32_t)(pace_now_us() - since);
     account_note_swapped(bytes);
     slot->unable = !bytes;
+    surplus_ends = 0;
     slot->moving = false;
+    log_debug("worker %d has swapped out %s in %.3f s, and had %s of host memory ahead.", getpid(), SIZE_TEXT(bytes),
+              slot->out_us / 1e6, SIZE_TEXT(ahead));
     /* The lease's other workers get a whole pause in which to follow. After a failure, calls go on for a long while. */
     begin_pause(bytes ? pause_us : LONGEST_PAUSE_US);
     if (!bytes) {
@@ -72,6 +81,42 @@ static void swap_out(void)
     }
 }
 
+/* ---- The host memory between swaps */
+
+static bool must_free_host(void)
+{
+    uint64_t held = account_swap_slot()->host;
+    return held && !account_swap_terms()->keeps_host && held > account_host_share();
+}
+
+/* Follows the allowance as far as that needs no idle moment. Returns whether calls must be held back to make one. */
+static bool follow_allowance(void)
+{
+    if (!must_free_host()) {
+        surplus_ends = 0;
+        uint64_t share = account_host_share();
+        if (share > account_swap_slot()->host)
+            stash_grow(share);
+        return false;
+    }
+    if (!surplus_ends)
+        surplus_ends = pace_now_us() + SURPLUS_US;
+    if (pace_now_us() < surplus_ends)
+        return false;
+    while (must_free_host() && stash_free_some(false))
+        continue;
+    return must_free_host();
+}
+
+bool swap_use_idle_moment(void)
+{
+    if (!account_swap_slot()->host || stash_is_out() || account_swap_terms()->evicted || !is_quiet())
+        return false;
+    return must_free_host() ? stash_free_some(true) : stash_pin_some();
+}
+
+/* ---- Orders */
+
 bool swap_holds_calls(void)
 {
     const struct swap_terms *terms = account_swap_terms();
@@ -79,7 +124,7 @@ bool swap_holds_calls(void)
     if (terms->spills && spill_holds_calls(helping, !terms->evicted))
         return true;
     bool evicted = terms->evicted && (stash_is_out() || stash_has_any());
-    bool trims = !evicted && !stash_is_out() && account_swap_slot()->host && !terms->keeps_host;
+    bool trims = !evicted && !stash_is_out() && follow_allowance();
     if (!evicted && !trims) {
         pause_us = 0;
         return false;
@@ -88,7 +133,8 @@ bool swap_holds_calls(void)
         begin_pause(pause_us ? MIN(2 * pause_us, LONGEST_PAUSE_US) : FIRST_PAUSE_US);
     if (!stash_is_out() && !has_returned && is_quiet()) {
         if (trims) {
-            stash_trim();
+            while (must_free_host() && stash_free_some(true))
+                continue;
             return false;
         }
         swap_out();
@@ -102,6 +148,7 @@ static void nap(int64_t microseconds)
     if (is_dispatcher) {
         activity_poll(false);
         swap_holds_calls();
+        swap_use_idle_moment();
     }
     pace_sleep(microseconds);
 }
@@ -131,8 +178,6 @@ void swap_bring_back(void)
         int64_t since = pace_now_us();
         bool is_back = checkpoint_restore(bytes) && stash_restore();
         slot->in_us = (uint32_t)(pace_now_us() - since);
-        if (is_back && !account_swap_terms()->keeps_host)
-            stash_trim();
         account_note_swapped(is_back ? 0 : bytes);
         slot->moving = false;
         has_returned = is_back;

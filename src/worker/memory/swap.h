@@ -16,6 +16,11 @@
  * calls must wait for now. */
 bool swap_holds_calls(void);
 
+/* Call it when no call has come for a while. Pins or frees one piece of host memory, as the server's allowance says,
+ * and returns whether it has. The driver's unpinning waits for the device's work, and may block other calls meanwhile,
+ * on which that work may depend. So it is the dispatcher that does this, and only while there is no work. */
+bool swap_use_idle_moment(void);
+
 /* Call it before running any call. It waits until the memory is on the device, and the contexts too if
  * checkpoint/checkpoint.h has taken them away. */
 void swap_bring_back(void);

@@ -3,6 +3,7 @@
 import contextlib
 import signal
 import sqlite3
+from pathlib import Path
 
 import pytest
 from support import suites
@@ -103,6 +104,56 @@ def test_reservations_that_do_not_fit_together_are_all_there(stack, small):
     assert (answer["free"], answer["total"]) == (8 * MIB, 70 * MIB)
     assert holders[0].ask("plain 10")["error"] == OUT_OF_MEMORY
     holders[0].do("plain 8", "check")
+
+
+def host_held(server):
+    """In MiB, for each lease that holds any."""
+    return {lease["program"]: lease["swap_held"] // MIB for lease in status(server)["leases"] if lease["swap_held"]}
+
+
+def anonymous_mib(server):
+    """What the workers really have. The CPU device's memory is shared, and so no part of it."""
+    texts = [Path(f"/proc/{pid}/status").read_text() for pid in server.workers()]
+    return sum(int(text.partition("RssAnon:")[2].split()[0]) for text in texts) >> 10
+
+
+def test_the_next_to_leave_hold_host_memory_and_one_that_is_back_frees_it(stack, tmp_path):
+    """Three of the five fit on the device, and the swap-size holds four."""
+    node = stack.enter_context(Node(tmp_path, "", "--swap-size", "116M"))
+    leave_only(stack, node, 100)
+    holders = []
+    for number in range(5):
+        holders.append(Holder(stack, node, str(number), "--memory", "30M"))
+        holders[-1].do("plain 26")
+        assert number > 2 or host_held(node) == {}
+    for latest in holders:
+        latest.do("check")
+        assert sum(host_held(node).values()) <= 116
+        expected = {each.name: 28 for each in holders if each is not latest}
+        assert wait_until(lambda expected=expected: host_held(node) == expected), (latest.name, host_held(node))
+
+
+@pytest.mark.parametrize("line", ["check", "work 1000"])
+def test_host_memory_of_several_pieces_is_really_freed(stack, tmp_path, line):
+    node = stack.enter_context(Node(tmp_path, "", "--swap-size", "400M"))
+    holder = Holder(stack, node, "holder", "--memory", "500M")
+    holder.do("plain 300")
+    assert holder.suspend().returncode == 0 and host_held(node) == {"holder": 302}
+    before = anonymous_mib(node)
+    holder.process.tell(line)
+    assert wait_until(lambda: host_held(node) == {})
+    assert anonymous_mib(node) < before - 280
+
+
+def test_host_memory_that_is_kept_follows_the_size_of_each_swap(stack, own_server):
+    holder = Holder(stack, own_server, "holder")
+    for steps in (["plain 40"], ["plain 270"], ["free"], ["free", "plain 6"]):
+        holder.do(*steps)
+        assert holder.suspend().returncode == 0
+        lease = holder.lease()
+        assert lease["memory_swapped"] - 64 * MIB <= lease["swap_held"] <= lease["memory_swapped"], lease
+        holder.do("check")
+        assert holder.lease()["swap_held"] == lease["swap_held"]
 
 
 def test_busy_leases_take_turns(stack, small):

@@ -1,18 +1,23 @@
 /* The server's side of swapping, against simulated workers and with a clock that the test moves. */
 #include "base/deadline.h"
 #include "server/lease/checkpoints.h"
+#include "server/lease/host_room.h"
 #include "server/lease/lending.h"
 #include "server/lease/swap.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include <cmocka.h>
 
 #define MIB (1ULL << 20)
 
-enum { DEVICE_MIB = 100, SWAP_MIB = 260, STEP_US = 50000, SECOND = 1000000, JOBS = 6 };
+enum { DEVICE_MIB = 100, SWAP_MIB = 260, STEP_US = 50000, SECOND = 1000000, JOBS = 8 };
+
+/* How much host memory a worker pins or frees in a step. */
+#define HOST_STEP (8 * MIB)
 
 /* A lease with one worker. */
 struct job {
@@ -29,6 +34,8 @@ static struct server_config config = {.inventory = {DEVICE_CPU, .count = 1, .dev
                                       .swap_size = SWAP_MIB * MIB};
 static struct lease_table table;
 static struct job jobs[JOBS];
+/* Swaps that have found all their host memory there or have not, and steps in which a lease has waited for it. */
+static unsigned prepared_swaps, unprepared_swaps, host_waits;
 
 static void ignore(void *context)
 {
@@ -38,20 +45,26 @@ static void ignore(void *context)
 static int set_up(void **state)
 {
     (void)state;
+    config.swap_size = SWAP_MIB * MIB;
+    prepared_swaps = unprepared_swaps = host_waits = 0;
     table = (struct lease_table){.config = &config, .on_change = ignore};
     TAILQ_INIT(&table.leases);
     TAILQ_INIT(&table.queue);
     return 0;
 }
 
-static bool start(struct job *job, unsigned mebibytes, enum priority priority)
+static bool start_with(struct job *job, struct lease_request request)
 {
-    const struct lease_request request = {.gpus = 1, .memory = mebibytes * MIB, .priority = priority};
     *job = (struct job){
         .lease = lease_table_request(&table, &(struct key){.tenant = "ann"}, &request, false, &(struct fit){0})};
     if (job->lease)
         job->slot = &job->lease->account->slots[lease_take_slot(job->lease, REQUEST_CUDA)];
     return job->lease;
+}
+
+static bool start(struct job *job, unsigned mebibytes, enum priority priority)
+{
+    return start_with(job, (struct lease_request){.gpus = 1, .memory = mebibytes * MIB, .priority = priority});
 }
 
 static void end(struct job *job)
@@ -71,16 +84,39 @@ static int tear_down(void **state)
     return 0;
 }
 
+static void leave(struct swap_slot *swap, uint64_t swappable)
+{
+    if (swap->swapped || !swappable)
+        return;
+    ++*(swap->host >= swappable ? &prepared_swaps : &unprepared_swaps);
+    swap->host = swap->swapped = swappable;
+}
+
+static void follow_allowance(const struct account *account, struct swap_slot *swap, uint64_t swappable)
+{
+    uint64_t held = swap->host, allowance = account->host_allowance, goal = MIN(allowance, swappable);
+    if (held > allowance && !account->swap.keeps_host)
+        swap->host = less(held, HOST_STEP);
+    else if (held < goal)
+        swap->host = MIN(held + HOST_STEP, goal);
+}
+
 /* Does what a worker would do next. A lease with a reservation must never be refused. */
 static void act(struct job *job)
 {
     struct account *account = job->lease->account;
     struct swap_slot *swap = &job->slot->swap;
     uint64_t used = job->slot->memory[0], fixed = job->wanted.is_fixed ? job->wanted.bytes : 0;
-    if (account->swap.evicted) {
-        swap->swapped = used - swap->fixed;
+    if (swap->unable) /* stands for work with no break, during which a worker neither leaves nor unpins */
+        return;
+    if (account->swap.evicted && used > swap->fixed) {
+        leave(swap, used - swap->fixed);
         return;
     }
+    if (!swap->swapped)
+        follow_allowance(account, swap, used - swap->fixed);
+    if (account->swap.evicted)
+        return;
     if (job->is_asking && swap->answered != swap->question)
         return;
     if (job->is_asking && !swap->granted) {
@@ -113,9 +149,20 @@ static void age(struct lease *lease)
 {
     struct residence *residence = &lease->residence;
     int64_t *times[] = {&lease->active_at,      &residence->granted_at, &residence->turn_began,
-                        &residence->evicted_at, &residence->left_at,    &residence->question.asked_at};
+                        &residence->evicted_at, &residence->left_at,    &residence->question.asked_at,
+                        &residence->chosen_at};
     for (size_t i = 0; i < sizeof times / sizeof *times; i++)
         *times[i] -= *times[i] ? STEP_US : 0;
+}
+
+/* A lease may use what it has been granted for spilling from when it no longer waits for that. */
+static uint64_t host_in_use(void)
+{
+    uint64_t sum = 0;
+    for (const struct job *job = jobs; job < jobs + JOBS; job++)
+        if (job->lease)
+            sum += job->slot->swap.host + (job->lease->account->swap.awaits_host ? 0 : job->lease->request.spill);
+    return sum;
 }
 
 static void pass(int microseconds)
@@ -128,8 +175,10 @@ static void pass(int microseconds)
             act(job);
             struct footprint total = lending_total(&table, 0);
             assert_true(total.used - total.swapped <= DEVICE_MIB * MIB);
-            assert_true(total.swapped <= SWAP_MIB * MIB);
             lease_table_review(&table);
+            host_room_review(&table);
+            host_waits += lease_awaits_host(job->lease);
+            assert_in_range(host_in_use(), total.swapped, config.swap_size);
         }
     }
 }
@@ -188,6 +237,105 @@ static void busy_equals_get_long_and_equal_turns(void **state)
         assert_in_range(-jobs[i].steps_left, 15 * SECOND / STEP_US, 23 * SECOND / STEP_US);
 }
 
+/* ---- Host memory */
+
+/* Four of the eight fit on the device, and the swap-size holds six. The last four are on the device. */
+static void fill_eight(void)
+{
+    config.swap_size = 150 * MIB;
+    for (int i = 0; i < 8; i++)
+        fill(&jobs[i], 24, PRIORITY_NORMAL);
+}
+
+static void ask(struct job *job)
+{
+    job->is_busy = true;
+    for (int step = 0; step < 100 && is_out(job); step++)
+        pass(STEP_US);
+    job->is_busy = false;
+}
+
+static unsigned host_mib(int job)
+{
+    return (unsigned)(jobs[job].slot->swap.host / MIB);
+}
+
+static void the_next_two_to_leave_pin_ahead(void **state)
+{
+    (void)state;
+    fill_eight();
+    assert_true(host_mib(4) == 24 && host_mib(5) == 24 && host_mib(6) == 0 && host_mib(7) == 0);
+    prepared_swaps = unprepared_swaps = 0;
+    for (int i = 0; i < 24; i++) {
+        ask(&jobs[i % 8]);
+        assert_false(is_out(&jobs[i % 8]));
+        pass(6 * STEP_US);
+    }
+    assert_true(prepared_swaps == 24 && unprepared_swaps == 0);
+}
+
+static void nobody_pins_ahead_on_a_device_with_room(void **state)
+{
+    (void)state;
+    fill(&jobs[0], 60, PRIORITY_NORMAL);
+    fill(&jobs[1], 40, PRIORITY_NORMAL);
+    assert_int_equal(host_in_use(), 0);
+}
+
+static void the_choice_outlasts_a_request_and_then_follows_the_order(void **state)
+{
+    (void)state;
+    fill_eight();
+    jobs[4].is_busy = true;
+    pass(SECOND);
+    assert_true(host_mib(4) == 24 && host_mib(6) == 0);
+    pass(10 * SECOND);
+    assert_true(host_mib(4) == 0 && host_mib(5) == 24 && host_mib(6) == 24);
+}
+
+static void a_swap_takes_back_what_others_have_pinned_ahead(void **state)
+{
+    (void)state;
+    fill_eight();
+    jobs[4].is_busy = jobs[5].is_busy = true;
+    pass(STEP_US);
+    ask(&jobs[0]);
+    assert_true(!is_out(&jobs[0]) && is_out(&jobs[6]) && host_waits > 0);
+    assert_true(host_mib(4) == 24 && host_mib(5) < 24);
+}
+
+static void a_swap_waits_for_memory_that_cannot_be_unpinned_and_no_more_leave(void **state)
+{
+    (void)state;
+    fill_eight();
+    jobs[4].is_busy = jobs[5].is_busy = true;
+    jobs[4].slot->swap.unable = jobs[5].slot->swap.unable = true;
+    jobs[4].lease->request.priority = jobs[5].lease->request.priority = PRIORITY_HIGH;
+    jobs[4].lease->active_at = jobs[5].lease->active_at = deadline_in(0);
+    uint64_t swaps = table.counters.swaps;
+    ask(&jobs[0]);
+    assert_true(is_out(&jobs[0]) && lease_awaits_host(jobs[6].lease) && !jobs[7].lease->residence.evicted_at);
+    jobs[4].slot->swap.unable = false;
+    ask(&jobs[0]);
+    assert_true(!is_out(&jobs[0]) && table.counters.swaps == swaps + 1);
+}
+
+static void a_new_spill_waits_until_its_host_memory_is_free(void **state)
+{
+    (void)state;
+    config.swap_size = 200 * MIB;
+    fill(&jobs[0], 40, PRIORITY_NORMAL);
+    assert_null(swap_suspend(jobs[0].lease));
+    pass(SECOND);
+    ask(&jobs[0]);
+    assert_true(start_with(&jobs[1], (struct lease_request){.gpus = 1, .memory = 10 * MIB, .spill = 180 * MIB}));
+    assert_true(host_mib(0) == 40 && jobs[1].lease->account->swap.awaits_host);
+    pass(SECOND);
+    assert_true(host_mib(0) == 0 && !jobs[1].lease->account->swap.awaits_host);
+}
+
+/* ---- Checkpoints */
+
 static void review_checkpoints_after(int microseconds)
 {
     table.freezes[0].began -= table.freezes[0].began ? microseconds : 0;
@@ -220,10 +368,14 @@ static void restores_take_turns_and_one_that_hangs_is_passed_over(void **state)
     assert_false(*frozen);
 }
 
+/* ---- Random jobs */
+
 static void change_at_random(struct job *job, unsigned *seed)
 {
     uint64_t reserved = job->lease->claims[0].memory, used = job->slot->memory[0];
     uint64_t most = (reserved ? reserved : DEVICE_MIB * MIB / 2) - used;
+    if (job->slot->swap.unable)
+        job->slot->swap.unable = rand_r(seed) % 20;
     if (job->is_asking || job->wanted.bytes)
         return;
     int choice = rand_r(seed) % 20;
@@ -235,6 +387,8 @@ static void change_at_random(struct job *job, unsigned *seed)
         swap_suspend(job->lease);
     else if (choice < 9)
         job->is_busy = !job->is_busy;
+    else if (choice == 9 && !job->slot->swap.swapped && rand_r(seed) % 4 == 0)
+        job->slot->swap.unable = true;
 }
 
 /* Whatever jobs do, the device and the host hold it all, and every job that was admitted gets to its end. */
@@ -244,12 +398,17 @@ static void random_jobs_all_end(void **state)
     for (unsigned first = 1; first <= 60; first++) {
         unsigned seed = first;
         int running = 1;
+        config.swap_size = (SWAP_MIB - first % 4 * 40) * MIB;
         for (int step = 0; running || step < 500; step++) {
             assert_in_range(step, 0, 20000);
             running = 0;
             for (struct job *job = jobs; job < jobs + JOBS; job++) {
                 unsigned mebibytes = rand_r(&seed) % 4 ? rand_r(&seed) % 70 + 5 : 0;
-                if (!job->lease && step < 500 && start(job, mebibytes, rand_r(&seed) % 3 - 1))
+                const struct lease_request request = {.gpus = 1,
+                                                      .memory = mebibytes * MIB,
+                                                      .priority = rand_r(&seed) % 3 - 1,
+                                                      .spill = mebibytes % 8 == 1 ? 30 * MIB : 0};
+                if (!job->lease && step < 500 && start_with(job, request))
                     job->steps_left = rand_r(&seed) % 100 + 1;
                 else if (job->lease && job->steps_left <= 0)
                     end(job);
@@ -261,6 +420,32 @@ static void random_jobs_all_end(void **state)
         }
     }
     assert_true(table.counters.swaps > 1000);
+    assert_true(prepared_swaps > 100 && unprepared_swaps > 100);
+}
+
+/* Full leases, and the least swap-size that admits them, so that swaps must often take memory back. */
+static void random_requests_stay_within_a_tight_swap_size(void **state)
+{
+    for (unsigned first = 1; first <= 20; first++) {
+        unsigned seed = first;
+        config.swap_size = 0;
+        for (struct job *job = jobs; job < jobs + JOBS; job++) {
+            unsigned mebibytes = rand_r(&seed) % 30 + 10;
+            while (!start(job, mebibytes, PRIORITY_NORMAL))
+                config.swap_size += MIB;
+            job->wanted.bytes = mebibytes * MIB;
+            pass(SECOND);
+        }
+        for (int request = 0; request < 40; request++) {
+            struct job *job = &jobs[rand_r(&seed) % JOBS], *other = &jobs[rand_r(&seed) % JOBS];
+            other->lease->active_at = deadline_in(0);
+            ask(job);
+            assert_false(is_out(job));
+            pass(rand_r(&seed) % 8 * STEP_US);
+        }
+        tear_down(state);
+    }
+    assert_true(prepared_swaps > 100 && unprepared_swaps > 100 && host_waits > 100);
 }
 
 int main(void)
@@ -270,8 +455,16 @@ int main(void)
         cmocka_unit_test_setup_teardown(the_longest_idle_leaves_and_no_other, set_up, tear_down),
         cmocka_unit_test_setup_teardown(of_busy_leases_the_lower_leaves_and_stays_out, set_up, tear_down),
         cmocka_unit_test_setup_teardown(busy_equals_get_long_and_equal_turns, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(the_next_two_to_leave_pin_ahead, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(nobody_pins_ahead_on_a_device_with_room, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(the_choice_outlasts_a_request_and_then_follows_the_order, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_swap_takes_back_what_others_have_pinned_ahead, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_swap_waits_for_memory_that_cannot_be_unpinned_and_no_more_leave, set_up,
+                                        tear_down),
+        cmocka_unit_test_setup_teardown(a_new_spill_waits_until_its_host_memory_is_free, set_up, tear_down),
         cmocka_unit_test_setup_teardown(restores_take_turns_and_one_that_hangs_is_passed_over, set_up, tear_down),
         cmocka_unit_test_setup_teardown(random_jobs_all_end, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(random_requests_stay_within_a_tight_swap_size, set_up, tear_down),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
