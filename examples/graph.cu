@@ -5,10 +5,13 @@
 // Each round visits only the shards with a vertex that has changed. The last quarter of the vertices have no edge
 // leading to them, so their shards fall idle early, and the rest are the part that is used most.
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <numeric>
+#include <thread>
 #include <vector>
 
 constexpr unsigned DEGREE = 64, SHARDS = 64, BLOCK = 256, UNREACHED = UINT32_MAX;
@@ -26,7 +29,7 @@ static void require_success(cudaError_t result, const char *call)
     exit(1);
 }
 
-// ---- The graph, which the host computes as it goes and never stores
+// ---- The graph, which both sides compute from the numbers of its edges
 
 // Low numbers are likelier, as a few pages have most links.
 __host__ __device__ static unsigned target_of(uint64_t edge, unsigned vertices)
@@ -168,16 +171,87 @@ struct Graph {
     }
 };
 
-// ---- On the host, by the plainest methods
+// ---- On the host, by other methods: every round sums all edges anew, and the search has a queue
+
+// Calls work(i) for each i below `count`, on up to 16 cores.
+template <class Work> static void in_parallel(size_t count, Work work)
+{
+    std::atomic<size_t> next(0);
+    std::vector<std::thread> threads(std::min(std::max(std::thread::hardware_concurrency(), 1u), 16u));
+    for (std::thread &thread : threads)
+        thread = std::thread([&] {
+            for (size_t i; (i = next++) < count;)
+                work(i);
+        });
+    for (std::thread &thread : threads)
+        thread.join();
+}
+
+// The edges that leave up to BAND vertices, which take 2 GiB. Adding to ranks all over memory would miss the cache at
+// every edge. So they are sorted into *bins*, each of which leads from SIDE vertices to SIDE others.
+struct Band {
+    static constexpr size_t SIDE = 1 << 16, BAND = 128 * SIDE;
+    struct Edge {
+        uint16_t source, target; // counted from the bin's first
+    };
+    // The bins of SIDE sources, and where each begins among their edges.
+    struct Row {
+        std::vector<Edge> edges;
+        std::vector<unsigned> starts;
+    };
+    size_t vertices, columns, first = SIZE_MAX;
+    std::vector<Row> rows;
+
+    explicit Band(size_t count) : vertices(count), columns((count - 1) / SIDE + 1)
+    {
+    }
+
+    void sort_row(size_t index)
+    {
+        Row &row = rows[index];
+        size_t source = first + index * SIDE, count = std::min(+SIDE, vertices - source) * DEGREE;
+        row.edges.resize(count);
+        row.starts.assign(columns + 1, 0);
+        for (size_t i = 0; i < count; i++)
+            row.starts[target_of(source * DEGREE + i, vertices) / SIDE]++;
+        std::partial_sum(row.starts.begin(), row.starts.end(), row.starts.begin());
+        for (size_t i = 0; i < count; i++) {
+            unsigned target = target_of(source * DEGREE + i, vertices);
+            row.edges[--row.starts[target / SIDE]] = {uint16_t(i / DEGREE), uint16_t(target % SIDE)};
+        }
+    }
+
+    // A graph of one band is sorted only once.
+    void begin_at(size_t source)
+    {
+        if (source == first)
+            return;
+        first = source;
+        rows.resize((std::min(+BAND, vertices - first) - 1) / SIDE + 1);
+        in_parallel(rows.size(), [&](size_t index) { sort_row(index); });
+    }
+
+    void add_to_column(size_t column, const std::vector<Rank> &parts, std::vector<Rank> &ranks) const
+    {
+        for (size_t i = 0; i < rows.size(); i++) {
+            const Edge *edges = rows[i].edges.data();
+            for (unsigned k = rows[i].starts[column], end = rows[i].starts[column + 1]; k < end; k++)
+                ranks[column * SIDE + edges[k].target] += parts[first + i * SIDE + edges[k].source];
+        }
+    }
+};
 
 static std::vector<Rank> rank_on_host(unsigned vertices, unsigned rounds)
 {
-    std::vector<Rank> ranks(vertices, FIRST_RANK);
+    Band band(vertices);
+    std::vector<Rank> ranks(vertices, FIRST_RANK), parts(vertices);
     while (rounds--) {
-        std::vector<Rank> next(vertices, JUMP);
-        for (uint64_t edge = 0; edge < uint64_t(vertices) * DEGREE; edge++)
-            next[target_of(edge, vertices)] += part_of(ranks[edge / DEGREE]);
-        ranks.swap(next);
+        std::transform(ranks.begin(), ranks.end(), parts.begin(), part_of);
+        ranks.assign(vertices, JUMP);
+        for (size_t first = 0; first < vertices; first += Band::BAND) {
+            band.begin_at(first);
+            in_parallel(band.columns, [&](size_t column) { band.add_to_column(column, parts, ranks); });
+        }
     }
     return ranks;
 }
@@ -185,15 +259,25 @@ static std::vector<Rank> rank_on_host(unsigned vertices, unsigned rounds)
 static std::vector<unsigned> search_on_host(unsigned vertices)
 {
     std::vector<unsigned> levels(vertices, UNREACHED), queue = {0};
-    levels[0] = 0;
-    for (size_t i = 0; i < queue.size(); i++) {
-        for (unsigned k = 0; k < DEGREE; k++) {
-            unsigned target = target_of(uint64_t(queue[i]) * DEGREE + k, vertices);
-            if (levels[target] == UNREACHED) {
-                levels[target] = levels[queue[i]] + 1;
-                queue.push_back(target);
+    std::vector<std::atomic<bool>> is_reached(vertices);
+    is_reached[0] = true;
+    for (unsigned level = 0; !queue.empty(); level++) {
+        std::vector<std::vector<unsigned>> found(64);
+        in_parallel(found.size(), [&](size_t part) {
+            std::vector<unsigned> own;
+            for (size_t i = part; i < queue.size(); i += found.size()) {
+                levels[queue[i]] = level;
+                for (unsigned k = 0; k < DEGREE; k++) {
+                    unsigned target = target_of(uint64_t(queue[i]) * DEGREE + k, vertices);
+                    if (!is_reached[target] && !is_reached[target].exchange(true))
+                        own.push_back(target);
+                }
             }
-        }
+            found[part].swap(own);
+        });
+        queue.clear();
+        for (const std::vector<unsigned> &part : found)
+            queue.insert(queue.end(), part.begin(), part.end());
     }
     return levels;
 }
