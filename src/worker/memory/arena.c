@@ -186,6 +186,15 @@ void arena_await_unmapped(void)
     pthread_mutex_unlock(&lock);
 }
 
+void arena_await_unmapped_for(int64_t patience_us)
+{
+    int64_t end = pace_now_us() + patience_us;
+    pthread_mutex_lock(&lock);
+    for (int64_t left; unmapped < queued && (left = end - pace_now_us()) > 0;)
+        pace_wait(&changed, &lock, left);
+    pthread_mutex_unlock(&lock);
+}
+
 /* ---- Swapping */
 
 struct chunk *arena_chunk_at(size_t index)

@@ -45,6 +45,9 @@ void arena_unmap(CUdeviceptr address);
 /* Waits for the chunks that have been given to arena_unmap so far. */
 void arena_await_unmapped(void);
 
+/* The same with a limit, for the dispatcher while the device may have work that waits for a later call. */
+void arena_await_unmapped_for(int64_t patience_us);
+
 /* The chunks in the order of their addresses, and then null. */
 struct chunk *arena_chunk_at(size_t index);
 

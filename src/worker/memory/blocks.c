@@ -152,6 +152,16 @@ CUresult blocks_clear_spilled(const struct blocks *blocks)
 
 /* ---- Moving */
 
+/* For a step after which the bytes would be lost. */
+static void require(CUresult result, const char *deed)
+{
+    if (!result)
+        return;
+    log_error("a worker cannot %s its spilled memory: the driver gives error %d. See dmesg on this server.", deed,
+              result);
+    outbox_exit(-EIO);
+}
+
 static CUresult copy_into(const struct block *target, struct span source, CUdeviceptr scratch, CUstream stream)
 {
     const struct span place = {scratch, source.size};
@@ -176,15 +186,60 @@ bool blocks_move(struct blocks *blocks, size_t index, CUdeviceptr scratch, CUstr
         return false;
     }
     CUresult result = map(span, &moved, 0);
-    if (result && map(span, block, 0)) {
-        log_error("a worker cannot map its spilled memory: the driver gives error %d. See dmesg on this server.",
-                  result);
-        outbox_exit(-EIO);
-    }
+    if (result)
+        require(map(span, block, 0), "map");
     driver.cuMemRelease(result ? moved.handle : block->handle);
     if (!result)
         *block = moved;
     return !result;
+}
+
+static struct span span_at(struct block_place place)
+{
+    return blocks_span(place.blocks, place.index);
+}
+
+/* Puts other memory under a block, and returns what it had. */
+static CUmemGenericAllocationHandle remap(struct block_place place, CUmemGenericAllocationHandle handle)
+{
+    struct block *block = &place.blocks->each[place.index];
+    CUmemGenericAllocationHandle before = block->handle;
+    block->handle = handle;
+    block->is_spilled = !block->is_spilled;
+    require(map(span_at(place), block, 0), "map");
+    return before;
+}
+
+/* The bytes move along a chain. The first resident block's go into new host memory, and its partner's take their place.
+ * That frees the partner's host memory for the second resident block's, and so on. Only then do the addresses follow.
+ * Each copy covers a whole block, and only the first goes into memory that was not this process's before. */
+bool blocks_exchange(const struct block_pair *pairs, size_t count, CUdeviceptr scratch, CUstream stream)
+{
+    size_t size = span_at(pairs[0].resident).size;
+    struct block spare = {.is_spilled = true};
+    if (create(size, true, &spare.handle))
+        return false;
+    if (copy_into(&spare, span_at(pairs[0].resident), scratch, stream)) {
+        driver.cuMemRelease(spare.handle);
+        return false;
+    }
+    for (size_t i = 0; i < count; i++) {
+        struct span spilled = span_at(pairs[i].spilled), resident = span_at(pairs[i].resident);
+        /* A move to another server must not read them while they hold each other's bytes. */
+        reading_revoke(spilled);
+        reading_revoke(resident);
+        if (i)
+            require(driver.cuMemcpyAsync(span_at(pairs[i - 1].spilled).start, resident.start, size, stream), "copy");
+        require(driver.cuMemcpyAsync(resident.start, spilled.start, size, stream), "copy");
+    }
+    require(driver.cuStreamSynchronize(stream), "copy");
+    for (size_t i = 0; i < count; i++) {
+        require(driver.cuMemUnmap(span_at(pairs[i].spilled).start, size), "unmap");
+        require(driver.cuMemUnmap(span_at(pairs[i].resident).start, size), "unmap");
+        spare.handle = remap(pairs[i].spilled, remap(pairs[i].resident, spare.handle));
+    }
+    driver.cuMemRelease(spare.handle);
+    return true;
 }
 
 /* ---- Swapping */

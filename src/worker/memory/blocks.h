@@ -50,6 +50,18 @@ CUresult blocks_clear_spilled(const struct blocks *blocks);
  * reserved address with room for a block. Returns false, having changed nothing, if the driver cannot. */
 bool blocks_move(struct blocks *blocks, size_t index, CUdeviceptr scratch, CUstream stream);
 
+/* Two blocks of the same size, which are to change sides. */
+struct block_pair {
+    struct block_place {
+        struct blocks *blocks;
+        size_t index;
+    } spilled, resident;
+};
+
+/* As blocks_move for both of each pair, of which all have one size. It makes one block of host memory and releases
+ * one, however many pairs there are, since that takes several times as long as the rest of a move. */
+bool blocks_exchange(const struct block_pair *pairs, size_t count, CUdeviceptr scratch, CUstream stream);
+
 /* For swapping: these take the memory from under the blocks on the device, and put new memory there. If the second
  * fails, it has changed nothing. */
 CUresult blocks_vacate(struct blocks *blocks);

@@ -17,6 +17,8 @@ enum {
     HEADROOM_PART = 32,
     MOST_HEADROOM = 256 << 20,
     CREATE_ATTEMPTS = 8,
+    UNMAPPING_US = 250000,
+    MOST_PAIRS = 32, /* in one exchange, so that a round can end on time */
 };
 
 /* A block replaces another only if its heat is this many times as high, and higher by the margin again. Blocks that a
@@ -84,6 +86,9 @@ static CUresult back(struct physical *physical, size_t index)
 CUresult placement_create(struct span span, struct physical *physical)
 {
     size_t unit = account_own_block();
+    /* What the program has just freed may still be charged. To wait for it is quicker than to make host memory. */
+    if (device_part((int64_t)span.size, unit) != (int64_t)span.size)
+        arena_await_unmapped_for(UNMAPPING_US);
     *physical = (struct physical){.charge = charge_both_sides(span.size, unit)};
     physical->blocks = physical->charge ? blocks_create(span, unit) : NULL;
     CUresult result = physical->blocks ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
@@ -209,6 +214,12 @@ static bool move(const struct mover *mover, const struct candidate *candidate)
     return moved;
 }
 
+static void note_spilled(const struct candidate *candidate, int64_t change)
+{
+    candidate->physical->charge->bytes -= change;
+    candidate->physical->charge->spilled += change;
+}
+
 static bool move_out(struct mover *mover, const struct candidate *candidate)
 {
     uint64_t size = candidate->span.size;
@@ -218,8 +229,7 @@ static bool move_out(struct mover *mover, const struct candidate *candidate)
         account_refund_spilled(size);
         return false;
     }
-    candidate->physical->charge->bytes -= size;
-    candidate->physical->charge->spilled += size;
+    note_spilled(candidate, (int64_t)size);
     mover->credit += size;
     return true;
 }
@@ -232,8 +242,7 @@ static bool move_in(struct mover *mover, const struct candidate *candidate)
     if (mover->credit < size || !move(mover, candidate))
         return false;
     mover->credit -= size;
-    candidate->physical->charge->bytes += size;
-    candidate->physical->charge->spilled -= size;
+    note_spilled(candidate, -(int64_t)size);
     account_refund_spilled(size);
     return true;
 }
@@ -268,8 +277,45 @@ bool placement_could_improve(enum placement_aim aim)
     return could;
 }
 
+/* How many of the hottest blocks are each to replace one of the coldest, where all have the same size. */
+static size_t count_pairs(struct ranking rest, uint64_t credit)
+{
+    size_t count = 0;
+    for (const struct candidate *first = rest.hot; count < MOST_PAIRS && count_victims(&rest, credit) == 1;
+         rest.hot++, rest.cold++, count++)
+        if (rest.hot->span.size != first->span.size || rest.cold->span.size != first->span.size)
+            break;
+    return count;
+}
+
+/* The lease's charges end as they began, but for the one block of host memory that is on the way. */
+static bool exchange_pairs(const struct mover *mover, struct ranking *ranking, size_t count)
+{
+    struct block_pair pairs[MOST_PAIRS];
+    for (size_t i = 0; i < count; i++)
+        pairs[i] = (struct block_pair){{ranking->hot[i].physical->blocks, ranking->hot[i].index},
+                                       {ranking->cold[i].physical->blocks, ranking->cold[i].index}};
+    uint64_t size = ranking->hot->span.size;
+    if (!account_charge_spilled(size))
+        return false;
+    bool listened = heat_listens;
+    heat_listens = false;
+    bool moved = blocks_exchange(pairs, count, arena_scratch(), mover->stream);
+    heat_listens = listened;
+    account_refund_spilled(size);
+    for (size_t i = 0; moved && i < count; i++) {
+        note_spilled(ranking->hot++, -(int64_t)size);
+        note_spilled(ranking->cold++, (int64_t)size);
+        account_spill_slot()->moved += 2 * size;
+    }
+    return moved;
+}
+
 static bool exchange(struct mover *mover, struct ranking *ranking)
 {
+    size_t pairs = count_pairs(*ranking, mover->credit);
+    if (pairs)
+        return exchange_pairs(mover, ranking, pairs);
     int victims = count_victims(ranking, mover->credit);
     for (; victims > 0; victims--)
         if (!move_out(mover, ranking->cold++))

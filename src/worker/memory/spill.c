@@ -104,7 +104,7 @@ bool spill_holds_calls(bool is_helped, bool may_improve)
 /* Half of the reservation is the reach, so that what is in use fits beside what the launch brings. */
 void spill_before_launch(const void *packed, size_t size, const atomic_int *helping)
 {
-    static int64_t patience_us = FIRST_PAUSE_US, own_rest_ends;
+    static int64_t patience_us = FIRST_PAUSE_US, own_rest_ends, owed_until;
     static uint64_t reach;
     reach = reach ? reach : account_spill_room().memory / 2;
     if (!heat_foresee(packed, size, reach) || pace_now_us() < own_rest_ends)
@@ -125,7 +125,10 @@ void spill_before_launch(const void *packed, size_t size, const atomic_int *help
     patience_us = FIRST_PAUSE_US;
     since = pace_now_us();
     placement_improve(PLACEMENT_FOR_LAUNCH, since + ROUND_US);
-    own_rest_ends = pace_now_us() + ROUND_REST * (pace_now_us() - since);
+    /* Rests add up, and are taken only beyond the length of a round. A program's next phase often brings new arrays
+     * soon after, and its atomics must not go to the host because a short move has just been made. */
+    owed_until = MAX(owed_until, since) + (1 + ROUND_REST) * (pace_now_us() - since);
+    own_rest_ends = owed_until - ROUND_US;
 }
 
 bool spill_is_pending(void)

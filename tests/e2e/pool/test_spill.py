@@ -49,6 +49,46 @@ def test_an_array_comes_in_before_the_second_of_many_launches(stack: contextlib.
     holder.do("check")
 
 
+def test_a_second_array_comes_in_right_after_the_first(stack: contextlib.ExitStack, node: Node) -> None:
+    holder = Holder(stack, node, "phases", *flags(22, 60))
+    holder.do("plain 20")
+    before = holder.lease()["bytes_named_spilled"]
+    lines = ["plain 4", "by_kernel 1", "plain 4", "by_kernel 2"]
+    holder.process.tell("\n".join(lines))
+    assert wait_until(lambda: holder.process.stdout().count("seconds") == 1 + len(lines))
+    assert holder.lease()["bytes_named_spilled"] - before == 8 * MIB  # by the two launches that have filled them
+
+
+@pytest.mark.parametrize("spill", [200, 4000], ids=["equal blocks", "a shorter last block"])
+def test_many_blocks_change_sides_and_keep_their_bytes(stack: contextlib.ExitStack, node: Node, spill: int) -> None:
+    holder = Holder(stack, node, "many", *flags(150, spill))
+    holder.do("plain 70", "plain 74", "plain 70")
+    for index in (2, 1, 0):
+        assert wait_until(lambda line=f"by_kernel {index}": spilling.named_spilled_by(holder, line) < MIB, 30)
+        holder.do("check")
+    assert holder.lease()["spill_bytes_moved"] >= 4 * 64 * MIB
+
+    def charged() -> int:
+        lease = holder.lease()
+        return int(lease["memory_used"] + lease["memory_spilled"])
+
+    assert wait_until(lambda: charged() == 216 * MIB)  # one block more while an exchange is under way
+    holder.do("free", "free", "free")
+    assert wait_until(lambda: charged() == 2 * MIB)
+
+
+def test_new_memory_takes_the_room_of_what_has_just_been_freed(node: Node) -> None:
+    script = """
+import ctypes as c
+cuda, context, address = c.CDLL("libcuda.so.1"), c.c_void_p(), c.c_uint64()
+assert cuda.cuInit(0) == cuda.cuDevicePrimaryCtxRetain(c.byref(context), 0) == cuda.cuCtxSetCurrent(context) == 0
+for _ in range(50):
+    assert cuda.cuMemAlloc_v2(c.byref(address), c.c_size_t(14 << 20)) == cuda.cuMemFree_v2(address) == 0
+"""
+    _, lease = spilling.run_and_describe(node, [sys.executable, "-c", script], flags(16, 1000))
+    assert lease["most_spilled"] == 0, lease
+
+
 def test_a_sweep_moves_nothing(stack: contextlib.ExitStack, node: Node) -> None:
     holder = Holder(stack, node, "sweeping", *flags(16, 32))
     holder.do("plain 14", *["plain 4"] * 6, *["check"] * 12, "work 0.3")
