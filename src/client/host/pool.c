@@ -187,16 +187,22 @@ static void trim_locked(struct host_pool *pool, uint64_t keep)
     free(pool);
 }
 
-static struct host_block *reuse_block(struct host_pool *pool, size_t size)
+/* Takes a block off its pool's list of freed ones. Accepts null. */
+static struct host_block *revive(struct host_block *block)
 {
-    struct host_block *block = LIST_FIRST(&pool->freed);
-    while (block && (block->place.size != size || !fences_are_passed(&block->fences)))
-        block = LIST_NEXT(block, entry);
     if (block) {
         LIST_REMOVE(block, entry);
         block->is_freed = false;
     }
     return block;
+}
+
+static struct host_block *reuse_block(struct host_pool *pool, size_t size)
+{
+    struct host_block *block = LIST_FIRST(&pool->freed);
+    while (block && (block->place.size != size || !fences_are_passed(&block->fences)))
+        block = LIST_NEXT(block, entry);
+    return revive(block);
 }
 
 /* No offset is used twice, since an importer may not have unmapped a freed block yet. */
@@ -429,11 +435,7 @@ static struct host_block *reuse_import(struct host_pool *pool, struct place plac
     struct host_block *block = LIST_FIRST(&pool->freed);
     while (block && memcmp(&block->place, &place, sizeof place) != 0)
         block = LIST_NEXT(block, entry);
-    if (block) {
-        LIST_REMOVE(block, entry);
-        block->is_freed = false;
-    }
-    return block;
+    return revive(block);
 }
 
 CUresult host_pool_import_block(CUmemoryPool handle, const CUmemPoolPtrExportData *data, CUdeviceptr *address)
