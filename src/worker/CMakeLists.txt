@@ -18,6 +18,9 @@ set_target_properties(yonder-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${YONDER
 yonder_unit_test(journal yonder_wire)
 target_sources(test_journal PRIVATE journal/journal.c journal/rules.c)
 
+yonder_unit_test(graph_memory yonder_wire)
+target_sources(test_graph_memory PRIVATE journal/graph_memory.c)
+
 yonder_unit_test(addresses yonder_wire)
 target_sources(test_addresses PRIVATE addresses/fillers.c addresses/steering.c)
 

@@ -5,6 +5,7 @@
 #include "worker/addresses/fillers.h"
 #include "worker/core/outbox.h"
 #include "worker/execute.h"
+#include "worker/journal/graph_memory.h"
 #include "worker/journal/recorder.h"
 #include "worker/journal/rules.h"
 #include "worker/memory/arena.h"
@@ -91,7 +92,7 @@ static void replay_call(struct arrival *arrival)
     claims_observe(&job);
     struct fillers fillers;
     fillers_create(&fillers, &job, record->answer);
-    CUresult result = execute_run(&job);
+    CUresult result = graph_memory_replay(&job, execute_run);
     while (!result && fillers_take_answer(&fillers, &job, record->answer))
         result = execute_run(&job);
     fillers_destroy(&fillers);

@@ -17,6 +17,15 @@ def test_each_kind_of_state_moves(journey):
     moving.check_carried(journey, moving.CARRIED)
 
 
+@pytest.mark.parametrize("kind", moving.CARRIED_APART)
+def test_memory_that_graphs_and_kernels_allocate_moves(journey, kind):
+    moving.check_carried(journey, [kind])
+
+
+def test_memory_whose_graph_cannot_be_disabled_stays_until_it_is_freed(journey):
+    moving.check_memory_that_stays_until_freed(journey)
+
+
 def test_processes_keep_their_ipc_handles_through_moves(journey, tmp_path):
     moving.check_ipc(journey, tmp_path)
 

@@ -340,6 +340,125 @@ static Step make_edited_graph()
     };
 }
 
+// ---- Graphs that allocate
+
+static cudaGraph_t captured(const Step &work)
+{
+    cudaGraph_t graph;
+    OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    work();
+    OK(cudaStreamEndCapture(stream, &graph));
+    return graph;
+}
+
+// Destroys the graph.
+static cudaGraphExec_t instantiate(cudaGraph_t graph, unsigned long long flags = 0)
+{
+    cudaGraphExec_t exec;
+    OK(cudaGraphInstantiateWithFlags(&exec, graph, flags));
+    OK(cudaGraphDestroy(graph));
+    return exec;
+}
+
+// Adds 1 to `sum`, by way of memory of that size which the graph allocates and frees.
+static cudaGraphExec_t count_through_scratch(int *sum, size_t bytes)
+{
+    return instantiate(captured([=] {
+        int *scratch;
+        OK(cudaMallocAsync(&scratch, bytes, stream));
+        int *last = scratch + bytes / sizeof(int) - 1;
+        OK(cudaMemcpyAsync(last, sum, sizeof(int), cudaMemcpyDeviceToDevice, stream));
+        add<<<1, 1, 0, stream>>>(last, 1);
+        OK(cudaMemcpyAsync(sum, last, sizeof(int), cudaMemcpyDeviceToDevice, stream));
+        OK(cudaFreeAsync(scratch, stream));
+    }));
+}
+
+// A graph that has gone leaves a gap among the addresses, and each step replaces another.
+static Step make_graph_scratch()
+{
+    int *sum = allocate<int>(), expected = 0;
+    cudaGraphExec_t gone = count_through_scratch(sum, 40 << 20), kept = count_through_scratch(sum, 3 << 20),
+                    newest = count_through_scratch(sum, 1000);
+    OK(cudaGraphLaunch(gone, stream));
+    OK(cudaGraphExecDestroy(gone));
+    return [=]() mutable {
+        OK(cudaGraphLaunch(kept, stream));
+        OK(cudaGraphLaunch(newest, stream));
+        REQUIRE(fetch(sum) == 1 + (expected += 2));
+        cudaGraphExec_t next = count_through_scratch(sum, 1000);
+        OK(cudaGraphExecDestroy(newest));
+        newest = next;
+    };
+}
+
+// The memory comes from a node, and outlasts both the graph and the executable graph.
+static Step make_memory_of_ended_graph()
+{
+    cudaGraph_t graph;
+    cudaGraphNode_t node;
+    cudaMemAllocNodeParams params = {};
+    params.poolProps.allocType = cudaMemAllocationTypePinned;
+    params.poolProps.location.type = cudaMemLocationTypeDevice;
+    params.bytesize = 300000;
+    OK(cudaGraphCreate(&graph, 0));
+    OK(cudaGraphAddMemAllocNode(&node, graph, nullptr, 0, &params));
+    cudaGraphExec_t exec = instantiate(graph);
+    OK(cudaGraphLaunch(exec, stream));
+    OK(cudaGraphExecDestroy(exec));
+    return counting(params.dptr, params.bytesize);
+}
+
+// Each step checks what the launch in the step before has left, ends that as `ending` says, and launches again.
+enum Ending { BY_CALL, BY_GRAPH, BY_LAUNCH };
+
+static Step left_by_each_launch(Ending ending)
+{
+    int *launches = allocate<int>(), *left, expected = 1;
+    cudaGraph_t graph = captured([&] {
+        void *scratch; // NVIDIA's driver may give its address to `left`
+        OK(cudaMallocAsync(&scratch, 5 << 20, stream));
+        OK(cudaFreeAsync(scratch, stream));
+        OK(cudaMallocAsync(&left, 4000, stream));
+        add<<<1, 1, 0, stream>>>(launches, 1);
+        OK(cudaMemcpyAsync(left + 999, launches, sizeof(int), cudaMemcpyDeviceToDevice, stream));
+    });
+    cudaGraphExec_t exec = instantiate(graph, ending == BY_LAUNCH ? cudaGraphInstantiateFlagAutoFreeOnLaunch : 0),
+                    freeing = nullptr;
+    if (ending == BY_GRAPH)
+        freeing = instantiate(captured([=] { OK(cudaFreeAsync(left, stream)); }));
+    OK(cudaGraphLaunch(exec, stream));
+    return [=]() mutable {
+        REQUIRE(fetch(left + 999) == expected && fetch(launches) == expected);
+        if (ending != BY_LAUNCH)
+            OK(freeing ? cudaGraphLaunch(freeing, stream) : cudaFreeAsync(left, stream));
+        OK(cudaGraphLaunch(exec, stream));
+        expected++;
+    };
+}
+
+// The first allocation is the second launch's. The other was both launches', and has been freed since.
+static Step make_memory_freed_in_part()
+{
+    void *first, *second;
+    cudaGraph_t graph = captured([&] {
+        OK(cudaMallocAsync(&first, 1000, stream));
+        OK(cudaMallocAsync(&second, 1000, stream));
+    });
+    cudaGraphExec_t exec = instantiate(graph, cudaGraphInstantiateFlagAutoFreeOnLaunch);
+    for (void *freed : {first, second}) {
+        OK(cudaGraphLaunch(exec, stream));
+        OK(cudaFreeAsync(freed, stream));
+    }
+    return counting(first, 1000);
+}
+
+static Step make_graph_memory()
+{
+    return all_of({make_memory_of_ended_graph(), make_memory_freed_in_part(), left_by_each_launch(BY_CALL),
+                   left_by_each_launch(BY_GRAPH), left_by_each_launch(BY_LAUNCH)});
+}
+
 // ---- Events and ids
 
 static float between(cudaEvent_t start, cudaEvent_t end)
@@ -453,14 +572,19 @@ static Step make_shared_pages()
     return [] {};
 }
 
-static Step make_graph_memory()
+// A host function cannot be disabled. The memory is held after every other step, beginning with the first.
+static Step make_memory_left_by_host_graph()
 {
-    cudaGraph_t graph;
     void *memory;
-    OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
-    OK(cudaMallocAsync(&memory, 100, stream));
-    OK(cudaStreamEndCapture(stream, &graph));
-    return [] {};
+    cudaGraphExec_t exec = instantiate(captured([&] {
+        OK(cudaMallocAsync(&memory, 100, stream));
+        OK(cudaLaunchHostFunc(
+            stream, [](void *) {}, nullptr));
+    }));
+    return [=, is_held = false]() mutable {
+        OK((is_held = !is_held) ? cudaGraphLaunch(exec, stream) : cudaFreeAsync(memory, stream));
+        OK(cudaStreamSynchronize(stream));
+    };
 }
 
 static Step make_heap()
@@ -485,21 +609,26 @@ static const std::map<std::string, Step (*)()> kinds = {
     {"textures", make_textures},
     {"updated_graph", make_updated_graph},
     {"edited_graph", make_edited_graph},
+    {"graph_scratch", make_graph_scratch},
+    {"graph_memory", make_graph_memory},
     {"events", make_events},
     {"ids", make_ids},
     {"export", make_export},
     {"import", make_import},
     {"shared_pages", make_shared_pages},
-    {"graph_memory", make_graph_memory},
+    {"memory_left_by_host_graph", make_memory_left_by_host_graph},
     {"heap", make_heap},
 };
 
 static void churn(int rounds)
 {
-    static Step update = make_updated_graph(), edit = make_edited_graph();
+    static Step update = make_updated_graph(), edit = make_edited_graph(), scratch = make_graph_scratch(),
+                left = make_graph_memory();
     for (int i = 0; i < rounds; i++) {
         update();
         edit();
+        scratch();
+        left();
         OK(cudaFree(allocate<char>(3 << 20)));
         OK(cudaFuncSetAttribute(keep, cudaFuncAttributePreferredSharedMemoryCarveout, i % 100));
     }

@@ -22,6 +22,8 @@ from support.toolchain import compile_program
 # What tests/programs/moved.cu can set up, and a move must carry.
 CARRIED = ["plain", "managed", "pinned", "virtual", "copies", "variables", "module", "settings", "textures"]
 CARRIED += ["updated_graph", "edited_graph", "events", "ids"]
+# The same for memory whose addresses the driver chooses apart from all other. The GPU's tests move each alone.
+CARRIED_APART = ["graph_scratch", "graph_memory"]
 
 
 def moved_program() -> Path:
@@ -110,6 +112,15 @@ def check_carried(journey: Journey, kinds: Sequence[str], transport: str = "tcp"
     journey.move()
     job.answer()
     job.do("step")
+    assert job.finish().stderr == ""
+
+
+def check_memory_that_stays_until_freed(journey: Journey) -> None:
+    job = Stateful(journey.start([moved_program()]), ["memory_left_by_host_graph"])
+    assert "memory that a graph has left" in journey.try_move()["reason"]
+    job.do("step")
+    journey.move()
+    job.do("step", "step")
     assert job.finish().stderr == ""
 
 

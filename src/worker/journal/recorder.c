@@ -3,6 +3,7 @@
 #include "worker/core/reading.h"
 #include "worker/core/space.h"
 #include "worker/journal/captures.h"
+#include "worker/journal/graph_memory.h"
 #include "worker/journal/resources.h"
 
 #include <pthread.h>
@@ -15,7 +16,6 @@ enum { JOURNAL_LIMIT = 256 << 20 };
 
 static const char OUT_OF_MEMORY[] = "its worker ran out of memory for its journal";
 static const char SHARED_PAGES[] = "it shares pinned memory with its server, which YONDER_DISABLE=sharing avoids";
-static const char GRAPH_MEMORY[] = "a graph of its allocates memory";
 
 /* A call from its reading to its end. */
 struct draft {
@@ -182,6 +182,9 @@ static void take_freed_locked(struct draft *draft, const struct job *job)
 {
     if (draft->rule->effect == EFFECT_FREES || job->frame.type == OP_ydMirror)
         resources_take(draft->rule->resource, span_of(draft, job), &draft->freed);
+    const struct graph_memory *memory = graph_memory_of(job);
+    for (size_t i = 0; memory && i < memory->freed.size / sizeof(uint64_t); i++)
+        resources_take(RESOURCE_POOLED, (struct span){((const uint64_t *)memory->freed.bytes)[i], 1}, &draft->freed);
 }
 
 static void stop_readers(const struct draft *draft, enum opcode opcode)
@@ -200,9 +203,8 @@ static const char *find_obstacle(const struct job *job)
     static const char UPDATABLE[] = "a graph of its can be changed from the device";
     if (job->frame.type == OP_ydAddNode && argument(job, 6)) {
         const CUgraphNodeParams *params = (const void *)argument(job, 6);
-        if (params->type == CU_GRAPH_NODE_TYPE_GRAPH && params->graph.ownership)
-            return "it has moved one graph into another";
-        return params->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC ? GRAPH_MEMORY : NULL;
+        bool takes_graph = params->type == CU_GRAPH_NODE_TYPE_GRAPH && params->graph.ownership;
+        return takes_graph ? "it has moved one graph into another" : NULL;
     }
     const CUlaunchConfig *config = job->frame.type == OP_ydLaunch ? (const void *)argument(job, 1) : NULL;
     for (unsigned i = 0; config && config->attrs && i < config->numAttrs; i++)
@@ -231,6 +233,8 @@ static void prepare(struct draft *draft, struct job *job)
     enum opcode opcode = job->frame.type;
     if (loads_image(opcode))
         write_without_image(&draft->frame, job);
+    if (captures_open && rule_in_capture(opcode) && captures_find(job))
+        draft->rule = rule_in_capture(opcode);
     struct object *context = object_find(job->frame.subject, KIND_CONTEXT);
     draft->context = context ? object_name(context, &draft->trace) : 0;
     draft->breaks = draft->rule->effect ? find_obstacle(job) : "it has made a call that the journal does not know";
@@ -238,6 +242,8 @@ static void prepare(struct draft *draft, struct job *job)
     draft->obstacle = shares_pages ? SHARED_PAGES : draft->rule->obstacle;
     if (opcode == OP_cuMemMap && !maps_whole(job))
         draft->obstacle = "it has mapped only a part of an allocation";
+    if (graph_memory_of(job))
+        draft->obstacle = graph_memory_of(job)->obstacle;
     if (opcode == OP_cuStreamEndCapture && captures_open)
         draft->capture = captures_find(job);
     pthread_mutex_lock(&lock);
@@ -276,7 +282,8 @@ void recorder_read(struct job *job, struct frame *frame, struct replay *replay)
 {
     const struct rule *rule = rule_for(frame->type);
     bool matters = rule->effect != EFFECT_NONE &&
-                   (rule->effect != EFFECT_CAPTURED || captures_open || begins_capture(frame->type));
+                   (rule->effect != EFFECT_CAPTURED || captures_open || begins_capture(frame->type) ||
+                    (frame->type == OP_cuGraphLaunch && graph_memory_users));
     struct draft *draft = matters || replay ? create_draft(rule, frame, replay) : NULL;
     job_read(job, frame, draft ? &draft->trace : NULL);
     if (!draft)
@@ -343,10 +350,42 @@ static void follow_captures(struct draft *draft, const struct job *job, CUresult
     } else if (draft->rule->effect == EFFECT_CAPTURED) {
         draft->owner = result ? 0 : captures_find(job);
     } else if (job->request.call->flags & CALL_WORK && !result && captures_open && captures_find(job)) {
-        draft->breaks = GRAPH_MEMORY;
+        draft->breaks = "it has captured a call that the journal does not know";
     }
     if (opcode == OP_cuStreamEndCapture || opcode == OP_cuStreamDestroy_v2)
         captures_prune(job);
+}
+
+/* A node or a captured call has an answer only if it allocates. */
+static void follow_graph_memory(struct draft *draft, const struct job *job)
+{
+    if (draft->answer && (job->frame.type == OP_ydAddNode || draft->rule->effect == EFFECT_CAPTURED))
+        graph_memory_note_allocation();
+    const char *obstacle = graph_memory_follow(job);
+    draft->breaks = obstacle ? obstacle : draft->breaks;
+}
+
+static bool claim_locked(struct draft *draft, struct span span, enum resource_kind kind, uint64_t detail)
+{
+    const struct resource made = {span, kind, object_next_serial(), draft->context, detail};
+    trace_add(&draft->trace.made, made.serial);
+    return resources_add(&made);
+}
+
+/* A graph may free what it has left at its next launch, and allocate it again. Here that stays one resource. The launch
+ * names it, since a replay of the launch allocates it too, and so needs the call that frees it in the end. */
+static bool claim_left_locked(struct draft *draft, const struct graph_memory *memory)
+{
+    const struct span *left = (const struct span *)memory->left.bytes;
+    bool complete = true;
+    for (size_t i = 0; i < memory->left.size / sizeof *left; i++) {
+        const struct resource *held = resources_find(RESOURCE_POOLED, left[i].start);
+        if (held && memcmp(&held->span, &left[i], sizeof *left) == 0)
+            trace_add(&draft->trace.named, held->serial);
+        else
+            complete &= claim_locked(draft, left[i], RESOURCE_POOLED, 0);
+    }
+    return complete;
 }
 
 static void update_resources_locked(struct draft *draft, const struct job *job, CUresult result)
@@ -362,12 +401,11 @@ static void update_resources_locked(struct draft *draft, const struct job *job, 
             trace_add(&draft->trace.ended, freed[i].serial);
     }
     struct span span = !result && draft->rule->effect == EFFECT_CLAIMS ? span_of(draft, job) : (struct span){0};
-    if (span.size) {
-        const struct resource made = {span, draft->rule->resource, object_next_serial(), draft->context,
-                                      job->frame.type == OP_ydMirror ? argument(job, 4) : draft->owner};
-        complete &= resources_add(&made);
-        trace_add(&draft->trace.made, made.serial);
-    }
+    if (span.size)
+        complete &= claim_locked(draft, span, draft->rule->resource,
+                                 job->frame.type == OP_ydMirror ? argument(job, 4) : draft->owner);
+    if (!result && graph_memory_of(job))
+        complete &= claim_left_locked(draft, graph_memory_of(job));
     if (!complete)
         broken = "its worker has lost track of its memory";
 }
@@ -449,6 +487,8 @@ void recorder_finish(struct job *job, CUresult result)
     struct draft *draft = (struct draft *)job->trace;
     const struct trace *trace = job->trace;
     follow_captures(draft, job, result);
+    if (!result)
+        follow_graph_memory(draft, job);
     if (job->frame.type == OP_cuMemCreate && !result)
         object_find(job->request.handles[0], KIND_ALLOCATION)->size = argument(job, 2);
     const struct replay_record record = {result,

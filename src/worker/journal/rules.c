@@ -74,7 +74,8 @@ static struct rule rules[OP_LIMIT] = {
     [OP_cuParamSeti] = SETS(.key = KEY(2)), [OP_cuParamSetf] = SETS(.key = KEY(2)),
     [OP_cuParamSetv] = SETS(.key = KEY(2) | KEY(4)), [OP_cuParamSetTexRef] = SETS(.key = KEY(2) | KEY(3)),
 
-    [OP_ydAddNode] = ADDS, [OP_cuGraphDestroyNode] = ADDS, [OP_cuGraphKernelNodeCopyAttributes] = ADDS,
+    [OP_ydAddNode] = {EFFECT_ADDS, .answer = 8}, /* the address, if it allocates */
+    [OP_cuGraphDestroyNode] = ADDS, [OP_cuGraphKernelNodeCopyAttributes] = ADDS,
     [OP_cuGraphAddDependencies_v2] = ADDS, [OP_cuGraphRemoveDependencies_v2] = ADDS,
     [OP_cuGraphConditionalHandleCreate] = {EFFECT_ADDS, .answer = 1},
     [OP_ydSetNode] = SETS(.key = KEY(2)),
@@ -171,4 +172,12 @@ const struct rule *rule_for(enum opcode opcode)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, complete_rules);
     return &rules[opcode];
+}
+
+const struct rule *rule_in_capture(enum opcode opcode)
+{
+    static const struct rule allocates = {.effect = EFFECT_CAPTURED, .answer = 1}, frees = {.effect = EFFECT_CAPTURED};
+    if (opcode == OP_cuMemAllocAsync || opcode == OP_cuMemAllocFromPoolAsync)
+        return &allocates;
+    return opcode == OP_cuMemFreeAsync ? &frees : NULL;
 }

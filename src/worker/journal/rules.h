@@ -55,3 +55,7 @@ struct rule {
 };
 
 const struct rule *rule_for(enum opcode opcode);
+
+/* A call that allocates or frees in a stream's order only adds a node while that stream is capturing. This is its rule
+ * then, and null for any other call. */
+const struct rule *rule_in_capture(enum opcode opcode);

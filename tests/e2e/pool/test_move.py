@@ -28,7 +28,7 @@ def stateful(journey, *kinds, **keywords):
 
 @pytest.mark.parametrize(("transport", "disabled"), [("tcp", ""), ("tcp", "all"), ("shm", "sharing")])
 def test_every_kind_of_state_is_carried(journey, transport, disabled):
-    moving.check_carried(journey, CARRIED, transport, YONDER_DISABLE=disabled)
+    moving.check_carried(journey, CARRIED + moving.CARRIED_APART, transport, YONDER_DISABLE=disabled)
 
 
 def test_random_programs_that_are_swapped_and_moved_at_random_moments(journey):
@@ -157,13 +157,17 @@ def test_one_server_of_two_is_replaced(stack, key):
 
 @pytest.mark.parametrize(
     ("kind", "transport", "reason"),
-    [("graph_memory", "tcp", "allocates memory"), ("heap", "tcp", "malloc"), ("shared_pages", "shm", "shares pinned")],
+    [("heap", "tcp", "malloc"), ("shared_pages", "shm", "shares pinned")],
 )
 def test_what_cannot_be_carried_is_named(journey, kind, transport, reason):
     job = stateful(journey, "plain", kind, transport=transport)
     assert reason in journey.try_move()["reason"]
     job.do("step")
     assert job.finish().stderr == "" and wait_until(lambda: not moving.leases(journey.next))
+
+
+def test_memory_whose_graph_cannot_be_disabled_stays_until_it_is_freed(journey):
+    moving.check_memory_that_stays_until_freed(journey)
 
 
 def test_memory_that_another_lease_has_opened_stays(journey, tmp_path):
