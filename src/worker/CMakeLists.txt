@@ -24,6 +24,9 @@ target_sources(test_graph_memory PRIVATE journal/graph_memory.c)
 yonder_unit_test(addresses yonder_wire)
 target_sources(test_addresses PRIVATE addresses/fillers.c addresses/steering.c)
 
+yonder_unit_test(graph_fillers yonder_wire)
+target_sources(test_graph_fillers PRIVATE addresses/graph_fillers.c)
+
 yonder_unit_test(symbols yonder_base)
 target_sources(test_symbols PRIVATE move/symbols.c)
 function(symbols_test_input output)

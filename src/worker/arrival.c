@@ -3,6 +3,7 @@
 #include "account/roam.h"
 #include "base/log.h"
 #include "worker/addresses/fillers.h"
+#include "worker/addresses/graph_fillers.h"
 #include "worker/core/outbox.h"
 #include "worker/execute.h"
 #include "worker/journal/graph_memory.h"
@@ -26,6 +27,7 @@ struct arrival {
     struct buffer body, key, arrays;
     struct image *image;
     struct survey survey;
+    struct graph_fillers graph_fillers;
 };
 
 /* What the source still sends is read and dropped. Closing with bytes unread could cost it the refusal. */
@@ -92,6 +94,7 @@ static void replay_call(struct arrival *arrival)
     claims_observe(&job);
     struct fillers fillers;
     fillers_create(&fillers, &job, record->answer);
+    graph_fillers_prepare(&arrival->graph_fillers, &job, record->answer);
     CUresult result = graph_memory_replay(&job, execute_run);
     while (!result && fillers_take_answer(&fillers, &job, record->answer))
         result = execute_run(&job);
@@ -259,6 +262,7 @@ void arrival_serve(struct lane *peer)
             take(&arrival, &header);
     }
     digest_set_key(NULL);
+    graph_fillers_fini(&arrival.graph_fillers);
     survey_fini(&arrival.survey);
     free(arrival.body.bytes);
     free(arrival.key.bytes);

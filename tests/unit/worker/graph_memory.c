@@ -109,7 +109,7 @@ static struct CUgraphNode_st leaving[] = {{ALLOCATES, 0x1000, 64}, {KERNEL, 0, 0
                                           {ALLOCATES, 0x1000, 8},  {FREES, 0x1000, 0}, {ALLOCATES, 0x1000, 32},
                                           {FREES, 0x9000, 0},      {KERNEL, 0, 0}};
 
-static void test_a_graph_that_frees_all_is_not_followed(void **state)
+static void a_graph_that_frees_all_is_not_followed(void **state)
 {
     (void)state;
     USE(balanced);
@@ -118,7 +118,7 @@ static void test_a_graph_that_frees_all_is_not_followed(void **state)
     assert_null(exec->attachment);
 }
 
-static void test_the_last_allocation_at_an_address_is_left(void **state)
+static void the_last_allocation_at_an_address_is_left(void **state)
 {
     (void)state;
     USE(leaving);
@@ -132,7 +132,7 @@ static void test_the_last_allocation_at_an_address_is_left(void **state)
     assert_null(memory->obstacle);
 }
 
-static void test_an_update_from_or_to_a_graph_that_leaves_memory_is_an_obstacle(void **state)
+static void an_update_from_or_to_a_graph_that_leaves_memory_is_an_obstacle(void **state)
 {
     (void)state;
     USE(leaving);
@@ -145,9 +145,9 @@ static void test_an_update_from_or_to_a_graph_that_leaves_memory_is_an_obstacle(
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_setup_teardown(test_a_graph_that_frees_all_is_not_followed, set_up, tear_down),
-        cmocka_unit_test_setup_teardown(test_the_last_allocation_at_an_address_is_left, set_up, tear_down),
-        cmocka_unit_test_setup_teardown(test_an_update_from_or_to_a_graph_that_leaves_memory_is_an_obstacle, set_up,
+        cmocka_unit_test_setup_teardown(a_graph_that_frees_all_is_not_followed, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(the_last_allocation_at_an_address_is_left, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(an_update_from_or_to_a_graph_that_leaves_memory_is_an_obstacle, set_up,
                                         tear_down),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
