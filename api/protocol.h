@@ -303,6 +303,8 @@ CUresult ydWatchStream(CUstream stream, uint64_t sequence);
 CUresult ydPause(uint64_t attempt);
 /* Loads a kernel's library into the current context, as its first launch does. Only journals hold this call. */
 CUresult ydLoadKernel(CUkernel kernel);
+/* Has the current context make its kernels' heap, at that address if it can. Only journals hold this call. */
+CUresult ydMakeHeap(CUdeviceptr address);
 
 /* ---- Profiles. The records are those of profile/record.h. */
 

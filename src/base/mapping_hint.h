@@ -16,3 +16,9 @@ extern _Thread_local struct mapping_hint *mapping_hint;
 
 /* An anonymous mmap that follows the hint. */
 void *mapping_hint_map(size_t size, int protection, int flags);
+
+/* What the CPU device tells a worker of a heap for kernels' malloc. Its allocator's state is in these two ranges. */
+struct heap_report {
+    void *context; /* null if the heap ends */
+    uint64_t start, size, heads_start, heads_size;
+};

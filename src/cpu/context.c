@@ -35,6 +35,7 @@ static CUresult activate(CUcontext context)
     context->error = CUDA_SUCCESS;
     context->failed = false;
     context->cache_config = CU_FUNC_CACHE_PREFER_NONE;
+    context->heap.owner = context;
     memcpy(context->limits, default_limits, sizeof default_limits);
     return CUDA_SUCCESS;
 }
@@ -51,6 +52,7 @@ static void deactivate(CUcontext context)
         LIST_FIRST(&context->owned)->destroy(LIST_FIRST(&context->owned));
     streams_destroy(context);
     regions_destroy(context);
+    heap_reset(&context->heap);
 }
 
 static bool valid_flags(unsigned flags)
@@ -260,6 +262,8 @@ CUresult cuCtxSetLimit(CUlimit limit, size_t value)
     REQUIRE(limit != CU_LIMIT_MAX_L2_FETCH_GRANULARITY || value <= 128);
     if (value > device_memory_bytes())
         return CUDA_ERROR_OUT_OF_MEMORY;
+    /* As in NVIDIA's driver, a heap that has been used cannot even be given the size that it has. */
+    REQUIRE(limit != CU_LIMIT_MALLOC_HEAP_SIZE || heap_set_limit(&context->heap, value));
     context->limits[limit] = value;
     return CUDA_SUCCESS;
 }

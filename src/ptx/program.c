@@ -5,7 +5,6 @@
 #include "ptx/emit/layout.h"
 #include "ptx/parse/image.h"
 #include "ptx/parse/module.h"
-#include "ptx/run/heap.h"
 #include "ptx/run/host.h"
 #include "ptx/run/thread_pool.h"
 
@@ -173,7 +172,6 @@ CUresult ptx_program_load(const void *image, struct ptx_error *error, struct ptx
     if (result != CUDA_SUCCESS)
         return result;
     load.program->job = job;
-    heap_retain();
     *program = load.program;
     return CUDA_SUCCESS;
 }
@@ -203,7 +201,6 @@ void ptx_program_destroy(struct ptx_program *program)
         if (program->kernels[i].library)
             dlclose(program->kernels[i].library);
     munmap(program->data, program->data_bytes);
-    heap_release();
     job_destroy(program->job);
 }
 

@@ -9,10 +9,13 @@ set_source_files_properties(mirror/engine.c PROPERTIES OBJECT_DEPENDS ${kernels}
 set(digest ${CMAKE_CURRENT_SOURCE_DIR}/move/digest.ptx)
 set_source_files_properties(move/digest.c PROPERTIES OBJECT_DEPENDS ${digest}
                             COMPILE_DEFINITIONS DIGEST_KERNEL_PATH="${digest}")
+set(probe ${CMAKE_CURRENT_SOURCE_DIR}/move/heap.ptx)
+set_source_files_properties(move/heap.c PROPERTIES OBJECT_DEPENDS ${probe} COMPILE_DEFINITIONS HEAP_KERNEL_PATH="${probe}")
 add_executable(yonder-worker ${sources} ${CMAKE_BINARY_DIR}/generated/worker.c)
 target_link_libraries(yonder-worker PRIVATE yonder_account yonder_mirror yonder_profile)
-# The driver is to find addresses/steering.c's mmap before the C library's.
-target_link_options(yonder-worker PRIVATE LINKER:--export-dynamic-symbol=mmap LINKER:--export-dynamic-symbol=mmap64)
+# The driver is to find addresses/steering.c's mmap and addresses/heaps.c's ioctl before the C library's.
+target_link_options(yonder-worker PRIVATE LINKER:--export-dynamic-symbol=mmap LINKER:--export-dynamic-symbol=mmap64
+                    LINKER:--export-dynamic-symbol=ioctl)
 set_target_properties(yonder-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${YONDER_PRIVATE})
 
 yonder_unit_test(journal yonder_wire)
@@ -26,6 +29,9 @@ target_sources(test_addresses PRIVATE addresses/fillers.c addresses/steering.c)
 
 yonder_unit_test(graph_fillers yonder_wire)
 target_sources(test_graph_fillers PRIVATE addresses/graph_fillers.c)
+
+yonder_unit_test(heaps yonder_wire)
+target_sources(test_heaps PRIVATE addresses/heaps.c)
 
 yonder_unit_test(symbols yonder_base)
 target_sources(test_symbols PRIVATE move/symbols.c)

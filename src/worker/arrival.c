@@ -12,6 +12,7 @@
 #include "worker/memory/arena.h"
 #include "worker/memory/swap.h"
 #include "worker/move/handover.h"
+#include "worker/move/heap.h"
 #include "worker/move/kernels.h"
 #include "worker/move/peer.h"
 #include "worker/move/survey.h"
@@ -28,6 +29,8 @@ struct arrival {
     struct image *image;
     struct survey survey;
     struct graph_fillers graph_fillers;
+    uint64_t heap_context; /* whose heap was located last */
+    struct heap_place heap;
 };
 
 /* What the source still sends is read and dropped. Closing with bytes unread could cost it the refusal. */
@@ -195,6 +198,46 @@ static void store_array(struct arrival *arrival, size_t index)
     check_driver(arrival, contents_copy_array(&levels[index], arrival->body.bytes, true), "writing an array");
 }
 
+/* ---- Kernels' heaps */
+
+static void probe_heap(struct arrival *arrival, const struct peer_header *header)
+{
+    struct heap_probe probe;
+    if (arrival->body.size != sizeof(uint64_t))
+        outbox_exit(-EPROTO);
+    check_driver(arrival, heap_make(header->subject, header->address), "making its kernels' heap");
+    check_driver(arrival, heap_probe(header->subject, *(const uint64_t *)arrival->body.bytes, &probe),
+                 "checking its kernels' heap");
+    answer(arrival, &(struct buffer){.bytes = (uint8_t *)&probe, .size = sizeof probe});
+}
+
+static void locate_heap(struct arrival *arrival, uint64_t context)
+{
+    arrival->heap_context = context;
+    check_driver(arrival, heap_locate(context, &arrival->heap), "finding its kernels' heap");
+    answer(arrival, &(struct buffer){.bytes = (uint8_t *)&arrival->heap, .size = sizeof arrival->heap});
+}
+
+static bool is_within(struct span part, struct span whole)
+{
+    return part.size <= whole.size && part.start - whole.start <= whole.size - part.size;
+}
+
+static void store_heap_bytes(struct arrival *arrival, const struct peer_header *header)
+{
+    const struct span piece = {header->address, header->size ? header->size : HEAP_PIECE};
+    if (header->subject != arrival->heap_context || piece.size > HEAP_PIECE || (piece.start | piece.size) % 8 ||
+        !(is_within(piece, arrival->heap.bytes) || is_within(piece, arrival->heap.heads)))
+        outbox_exit(-EPROTO);
+    struct digester *digester;
+    check_driver(arrival, digester_for(header->subject, &digester), "writing its kernels' heap");
+    if (header->size)
+        memcpy(digester_staging(digester), arrival->body.bytes, piece.size);
+    else
+        memset(digester_staging(digester), 0, piece.size);
+    check_driver(arrival, digester_write_hidden(digester, piece), "writing its kernels' heap");
+}
+
 /* ---- Messages */
 
 static void take_key(struct arrival *arrival)
@@ -226,7 +269,7 @@ static void take(struct arrival *arrival, const struct peer_header *header)
         take_image(arrival);
         break;
     case PEER_CALL:
-        arrival->survey.extents.size = arrival->arrays.size = 0;
+        arrival->survey.extents.size = arrival->arrays.size = arrival->heap_context = 0;
         replay_call(arrival);
         break;
     case PEER_DEVICES:
@@ -240,6 +283,15 @@ static void take(struct arrival *arrival, const struct peer_header *header)
         break;
     case PEER_ARRAY:
         store_array(arrival, header->subject);
+        break;
+    case PEER_HEAP_PROBE:
+        probe_heap(arrival, header);
+        break;
+    case PEER_HEAP_PLACE:
+        locate_heap(arrival, header->subject);
+        break;
+    case PEER_HEAP_BYTES:
+        store_heap_bytes(arrival, header);
         break;
     case PEER_STATE:
         take_state(arrival);

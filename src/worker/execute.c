@@ -2,6 +2,7 @@
 
 #include "account/account.h"
 #include "generated/worker.h"
+#include "worker/addresses/heaps.h"
 #include "worker/addresses/loads.h"
 #include "worker/addresses/steering.h"
 #include "worker/core/activity.h"
@@ -49,8 +50,12 @@ static CUresult invoke_traced(struct job *job)
 {
     struct steering steering;
     object_trace = job->trace;
-    steering_begin(&steering, &job->trace->mapping, loads_need_plugs(job));
+    bool is_plugged = loads_need_plugs(job);
+    steering_begin(&steering, &job->trace->mapping, is_plugged);
+    if (is_plugged && job->frame.type != OP_cuCtxCreate_v4)
+        heaps_watch_load(object_find(job->frame.subject, KIND_CONTEXT));
     CUresult result = worker_invoke(job, job->frame.type, job->request.arguments);
+    heaps_watch_load(NULL);
     steering_end(&steering);
     object_trace = NULL;
     return result;
@@ -73,6 +78,25 @@ static void load_kernel(const struct job *job)
         recorder_finish(&load, result);
     }
     request_fini(&load.request);
+}
+
+/* Gives the journal a ydMakeHeap if the job's context has a heap. Its address depends on the streams that were made
+ * before it, so a replay must make it at the same point. */
+static void record_heap(const struct job *job)
+{
+    const struct object *context = object_find(job->frame.subject, KIND_CONTEXT);
+    struct {
+        struct frame frame;
+        uint64_t address;
+    } call = {{sizeof call.address, OP_ydMakeHeap, 0, job->frame.subject, 0},
+              context && context->serial ? heaps_find((CUcontext)context->raw).bytes.start : 0};
+    if (!call.address)
+        return;
+    struct job record;
+    recorder_read(&record, &call.frame, NULL);
+    if (record.trace)
+        recorder_finish(&record, CUDA_SUCCESS);
+    request_fini(&record.request);
 }
 
 static CUresult invoke(struct job *job)
@@ -111,6 +135,8 @@ static CUresult attempt(struct job *job)
         activity_end_call(job, result);
     if (metered && !result)
         throttle_end();
+    if (heaps_take_news())
+        record_heap(job);
     bool destroyed = job->frame.subject && !job->origin.context;
     return result == CUDA_ERROR_INVALID_CONTEXT && destroyed ? CUDA_ERROR_CONTEXT_IS_DESTROYED : result;
 }

@@ -4,6 +4,7 @@
 #include "account/swap.h"
 #include "base/log.h"
 #include "base/pace.h"
+#include "worker/addresses/heaps.h"
 #include "worker/api/context.h"
 #include "worker/arrival.h"
 #include "worker/checkpoint/checkpoint.h"
@@ -83,6 +84,7 @@ int main(int argc, char **argv)
     /* Polling threads sleep for tens of microseconds. The default timer slack of 50 us would add to every such wait. */
     prctl(PR_SET_TIMERSLACK, 1000);
     device_load(argv[1]);
+    heaps_start();
     checkpoint_init(argv[1]);
     if (is_trial)
         _exit(trial_main());

@@ -17,7 +17,7 @@ def test_each_kind_of_state_moves(journey):
     moving.check_carried(journey, moving.CARRIED)
 
 
-@pytest.mark.parametrize("kind", moving.CARRIED_APART)
+@pytest.mark.parametrize("kind", moving.CARRIED_APART + moving.OTHER_HEAPS)
 def test_memory_that_graphs_and_kernels_allocate_moves(journey, kind):
     moving.check_carried(journey, [kind])
 

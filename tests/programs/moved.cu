@@ -459,6 +459,124 @@ static Step make_graph_memory()
                    left_by_each_launch(BY_GRAPH), left_by_each_launch(BY_LAUNCH)});
 }
 
+// ---- The kernels' heap. Their code is loaded apart, so that the other kinds run without it.
+
+// Every `stride`th thread frees its block in the table, and takes another unless its size is 0.
+static const char RENEW[] = R"(.version 7.0
+.target sm_75
+.address_size 64
+.extern .func (.param .b64 block) malloc(.param .b64 size);
+.extern .func free(.param .b64 block);
+.visible .entry renew(.param .u64 table, .param .u64 sizes, .param .u32 stride) {
+    .reg .pred p; .reg .u32 i, n; .reg .u64 slot, at, block, size;
+    mov.u32 i, %tid.x;
+    ld.param.u32 n, [stride]; rem.u32 n, i, n; setp.ne.u32 p, n, 0; @p ret;
+    ld.param.u64 slot, [table]; mad.wide.u32 slot, i, 8, slot; ld.global.u64 block, [slot];
+    ld.param.u64 at, [sizes]; mad.wide.u32 at, i, 8, at; ld.global.u64 size, [at];
+    { .param .b64 a; st.param.b64 [a], block; call free, (a); }
+    st.global.u64 [slot], 0; setp.eq.u64 p, size, 0; @p ret;
+    { .param .b64 a; .param .b64 r; st.param.b64 [a], size; call (r), malloc, (a); ld.param.b64 block, [r]; }
+    st.global.u64 [slot], block;
+    ret;
+})";
+
+// Fills every `stride`th block with its own addresses, or with a stride of 0 checks all.
+__global__ void mark_blocks(size_t **table, const size_t *sizes, unsigned stride, unsigned *wrong)
+{
+    size_t *block = table[threadIdx.x];
+    for (size_t i = 0; i < sizes[threadIdx.x] / 8; i++) {
+        if (!block || (!stride && block[i] != ~size_t(block + i)))
+            atomicAdd(wrong, 1);
+        else if (stride && threadIdx.x % stride == 0)
+            block[i] = ~size_t(block + i);
+    }
+}
+
+struct Blocks {
+    enum { COUNT = 64 };
+    size_t **table = allocate<size_t *>(COUNT), *sizes = allocate<size_t>(COUNT);
+    unsigned *wrong = allocate<unsigned>();
+    CUlibrary library;
+    CUkernel kernel;
+
+    // The program's own variables get their addresses first, so that those do not depend on code that is unloaded.
+    void load()
+    {
+        check();
+        OK(cuLibraryLoadData(&library, RENEW, nullptr, nullptr, 0, nullptr, nullptr, 0));
+        OK(cuLibraryGetKernel(&kernel, library, "renew"));
+    }
+
+    // With `is_final` those blocks are only freed.
+    void renew(unsigned stride, bool is_final = false)
+    {
+        for (unsigned i = 0; i < COUNT; i += stride) {
+            size_t size = is_final ? 0 : i == 7 ? 300000 : 8 + 8 * size_t(rand() % (i % 8 ? 20 : 600));
+            OK(cudaMemcpy(sizes + i, &size, sizeof size, cudaMemcpyHostToDevice));
+        }
+        void *arguments[] = {&table, &sizes, &stride};
+        OK(cuLaunchKernel((CUfunction)kernel, 1, 1, 1, COUNT, 1, 1, 0, stream, arguments, nullptr));
+        mark_blocks<<<1, COUNT, 0, stream>>>(table, sizes, stride, wrong);
+        check();
+    }
+
+    void check()
+    {
+        mark_blocks<<<1, COUNT, 0, stream>>>(table, sizes, 0, wrong);
+        REQUIRE(fetch(wrong) == 0);
+    }
+};
+
+// Blocks are held from step to step. A new one that overlapped another would change that one's words.
+static Step make_heap()
+{
+    Blocks blocks;
+    blocks.load();
+    blocks.renew(1);
+    return [=, stride = 0u]() mutable {
+        blocks.check();
+        blocks.renew(2 + ++stride % 6);
+    };
+}
+
+// It has another size, and comes after streams that have gone. No code that calls malloc stays loaded.
+static Step make_late_heap()
+{
+    std::vector<cudaStream_t> gone(100);
+    for (cudaStream_t &each : gone)
+        OK(cudaStreamCreate(&each));
+    OK(cudaDeviceSetLimit(cudaLimitMallocHeapSize, 5 << 20));
+    Blocks blocks;
+    blocks.load();
+    blocks.renew(1);
+    OK(cuLibraryUnload(blocks.library));
+    for (cudaStream_t each : gone)
+        OK(cudaStreamDestroy(each));
+    return [=]() mutable { blocks.check(); };
+}
+
+// Each step frees all that it takes. The heap's size stays fixed.
+static Step make_empty_heap()
+{
+    Blocks blocks;
+    blocks.load();
+    blocks.renew(1);
+    blocks.renew(1, true);
+    return [=]() mutable {
+        REQUIRE(cudaDeviceSetLimit(cudaLimitMallocHeapSize, 16 << 20) == cudaErrorInvalidValue);
+        cudaGetLastError();
+        blocks.renew(1);
+        blocks.renew(1, true);
+    };
+}
+
+// No kernel that calls malloc has run, so the heap's size can still be set.
+static Step make_unused_heap()
+{
+    Blocks().load();
+    return [size = size_t(8)]() mutable { OK(cudaDeviceSetLimit(cudaLimitMallocHeapSize, (size ^= 1) << 20)); };
+}
+
 // ---- Events and ids
 
 static float between(cudaEvent_t start, cudaEvent_t end)
@@ -587,16 +705,6 @@ static Step make_memory_left_by_host_graph()
     };
 }
 
-static Step make_heap()
-{
-    CUmodule module;
-    OK(cuModuleLoadData(&module, ".version 7.0\n.target sm_75\n.address_size 64\n"
-                                 ".extern .func (.param .b64 result) malloc(.param .b64 size);\n"
-                                 ".visible .entry take() { { .param .b64 size; .param .b64 result;\n"
-                                 "  st.param.b64 [size], 8; call.uni (result), malloc, (size); } ret; }\n"));
-    return [] {};
-}
-
 static const std::map<std::string, Step (*)()> kinds = {
     {"plain", make_plain},
     {"managed", make_managed},
@@ -611,13 +719,16 @@ static const std::map<std::string, Step (*)()> kinds = {
     {"edited_graph", make_edited_graph},
     {"graph_scratch", make_graph_scratch},
     {"graph_memory", make_graph_memory},
+    {"heap", make_heap},
+    {"late_heap", make_late_heap},
+    {"empty_heap", make_empty_heap},
+    {"unused_heap", make_unused_heap},
     {"events", make_events},
     {"ids", make_ids},
     {"export", make_export},
     {"import", make_import},
     {"shared_pages", make_shared_pages},
     {"memory_left_by_host_graph", make_memory_left_by_host_graph},
-    {"heap", make_heap},
 };
 
 static void churn(int rounds)

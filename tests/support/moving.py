@@ -23,7 +23,9 @@ from support.toolchain import compile_program
 CARRIED = ["plain", "managed", "pinned", "virtual", "copies", "variables", "module", "settings", "textures"]
 CARRIED += ["updated_graph", "edited_graph", "events", "ids"]
 # The same for memory whose addresses the driver chooses apart from all other. The GPU's tests move each alone.
-CARRIED_APART = ["graph_scratch", "graph_memory"]
+CARRIED_APART = ["graph_scratch", "graph_memory", "heap"]
+# A context has one heap, so these go with no other kind of heap.
+OTHER_HEAPS = ["late_heap", "empty_heap", "unused_heap"]
 
 
 def moved_program() -> Path:

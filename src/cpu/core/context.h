@@ -3,6 +3,7 @@
 
 #include "cpu/core/object.h"
 #include "cpu/core/pointers.h"
+#include "ptx/run/heap.h"
 
 #include <stdatomic.h>
 
@@ -16,6 +17,7 @@ struct CUctx_st {
     _Atomic CUresult error; /* sticky: once set, it stays until the context is destroyed */
     atomic_bool failed;     /* set with `error`; running kernels and waits poll it, and stop */
     size_t limits[CU_LIMIT_MAX];
+    struct heap heap;
     CUfunc_cache cache_config;
     CUstream legacy_stream;
     struct pointers streams; /* all of them: the legacy one too, and destroyed ones that are still busy */

@@ -24,7 +24,7 @@ struct kernel_work {
     struct code *code;
     struct ptx_kernel *kernel;
     struct launch_attributes attributes;
-    size_t stack_bytes, heap_bytes;
+    size_t stack_bytes;
     alignas(PARAM_ALIGNMENT) char arguments[]; /* followed by a pointer to each, for cuGraphKernelNodeGetParams */
 };
 
@@ -38,7 +38,7 @@ static CUresult run_kernel(struct work *work, CUcontext context)
                                 .params = self->arguments,
                                 .cooperative = self->attributes.cooperative,
                                 .stack_bytes = self->stack_bytes,
-                                .heap_bytes = self->heap_bytes,
+                                .heap = &context->heap,
                                 .abort = &context->failed,
                                 .texture = texture_perform};
     struct ptx_error error = {""};
@@ -130,7 +130,6 @@ static CUresult create(const CUDA_KERNEL_NODE_PARAMS_v3 *params, struct launch_a
     /* As NVIDIA's driver does, this raises the limit for a kernel that needs more, and leaves it raised. */
     if (kernel->local_bytes > self->stack_bytes)
         self->stack_bytes = context->limits[CU_LIMIT_STACK_SIZE] = round_up(kernel->local_bytes, 16);
-    self->heap_bytes = context->limits[CU_LIMIT_MALLOC_HEAP_SIZE];
 
     CUDA_KERNEL_NODE_PARAMS_v3 *described = &self->work.params.kernel;
     *described = *params;

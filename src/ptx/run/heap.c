@@ -1,57 +1,51 @@
 #include "ptx/run/heap.h"
 
+#include "base/buffer.h"
+#include "base/mapping_hint.h"
 #include "ptx/run/runner.h"
 
-#include <pthread.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 
-enum { UNIT_BYTES = 16, DEFAULT_HEAP_BYTES = 8 << 20 };
+/* The gap lies between the bookkeeping and the first allocation. */
+enum { UNIT_BYTES = 16, DEFAULT_HEAP_BYTES = 8 << 20, GAP_BYTES = 64 << 10 };
 
-static struct {
-    pthread_mutex_t lock;
-    u8 *start;
-    size_t units;
-    size_t *lengths;  /* by unit: the units of the allocation that starts there, or 0 */
-    size_t cursor;    /* where the next search starts; never inside an allocation */
-    size_t too_large; /* a length that has not fitted since the last free, or 0 */
-    size_t allocations, references;
-} heap = {.lock = PTHREAD_MUTEX_INITIALIZER};
+static _Atomic uint64_t lowest_address;
+static void (*_Atomic watcher)(struct heap *heap, bool is_mapped);
 
-static void unmap_locked(void)
+void heap_watch(uint64_t address, void (*tell)(struct heap *heap, bool is_mapped))
 {
-    if (heap.start)
-        munmap(heap.start, heap.units * UNIT_BYTES);
-    free(heap.lengths);
-    heap.start = NULL;
-    heap.lengths = NULL;
-    heap.units = heap.cursor = heap.too_large = heap.allocations = 0;
+    lowest_address = address;
+    watcher = tell;
 }
 
-static void resize_locked(size_t units)
+static void map_locked(struct heap *heap)
 {
-    unmap_locked();
-    u8 *start =
-        mmap(NULL, units * UNIT_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (start == MAP_FAILED)
+    size_t units = (heap->limit ? heap->limit : DEFAULT_HEAP_BYTES) / UNIT_BYTES,
+           below = round_up(units * sizeof *heap->lengths, GAP_BYTES) + GAP_BYTES, size = below + units * UNIT_BYTES;
+    struct mapping_hint hint = {.address = lowest_address}, *outer = mapping_hint;
+    mapping_hint = &hint;
+    u8 *mapped = mapping_hint_map(size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE);
+    mapping_hint = outer;
+    if (mapped == MAP_FAILED)
         return;
-    heap.start = start;
-    heap.units = units;
-    heap.lengths = calloc(units, sizeof *heap.lengths);
-    if (!heap.lengths)
-        unmap_locked();
+    heap->mapped_bytes = size;
+    heap->lengths = (size_t *)mapped;
+    heap->start = mapped + below;
+    heap->units = units;
+    if (watcher)
+        watcher(heap, true);
 }
 
-static u8 *first_fit_locked(size_t from, size_t length)
+static u8 *first_fit_locked(struct heap *heap, size_t from, size_t length)
 {
-    for (size_t gap = from, unit = from; unit < heap.units;) {
-        if (heap.lengths[unit]) {
-            gap = unit += heap.lengths[unit];
+    for (size_t gap = from, unit = from; unit < heap->units;) {
+        if (heap->lengths[unit]) {
+            gap = unit += heap->lengths[unit];
         } else if (++unit - gap == length) {
-            heap.lengths[gap] = length;
-            heap.cursor = unit;
-            heap.allocations++;
-            return heap.start + gap * UNIT_BYTES;
+            heap->lengths[gap] = length;
+            heap->search.cursor = unit;
+            heap->search.allocations++;
+            return heap->start + gap * UNIT_BYTES;
         }
     }
     return NULL;
@@ -59,53 +53,60 @@ static u8 *first_fit_locked(size_t from, size_t length)
 
 void heap_allocate(struct block *block, u8 *const *arguments)
 {
-    size_t limit = ((struct runner *)block)->run->launch->heap_bytes;
-    size_t units = (limit ? limit : DEFAULT_HEAP_BYTES) / UNIT_BYTES;
+    struct heap *heap = ((struct runner *)block)->run->launch->heap;
+    struct heap_search *search = &heap->search;
     u64 size = *(u64 *)arguments[1];
     size_t length = size ? (size - 1) / UNIT_BYTES + 1 : 1;
     u8 *memory = NULL;
-    pthread_mutex_lock(&heap.lock);
-    if (!heap.allocations && heap.units != units)
-        resize_locked(units);
-    if (!heap.too_large || length < heap.too_large) {
-        memory = first_fit_locked(heap.cursor, length);
-        memory = memory ? memory : first_fit_locked(0, length);
-        heap.too_large = memory ? heap.too_large : length;
+    pthread_mutex_lock(&heap->lock);
+    if (!heap->start)
+        map_locked(heap);
+    if (heap->start && (!search->too_large || length < search->too_large)) {
+        memory = first_fit_locked(heap, search->cursor, length);
+        memory = memory ? memory : first_fit_locked(heap, 0, length);
+        search->too_large = memory ? search->too_large : length;
     }
-    pthread_mutex_unlock(&heap.lock);
+    pthread_mutex_unlock(&heap->lock);
     *(u8 **)arguments[0] = memory;
 }
 
+/* A heap that has become empty gives the addresses that a new one would. */
 void heap_free(struct block *block, u8 *const *arguments)
 {
+    struct heap *heap = ((struct runner *)block)->run->launch->heap;
     uintptr_t address = *(u64 *)arguments[0];
     if (!address)
         return;
-    pthread_mutex_lock(&heap.lock);
-    size_t offset = address - (uintptr_t)heap.start;
-    bool valid = offset % UNIT_BYTES == 0 && offset / UNIT_BYTES < heap.units && heap.lengths[offset / UNIT_BYTES];
+    pthread_mutex_lock(&heap->lock);
+    size_t offset = address - (uintptr_t)heap->start;
+    bool valid = offset % UNIT_BYTES == 0 && offset / UNIT_BYTES < heap->units && heap->lengths[offset / UNIT_BYTES];
     if (valid) {
-        heap.lengths[offset / UNIT_BYTES] = 0;
-        heap.too_large = 0;
-        heap.allocations--;
+        heap->lengths[offset / UNIT_BYTES] = 0;
+        heap->search.too_large = 0;
+        if (--heap->search.allocations == 0)
+            heap->search.cursor = 0;
     }
-    pthread_mutex_unlock(&heap.lock);
+    pthread_mutex_unlock(&heap->lock);
     if (!valid)
         runner_fail((struct runner *)block, CUDA_ERROR_LAUNCH_FAILED,
                     "it freed a pointer that a kernel's malloc did not return, or freed one twice");
 }
 
-void heap_retain(void)
+bool heap_set_limit(struct heap *heap, size_t limit)
 {
-    pthread_mutex_lock(&heap.lock);
-    heap.references++;
-    pthread_mutex_unlock(&heap.lock);
+    pthread_mutex_lock(&heap->lock);
+    bool is_open = !heap->start;
+    if (is_open)
+        heap->limit = limit;
+    pthread_mutex_unlock(&heap->lock);
+    return is_open;
 }
 
-void heap_release(void)
+void heap_reset(struct heap *heap)
 {
-    pthread_mutex_lock(&heap.lock);
-    if (--heap.references == 0)
-        unmap_locked();
-    pthread_mutex_unlock(&heap.lock);
+    if (heap->start && watcher)
+        watcher(heap, false);
+    if (heap->start)
+        munmap(heap->lengths, heap->mapped_bytes);
+    *heap = (struct heap){.owner = heap->owner};
 }

@@ -7,6 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+struct heap;
 struct texture_access;
 
 struct ptx_launch {
@@ -15,7 +16,7 @@ struct ptx_launch {
     const void *params;       /* param_bytes bytes, laid out as the kernel's `params` say */
     bool cooperative;         /* all blocks run at once, each on a host thread, so allow only a few per core */
     size_t stack_bytes;       /* CU_LIMIT_STACK_SIZE, or 0 */
-    size_t heap_bytes;        /* CU_LIMIT_MALLOC_HEAP_SIZE, or 0 for 8 MiB */
+    struct heap *heap;        /* may be NULL if the kernel calls neither malloc nor free */
     const atomic_bool *abort; /* may be NULL; once true, the run ends soon with CUDA_ERROR_LAUNCH_FAILED */
     /* Performs a texture or surface instruction, or fails the kernel and says why. May be NULL. */
     CUresult (*texture)(struct texture_access *access, const char **cause);

@@ -33,6 +33,11 @@ CUcontext context_enter(CUcontext context)
     return before;
 }
 
+CUcontext context_entered(void)
+{
+    return entered.context;
+}
+
 void context_forget_current(void)
 {
     epoch++;

@@ -13,6 +13,9 @@ CUstreamCaptureMode context_set_capture_mode(CUstreamCaptureMode mode);
 /* Makes the context current, or none if it is null, and returns the one that was current. */
 CUcontext context_enter(CUcontext context);
 
+/* The context that this thread has entered last. It does not call the driver. */
+CUcontext context_entered(void);
+
 /* Call this after a context was created or destroyed. The driver may then have changed a thread's current context,
  * so every thread's next context_enter goes to the driver. */
 void context_forget_current(void);

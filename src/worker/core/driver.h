@@ -22,6 +22,9 @@ extern bool (*driver_kernel_polls)(CUfunction function);
 /* Null but for the CPU device: tells it where this thread's next mappings are to lie, until it is given null. */
 extern void (*driver_hint_mapping)(struct mapping_hint *hint);
 
+/* Null but for the CPU device: tells it where to map kernels' heaps from now on, and whom to tell of each. */
+extern void (*driver_watch_heaps)(uint64_t address, void (*tell)(struct heap_report report));
+
 /* Loads the library, but does not call cuInit. Logs a failure. */
 bool driver_load(const char *path);
 

@@ -38,6 +38,12 @@ uint64_t space_primary_context(unsigned device)
     return space_mapping_zone().start - (uint64_t)(device + 1) * ROOM;
 }
 
+uint64_t space_heaps(void)
+{
+    const struct span zone = space_mapping_zone();
+    return span_end(&zone);
+}
+
 static bool note_reserved(struct span span)
 {
     struct span *copy = malloc(sizeof *copy);

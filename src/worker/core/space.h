@@ -17,6 +17,9 @@ struct span space_pool_zone(void);
 struct span space_mapping_zone(void);
 uint64_t space_primary_context(unsigned device);
 
+/* From here on, the CPU device maps its kernels' heaps. */
+uint64_t space_heaps(void);
+
 /* Makes all later mappings land in the window. Call it before the driver is loaded and before any thread starts. */
 bool space_confine(void);
 

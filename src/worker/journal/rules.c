@@ -36,6 +36,7 @@ static struct rule rules[OP_LIMIT] = {
     [OP_cuDevicePrimaryCtxSetFlags_v2] = SETS(OWNER_WORKER, KEY(1)),
     [OP_cuCtxSetFlags] = SETS(), [OP_cuCtxSetCacheConfig] = SETS(), [OP_cuCtxSetSharedMemConfig] = SETS(),
     [OP_cuCtxSetLimit] = SETS(.key = KEY(1)),
+    [OP_ydMakeHeap] = {EFFECT_ONCE, OWNER_CONTEXT},
     [OP_cuCtxEnablePeerAccess] = {EFFECT_ADDS, OWNER_CONTEXT},
     [OP_cuCtxDisablePeerAccess] = {EFFECT_ADDS, OWNER_CONTEXT},
     [OP_cuCtxGetId] = {EFFECT_IDENTIFIES, .answer = 2},

@@ -24,6 +24,7 @@ struct pinned {
 struct digester {
     uint64_t context_handle, context_serial;
     CUcontext context;
+    CUmodule module;
     CUfunction kernel;
     CUstream stream;
     CUdeviceptr key;
@@ -46,10 +47,9 @@ void digest_set_key(const uint8_t *key)
 /* What a failure leaves is kept for the next try. */
 static CUresult load(struct digester *digester)
 {
-    CUmodule module;
     CUresult result = CUDA_SUCCESS;
-    if (!digester->kernel && !(result = driver.cuModuleLoadData(&module, digest_kernel)))
-        result = driver.cuModuleGetFunction(&digester->kernel, module, "digest");
+    if (!digester->kernel && !(result = driver.cuModuleLoadData(&digester->module, digest_kernel)))
+        result = driver.cuModuleGetFunction(&digester->kernel, digester->module, "digest");
     if (!result && !digester->stream)
         result = driver.cuStreamCreateWithPriority(&digester->stream, CU_STREAM_NON_BLOCKING, 0);
     if (!result && !digester->key)
@@ -142,4 +142,26 @@ CUresult digester_read(struct digester *digester, struct span span)
 CUresult digester_write(struct digester *digester, struct span span)
 {
     return copy(digester, span.start, (CUdeviceptr)digester->pinned->staging, span.size);
+}
+
+static CUresult copy_by_kernel(struct digester *digester, CUdeviceptr to, CUdeviceptr from, size_t size)
+{
+    enum { BLOCKS = 32 };
+    CUfunction kernel;
+    context_enter(digester->context);
+    CUresult result = driver.cuModuleGetFunction(&kernel, digester->module, "copy");
+    if (!result)
+        result = driver.cuLaunchKernel(kernel, BLOCKS, 1, 1, THREADS, 1, 1, 0, digester->stream,
+                                       (void *[]){&to, &from, &size}, NULL);
+    return result ? result : driver.cuStreamSynchronize(digester->stream);
+}
+
+CUresult digester_read_hidden(struct digester *digester, struct span span)
+{
+    return copy_by_kernel(digester, (CUdeviceptr)digester->pinned->staging, span.start, span.size);
+}
+
+CUresult digester_write_hidden(struct digester *digester, struct span span)
+{
+    return copy_by_kernel(digester, span.start, (CUdeviceptr)digester->pinned->staging, span.size);
 }

@@ -30,3 +30,8 @@ CUresult digester_flush(struct digester *digester, struct buffer *digests);
 uint8_t *digester_staging(struct digester *digester);
 CUresult digester_read(struct digester *digester, struct span span);
 CUresult digester_write(struct digester *digester, struct span span);
+
+/* The same by a kernel, for memory that the driver refuses to copy. The span must be of whole 64-bit words, and within
+ * a kernel's reach. */
+CUresult digester_read_hidden(struct digester *digester, struct span span);
+CUresult digester_write_hidden(struct digester *digester, struct span span);

@@ -7,6 +7,7 @@
 #include "worker/journal/resources.h"
 #include "worker/memory/physical.h"
 #include "worker/mirror/coherence.h"
+#include "worker/move/heap.h"
 #include "worker/sync/event_times.h"
 #include "worker/sync/gate.h"
 #include "worker/sync/side_lane.h"
@@ -50,6 +51,7 @@ static uint64_t fingerprint_of(const struct object *object)
         context_enter((CUcontext)object->raw);
         driver.cuCtxGetFlags(&flags);
         flags &= ~(CU_CTX_MAP_HOST | CU_CTX_LMEM_RESIZE_TO_MAX); /* always in force, but only some drivers show them */
+        count = heap_is_made(object);
     }
     driver_probing = false;
     return name ? hash_bytes(0, name, strlen(name)) : count << 32 | type | flags;

@@ -18,6 +18,10 @@ enum peer_type {
     PEER_STATE,   /* see handover.h. Answered with nothing; the target then serves the client. */
     PEER_ANSWER,
     PEER_REFUSAL, /* why, as text */
+    /* See heap.h. The subject of each is a context's handle. */
+    PEER_HEAP_PROBE, /* the most blocks to take; address: where the heap should lie. Answered with a heap_probe. */
+    PEER_HEAP_PLACE, /* answered with a heap_place */
+    PEER_HEAP_BYTES, /* address: where in that place. Without bytes, it stands for HEAP_PIECE zeros. */
 };
 
 /* `size` bytes follow. */

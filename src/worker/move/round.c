@@ -6,6 +6,7 @@
 #include "worker/core/reading.h"
 #include "worker/journal/recorder.h"
 #include "worker/move/handover.h"
+#include "worker/move/heap.h"
 #include "worker/move/kernels.h"
 #include "worker/move/peer.h"
 #include "worker/move/standstill.h"
@@ -246,6 +247,88 @@ static bool hand_over(struct departure *departure)
     return going && (standstill_holds() || round_fail(departure, "its worker was not at rest"));
 }
 
+/* ---- Kernels' heaps */
+
+static bool receive_struct(struct departure *departure, void *out, size_t size)
+{
+    if (!receive_answer(departure))
+        return false;
+    if (departure->answer.size != size)
+        return round_fail(departure, "the target's answer has arrived damaged");
+    memcpy(out, departure->answer.bytes, size);
+    return true;
+}
+
+static bool probe_both(struct departure *departure, const struct object *context, uint64_t most, struct heap_probe *own,
+                       struct heap_probe *other)
+{
+    const struct peer_header header = {PEER_HEAP_PROBE, context->entry.handle,
+                                       heaps_find((CUcontext)context->raw).bytes.start, sizeof most};
+    return send_to_peer(departure, header, &most) && succeeds(departure, heap_probe(header.subject, most, own)) &&
+           receive_struct(departure, other, sizeof *other);
+}
+
+static bool send_hidden(struct departure *departure, uint64_t context, struct span from, uint64_t to)
+{
+    struct digester *digester;
+    bool going = succeeds(departure, digester_for(context, &digester));
+    for (uint64_t at = 0; going && at < from.size; at += HEAP_PIECE) {
+        const struct span piece = {from.start + at, MIN(from.size - at, HEAP_PIECE)};
+        const uint8_t *bytes = digester_staging(digester);
+        if (!succeeds(departure, digester_read_hidden(digester, piece)))
+            return false;
+        bool is_zeros = piece.size == HEAP_PIECE && !*bytes && memcmp(bytes, bytes + 1, HEAP_PIECE - 1) == 0;
+        going = send_to_peer(departure,
+                             (struct peer_header){PEER_HEAP_BYTES, context, to + at, is_zeros ? 0 : piece.size}, bytes);
+    }
+    return going;
+}
+
+static bool copy_heap(struct departure *departure, uint64_t context)
+{
+    struct heap_place own = {0}, other = {0};
+    if (!send_to_peer(departure, (struct peer_header){.type = PEER_HEAP_PLACE, .subject = context}, NULL) ||
+        !succeeds(departure, heap_locate(context, &own)) || !receive_struct(departure, &other, sizeof other))
+        return false;
+    if (!own.heads.size || own.heads.size != other.heads.size || own.bytes.size != other.bytes.size)
+        return round_fail(
+            departure, "its kernels hold memory from malloc, and the driver's %s cannot be found on the %s",
+            (own.heads.size ? other : own).bytes.size ? "lists" : "heap", own.heads.size ? "target" : "source");
+    if (own.bytes.start != other.bytes.start)
+        return round_fail(departure,
+                          "its kernels hold memory from malloc, whose heap at %#lx would lie at %#lx on the target",
+                          own.bytes.start, other.bytes.start);
+    return send_hidden(departure, context, own.bytes, other.bytes.start) &&
+           send_hidden(departure, context, own.heads, other.heads.start);
+}
+
+/* A heap that gives the blocks which the target's new one gives is empty, so it may lie anywhere. */
+static bool send_heap(struct departure *departure, const struct object *context)
+{
+    struct heap_probe own = {0}, other = {0};
+    if (departure->goes_away)
+        return passes(departure, "its kernels use malloc");
+    if (!probe_both(departure, context, HEAP_BLOCKS_IF_EMPTY, &own, &other))
+        return false;
+    if (own.is_complete && other.is_complete && own.digest == other.digest)
+        return true;
+    if (!copy_heap(departure, context->entry.handle) || !probe_both(departure, context, UINT64_MAX, &own, &other))
+        return false;
+    if (!own.is_complete || !other.is_complete)
+        return round_fail(departure, "its kernels hold so many blocks from malloc that their heap cannot be checked");
+    return (own.first == other.first && own.digest == other.digest) ||
+           round_fail(departure, "its kernels' malloc gives other blocks on the target after the copy");
+}
+
+static bool send_heaps(struct departure *departure)
+{
+    uint32_t cursor = 0;
+    for (const struct object *context; (context = object_next_context(&cursor));)
+        if (heap_is_made(context) && !send_heap(departure, context))
+            return false;
+    return true;
+}
+
 /* ---- Rounds */
 
 /* In the first round the target compiles them, while the program goes on. */
@@ -297,7 +380,7 @@ void round_copy(struct departure *departure, bool is_last)
     if (!is_last)
         round_let_go(departure);
     if (going && receive_digests(departure) && send_changed_blocks(departure) && is_last &&
-        send_undigested(departure) && send_arrays(departure, &arrays) && verify(departure))
+        send_undigested(departure) && send_arrays(departure, &arrays) && verify(departure) && send_heaps(departure))
         hand_over(departure);
     free(arrays.bytes);
     reading_end();

@@ -10,7 +10,6 @@
 enum { STT_CUDA_OBJECT = STT_LOPROC };
 
 static const char UNREADABLE[] = "it has loaded code whose variables cannot be listed";
-static const char HEAP[] = "it has loaded kernels that use malloc, whose heap the driver does not show";
 static const char FUNCTION_ADDRESSES[] = "it has loaded relocatable code, which can store its functions' addresses";
 
 static void add_name(struct buffer *names, const char *name, size_t length)
@@ -76,8 +75,6 @@ static const char *list_symbols(const struct cubin *cubin, const Elf64_Shdr *tab
         unsigned type = ELF64_ST_TYPE(symbol.st_info);
         if (!name || names->size > cubin->size + (1 << 30))
             return UNREADABLE;
-        if (type == STT_FUNC && symbol.st_shndx == SHN_UNDEF && strstr(name, "malloc"))
-            return HEAP;
         if ((type == STT_OBJECT || type == STT_CUDA_OBJECT) && symbol.st_size &&
             (has_prefix(place, ".nv.global") || strcmp(place, ".nv.constant3") == 0))
             add_name(names, name, strlen(name));
@@ -205,8 +202,6 @@ static const char *list_ptx(const char *text, size_t size, struct buffer *names)
     for (struct token token = {text, 0}; (token = next_token(token, end)).length;) {
         parentheses += (*token.text == '(') - (*token.text == ')');
         braces += (*token.text == '{') - (*token.text == '}');
-        if (is_word(token, "malloc") || is_word(token, "__nv_aligned_device_malloc"))
-            return HEAP;
         if (parentheses || !is_state_space(token))
             continue;
         if (braces)

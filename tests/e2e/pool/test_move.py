@@ -31,6 +31,22 @@ def test_every_kind_of_state_is_carried(journey, transport, disabled):
     moving.check_carried(journey, CARRIED + moving.CARRIED_APART, transport, YONDER_DISABLE=disabled)
 
 
+@pytest.mark.parametrize("kind", moving.OTHER_HEAPS)
+def test_a_heap_is_carried_in_each_state(journey, kind):
+    moving.check_carried(journey, [kind])
+
+
+def test_a_heap_is_sent_only_if_it_has_blocks(stack, key):
+    def bytes_sent(kind: str) -> int:
+        journey = Journey(stack, key)
+        stateful(journey, kind)
+        return journey.move()["bytes"]
+
+    unused = bytes_sent("unused_heap")
+    assert bytes_sent("empty_heap") < unused + 50000
+    assert unused + 300000 < bytes_sent("heap") < unused + 4 * MIB  # most of its 8 MiB are zeros
+
+
 def test_random_programs_that_are_swapped_and_moved_at_random_moments(journey):
     assert any(
         moving.run_while_moved(journey, [suites.program("random"), str(seed), "2", "100"], seed)["moved"]
@@ -155,13 +171,9 @@ def test_one_server_of_two_is_replaced(stack, key):
 # ---- What leaves a job where it is
 
 
-@pytest.mark.parametrize(
-    ("kind", "transport", "reason"),
-    [("heap", "tcp", "malloc"), ("shared_pages", "shm", "shares pinned")],
-)
-def test_what_cannot_be_carried_is_named(journey, kind, transport, reason):
-    job = stateful(journey, "plain", kind, transport=transport)
-    assert reason in journey.try_move()["reason"]
+def test_what_cannot_be_carried_is_named(journey):
+    job = stateful(journey, "plain", "shared_pages", transport="shm")
+    assert "shares pinned" in journey.try_move()["reason"]
     job.do("step")
     assert job.finish().stderr == "" and wait_until(lambda: not moving.leases(journey.next))
 
@@ -284,7 +296,7 @@ def test_a_drain_empties_a_server_into_the_pool(stack, nodes):
     jobs = [
         Stateful(stack.enter_context(start("run", "--transport", "tcp", moved_program())), ["plain"]) for _ in range(2)
     ]
-    stuck = Stateful(stack.enter_context(start("run", moved_program())), ["heap"])
+    stuck = Stateful(stack.enter_context(start("run", moved_program())), ["memory_left_by_host_graph"])
     pool = source.admin.of(source, first, second)
     result = pool.attempt("drain", "--server", source.address, "--move")
     assert result.returncode == 1 and result.stdout.count("is now lease") == 2 and "lease 3 stays" in result.stderr

@@ -1,16 +1,19 @@
 /* Runs the tests that are kernels: the files of kernels/, as CMake compiled them in several ways. */
 #include "kernels/test.h"
 #include "ptx/program.h"
+#include "ptx/run/heap.h"
 #include "ptx_support.h"
 
 static void every_thread_finishes(void **state)
 {
     struct ptx_kernel *kernel = *state;
     struct scratch *scratch = calloc(1, sizeof *scratch);
+    static struct heap heap;
     struct ptx_launch launch = {.grid = {BLOCKS, 1, 1},
                                 .block = {THREADS, 1, 1},
                                 .dynamic_shared_bytes = DYNAMIC_SHARED_BYTES,
                                 .params = &scratch,
+                                .heap = &heap,
                                 .cooperative = strstr(kernel->name, "cooperative") == kernel->name};
     struct ptx_error error;
     CUresult result = ptx_kernel_run(kernel, &launch, &error);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ptx/program.h"
+#include "ptx/run/heap.h"
 
 #include <ftw.h>
 #include <setjmp.h>
@@ -75,10 +76,13 @@ static inline CUresult run_image(const void *image, void *address, struct ptx_la
         launch.grid[i] += !launch.grid[i];
         launch.block[i] += !launch.block[i];
     }
+    struct heap heap = {0};
     launch.params = &address;
+    launch.heap = &heap;
     struct ptx_kernel *kernel = ptx_program_find_kernel(program, "k");
     assert_non_null(kernel);
     result = ptx_kernel_run(kernel, &launch, error);
     ptx_program_destroy(program);
+    heap_reset(&heap);
     return result;
 }

@@ -45,6 +45,7 @@ static void each_kind_is_found_in_each_form(void **state)
             assert_non_null(strstr(found, names[j]));
         assert_null(strstr(found, "shared"));
     }
+    assert_null(list_file("heap.cubin", 9)); /* the address of malloc is the driver's business */
     assert_null(list_file("variables.fatbin", 8));
     assert_string_equal(found, " ");
 }
@@ -52,7 +53,6 @@ static void each_kind_is_found_in_each_form(void **state)
 static void code_with_hidden_state_is_refused(void **state)
 {
     (void)state;
-    assert_non_null(strstr(list_file("heap.cubin", 9), "malloc"));
     assert_non_null(strstr(list_file("relocatable.cubin", 9), "relocatable"));
     static const char inner[] = ".entry k() { .global .u32 hidden; ret; }";
     assert_non_null(list(inner, sizeof inner, 9));
