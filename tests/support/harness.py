@@ -168,6 +168,8 @@ def keygen(path: Path) -> Path:
 class Server:
     """`yonder serve` on a free port. `prefix` goes before the command, to enter a namespace, say."""
 
+    yonder = YONDER
+
     def __init__(
         self,
         key: Path,
