@@ -19,8 +19,9 @@ enum { UVM_MAP_EXTERNAL_ALLOCATION = 33, UVM_FREE = 34, UVM_UNMAP_EXTERNAL = 66 
 /* A heap's mapping is up to this much larger than its limit, which is at least 4 MiB. */
 enum { MOST_EXTRA = 2 * HEAPS_PAGE, LEAST_HEAP = 4 << 20 };
 
-/* A head is a block's address, shifted left. There is one for each size of block. */
-enum { HEAD_SHIFT = 24, LEAST_HEADS = 3 };
+/* The heads are a table with a slot for each size of block. A slot holds 0, or a block's address, shifted left, with
+ * twice the slot's number in its lowest bits. */
+enum { HEAD_SLOTS = 8, HEAD_SHIFT = 24, HEAD_NUMBER_MASK = 0xf };
 
 enum { MOST_FILLERS = 8192 };
 
@@ -159,17 +160,25 @@ void heaps_list_pages(const struct object *context, struct buffer *addresses)
     pthread_mutex_unlock(&lock);
 }
 
+static bool is_table_of_heads(struct span heap, const uint64_t *slots)
+{
+    bool has_head = false;
+    for (uint64_t i = 0; i < HEAD_SLOTS; i++) {
+        if (slots[i] && ((slots[i] >> HEAD_SHIFT) - heap.start >= heap.size || (slots[i] & HEAD_NUMBER_MASK) != 2 * i))
+            return false;
+        has_head |= slots[i] != 0;
+    }
+    return has_head;
+}
+
 size_t heaps_search_page(struct span heap, uint64_t address, const uint64_t *copy, struct span *heads)
 {
-    enum { WORDS = HEAPS_PAGE / sizeof(uint64_t) };
     size_t found = 0;
-    for (size_t i = 0, run = 0; i <= WORDS; i++) {
-        bool is_head = i < WORDS && (copy[i] >> HEAD_SHIFT) - heap.start < heap.size;
-        if (!is_head && run >= LEAST_HEADS) {
-            *heads = (struct span){address + (i - run) * sizeof *copy, run * sizeof *copy};
+    for (size_t i = 0; i + HEAD_SLOTS <= HEAPS_PAGE / sizeof *copy; i++) {
+        if (is_table_of_heads(heap, copy + i)) {
+            *heads = (struct span){address + i * sizeof *copy, HEAD_SLOTS * sizeof *copy};
             found++;
         }
-        run = is_head ? run + 1 : 0;
     }
     return found;
 }

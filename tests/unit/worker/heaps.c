@@ -81,14 +81,14 @@ static void heads_are_told_from_pointers(void **state)
 {
     (void)state;
     static uint64_t page[HEAPS_PAGE / 8] = {0x205908180, 0x205908190, 0x2059081a0, 0x205bff90000000a};
-    static const uint64_t words[] = {0x205668f00000b80, 0x20575ac00000b82, 0x205a19500000b84};
+    static const uint64_t words[8] = {0, 0x20575ac00000b82, 0, 0x205400000000286};
     struct span heads;
     assert_int_equal(heaps_search_page(HEAP, 0x1000, page, &heads), 0);
     memcpy(page + 16, words, sizeof words);
     assert_int_equal(heaps_search_page(HEAP, 0x1000, page, &heads), 1);
     assert_int_equal(heads.start, 0x1080);
     assert_int_equal(heads.size, sizeof words);
-    memcpy(page + HEAPS_PAGE / 8 - 3, words, sizeof words);
+    memcpy(page + HEAPS_PAGE / 8 - 8, words, sizeof words);
     assert_int_equal(heaps_search_page(HEAP, 0x1000, page, &heads), 2);
 }
 
