@@ -113,15 +113,41 @@ static int push_locked(struct tcp_lane *self, int flags)
     return 0;
 }
 
-/* Sends the `size` bytes that have been put at the ring's head, waiting through any outage. `original`, unless it is
- * null, has the same bytes and is still in the cache, so the kernel reads that instead. */
+/* Copies with stores that bypass the cache: the ring is larger than a core's cache, and these bytes are read again only
+ * after an outage. */
+static void *copy_past_cache(void *to, const void *from, size_t size)
+{
+    size_t at = MIN(size, -(uintptr_t)to % sizeof(__m128i));
+    memcpy(to, from, at);
+    for (; size - at >= sizeof(__m128i); at += sizeof(__m128i))
+        _mm_stream_si128((void *)((char *)to + at), _mm_loadu_si128((const void *)((const char *)from + at)));
+    _mm_sfence();
+    return memcpy((char *)to + at, (const char *)from + at, size - at);
+}
+
+/* Puts bytes in the ring, for that position of the stream. */
+static void copy_to_ring(struct tcp_lane *self, uint64_t position, const char *bytes, size_t size)
+{
+    void *(*copy)(void *, const void *, size_t) = size >= LARGE_SEND ? copy_past_cache : memcpy;
+    size_t start = position % self->window, first = MIN(size, self->window - start);
+    copy(self->ring + start, bytes, first);
+    if (first < size)
+        copy(self->ring, bytes + first, size - first);
+}
+
+/* Sends `size` more bytes, waiting through any outage. They lie at the ring's head, or else at `original`. Those are
+ * sent from there and copied afterwards, which the peer need not wait for: only a holder of `pushing` reads the ring.
+ */
 static int commit(struct tcp_lane *self, size_t size, const char *original)
 {
     pthread_mutex_lock(&self->pushing);
-    bool direct = original && self->connected && self->pushed == self->written;
-    atomic_store_explicit(&self->written, self->written + size, memory_order_release);
+    uint64_t head = self->written;
+    bool direct = original && self->connected && self->pushed == head;
+    atomic_store_explicit(&self->written, head + size, memory_order_release);
     ssize_t sent = direct ? send(self->fd, original, size, MSG_NOSIGNAL) : 0;
     self->pushed += sent > 0 ? (size_t)sent : 0;
+    if (original)
+        copy_to_ring(self, head, original, size);
     for (;; pthread_mutex_lock(&self->pushing)) {
         unsigned generation = self->generation;
         int status = push_locked(self, 0);
@@ -163,28 +189,6 @@ static int await_room(struct tcp_lane *self, size_t size)
     return end_status(self);
 }
 
-/* Copies with stores that bypass the cache: the ring is larger than a core's cache, and these bytes are read again only
- * after an outage. */
-static void *copy_past_cache(void *to, const void *from, size_t size)
-{
-    size_t at = MIN(size, -(uintptr_t)to % sizeof(__m128i));
-    memcpy(to, from, at);
-    for (; size - at >= sizeof(__m128i); at += sizeof(__m128i))
-        _mm_stream_si128((void *)((char *)to + at), _mm_loadu_si128((const void *)((const char *)from + at)));
-    _mm_sfence();
-    return memcpy((char *)to + at, (const char *)from + at, size - at);
-}
-
-/* Puts bytes in the ring, `offset` past its head. */
-static void copy_to_ring(struct tcp_lane *self, size_t offset, const char *bytes, size_t size)
-{
-    void *(*copy)(void *, const void *, size_t) = size >= LARGE_SEND ? copy_past_cache : memcpy;
-    size_t start = (self->written + offset) % self->window, first = MIN(size, self->window - start);
-    copy(self->ring + start, bytes, first);
-    if (first < size)
-        copy(self->ring, bytes + first, size - first);
-}
-
 /* Every part is copied to the ring. Small parts are then sent together from there, and large ones from where they are.
  */
 static int tcp_send(struct lane *lane, const struct iovec *parts, int count)
@@ -202,11 +206,12 @@ static int tcp_send(struct lane *lane, const struct iovec *parts, int count)
             }
             if (status < 0 || (status = await_room(self, gathered + size)) < 0)
                 return status;
-            copy_to_ring(self, gathered, bytes, size);
-            if (size >= LARGE_SEND)
+            if (size >= LARGE_SEND) {
                 status = commit(self, size, bytes);
-            else
+            } else {
+                copy_to_ring(self, self->written + gathered, bytes, size);
                 gathered += size;
+            }
         }
     }
     return status == 0 && gathered ? commit(self, gathered, NULL) : status;
