@@ -37,7 +37,7 @@ struct replay {
     struct replay_record outcome; /* filled in when the job is finished */
 };
 
-/* Stands for job_read. `replay` is null for a client's call. Only the dispatcher may call it. */
+/* Stands for job_read. `replay` is null for a client's call, which only the dispatcher may read. */
 void recorder_read(struct job *job, struct frame *frame, struct replay *replay);
 
 /* For a job with a trace: the first comes before its reply is written, and the second after, but before it is sent. */
