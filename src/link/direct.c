@@ -36,6 +36,19 @@ bool direct_derive_network_secret(const uint8_t ticket_secret[PROTOCOL_SECRET_SI
     return protocol_prove(ticket_secret, PROTOCOL_SECRET_SIZE, text, size, out);
 }
 
+bool direct_derive_shared_secret(const struct key *key, uint8_t out[PROTOCOL_SECRET_SIZE])
+{
+    static const uint8_t text[] = "yonder nccl";
+    return HMAC(EVP_sha256(), key->secret, sizeof key->secret, text, sizeof text - 1, out, NULL) != NULL;
+}
+
+bool direct_bind_secret(const uint8_t shared[PROTOCOL_SECRET_SIZE], uint8_t secret[PROTOCOL_SECRET_SIZE])
+{
+    uint8_t passed[DIRECT_PASS_SECRET_SIZE];
+    memcpy(passed, secret, sizeof passed);
+    return HMAC(EVP_sha256(), shared, PROTOCOL_SECRET_SIZE, passed, sizeof passed, secret, NULL) != NULL;
+}
+
 /* ---- Passes */
 
 struct lane_claim direct_pass_claim(const struct direct_pass *pass)
@@ -171,7 +184,7 @@ bool direct_join(const struct direct_invitation *invitation, int channel, struct
         lanes[i] = NULL;
         int status = joined ? direct_secure(fds[i], invitation->secret, false, &lanes[i]) : close(fds[i]);
         if (joined && status < 0)
-            joined = fail(outcome, "the other worker does not answer", status);
+            joined = fail(outcome, "the other worker does not answer, or serves another key", status);
     }
     for (unsigned i = 0; !joined && i < count; i++)
         lane_destroy(lanes[i]);

@@ -43,9 +43,15 @@ struct direct_outcome {
 bool direct_derive_secret(const uint8_t ticket_secret[PROTOCOL_SECRET_SIZE], uint64_t guest,
                           uint8_t out[PROTOCOL_SECRET_SIZE]);
 
-/* The key of that connection's lanes. It is a pass's secret, and then zeros. */
+/* The secret of that connection's pass, and then zeros. */
 bool direct_derive_network_secret(const uint8_t ticket_secret[PROTOCOL_SECRET_SIZE], uint32_t connection,
                                   uint8_t out[PROTOCOL_SECRET_SIZE]);
+
+/* What every server that has this key gives its workers. It does not reveal the key. */
+bool direct_derive_shared_secret(const struct key *key, uint8_t out[PROTOCOL_SECRET_SIZE]);
+
+/* Turns a pass's secret into the key of its lanes. NCCL carries the pass in the clear, so that must not be enough. */
+bool direct_bind_secret(const uint8_t shared[PROTOCOL_SECRET_SIZE], uint8_t secret[PROTOCOL_SECRET_SIZE]);
 
 /* The claim that a pass stands for. */
 struct lane_claim direct_pass_claim(const struct direct_pass *pass);

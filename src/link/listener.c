@@ -35,6 +35,7 @@ struct link_listener {
     const struct link_accounting *accounting;
     const struct lane_counters *counters;
     struct key ticket_key;
+    uint8_t network_secret[PROTOCOL_SECRET_SIZE];
     int64_t grace_us;
     struct tcp_group *group;
     _Atomic(struct lane *) lanes[PROTOCOL_MAX_LANES];
@@ -197,7 +198,8 @@ static bool admit_guest(const struct link_listener *listener, const struct lane_
         return (guest->take = listener->on_direct) && claim->received < LINK_MAX_SERVERS &&
                direct_derive_secret(ticket_secret, guest->number, guest->secret);
     return network && (guest->take = network->take) && network->expects(guest->number) &&
-           direct_derive_network_secret(ticket_secret, guest->number, guest->secret);
+           direct_derive_network_secret(ticket_secret, guest->number, guest->secret) &&
+           direct_bind_secret(listener->network_secret, guest->secret);
 }
 
 /* The handshake has a thread of its own, so that a slow peer delays none of the client's lanes. */
@@ -343,6 +345,7 @@ int link_listener_open(int control_fd, const struct link_accounting *accounting,
         .answered = PTHREAD_COND_INITIALIZER,
     };
     memcpy(listener->ticket_key.secret, assignment.secret, sizeof assignment.secret);
+    memcpy(listener->network_secret, assignment.network_secret, sizeof assignment.network_secret);
     status = listener->group ? pace_start_thread("monitor", monitor_main, listener) : -ENOMEM;
     if (status < 0) {
         tcp_group_destroy(listener->group);
@@ -461,9 +464,12 @@ static int ask_to_dial(struct link_listener *listener, const struct direct_reque
 bool link_listener_join(struct link_listener *listener, const struct direct_invitation *invitation, struct lane **lanes,
                         struct direct_outcome *outcome)
 {
+    struct direct_invitation own = *invitation;
+    bool has_key =
+        own.request.claims[0].index != PROTOCOL_NETWORK || direct_bind_secret(listener->network_secret, own.secret);
     pthread_mutex_lock(&listener->joining);
-    int channel = ask_to_dial(listener, &invitation->request);
-    bool joined = channel >= 0 && direct_join(invitation, channel, lanes, outcome);
+    int channel = has_key ? ask_to_dial(listener, &own.request) : -ENOMEM;
+    bool joined = channel >= 0 && direct_join(&own, channel, lanes, outcome);
     pthread_mutex_unlock(&listener->joining);
     if (channel >= 0)
         close(channel);

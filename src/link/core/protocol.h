@@ -143,6 +143,7 @@ static_assert(sizeof(struct hello) == 12 && sizeof(struct lane_claim) == 48 && s
 struct assignment {
     struct link_grant grant;
     uint8_t secret[PROTOCOL_SECRET_SIZE];
+    uint8_t network_secret[PROTOCOL_SECRET_SIZE]; /* the same for all workers under its lease's key, on any server */
     uint32_t slot;
     uint32_t grace_s;
     /* If set, the next packet brings the adoption socket, on which the worker listens once its server has gone. Whoever

@@ -3,6 +3,7 @@
 #include "base/compat.h"
 #include "base/log.h"
 #include "link/core/net.h"
+#include "link/direct.h"
 #include "server/process/dialer.h"
 #include "server/process/launch.h"
 #include "server/process/listing.h"
@@ -424,6 +425,7 @@ static bool tell(struct worker *worker, struct worker_record *record, const stru
     const char *tenant = assignment.grant.tenant;
     bool told = HMAC(EVP_sha256(), state->secret, sizeof state->secret, (const uint8_t *)tenant, strlen(tenant),
                      assignment.grant.tenant_secret, NULL) &&
+                direct_derive_shared_secret(&lease->key, assignment.network_secret) &&
                 net_send_descriptor(channel, &assignment, sizeof assignment, lease->account_fd) == 0 &&
                 (listener < 0 || net_send_descriptor(channel, "", 1, listener) == 0);
     if (listener >= 0)

@@ -11,6 +11,7 @@ import pytest
 from support import between, moving, network, proxies, swapping
 from support.cutter import Cutter
 from support.harness import CLIENT_LIB, Server, cpu_driver_environment, run, wait_until
+from support.pools import Node, tenant
 from support.proxies import INVALID_USAGE, REMOTE_ERROR, SYSTEM_ERROR
 from support.routes import Dialogue
 
@@ -181,6 +182,17 @@ def test_a_wrong_handle_opens_nothing(stack, servers, offset, result, problem):
     assert problem in job.process.stderr()
     assert [job.ask(line)["result"] for line in (f"connect 0 {handles}", "accept 0", "exchange 1")] == [0] * 3
     assert job.ask(f"connect 0 {handles}")["result"] == SYSTEM_ERROR
+
+
+def test_a_handle_opens_nothing_without_the_listeners_key(stack, tmp_path):
+    node = stack.enter_context(Node(tmp_path, tenant("ann")))
+    as_ann = copy.copy(node)
+    as_ann.key = node.key_of("ann")
+    owner, other = proxies.start(stack, node), proxies.start(stack, as_ann)
+    handles = owner.ask("listen 0")["handles"]
+    assert other.ask(f"connect 0 {handles}")["result"] == SYSTEM_ERROR
+    assert "serves another key" in other.process.stderr()
+    assert [owner.ask(line)["result"] for line in (f"connect 0 {handles}", "accept 0", "exchange 1")] == [0] * 3
 
 
 @pytest.mark.parametrize(
