@@ -72,6 +72,12 @@ const char *wire_error_name(CUresult error);
 /* Whether the error ends the context for good, as cuda.h says of each. */
 bool wire_error_is_sticky(CUresult error);
 
+static inline bool wire_begins_capture(enum opcode opcode)
+{
+    return opcode == OP_cuStreamBeginCapture_v2 || opcode == OP_cuStreamBeginCaptureToGraph ||
+           opcode == OP_cuStreamBeginRecaptureToGraph;
+}
+
 static inline enum handle_kind wire_new_kind(const struct wire_parameter *parameter)
 {
     return parameter->items.shape[0].kind;

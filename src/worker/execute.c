@@ -9,6 +9,7 @@
 #include "worker/core/context.h"
 #include "worker/core/device.h"
 #include "worker/core/outbox.h"
+#include "worker/journal/captures.h"
 #include "worker/journal/recorder.h"
 #include "worker/limits/pool_quota.h"
 #include "worker/limits/throttle.h"
@@ -44,6 +45,12 @@ static bool may_change_stream(const struct job *job)
 {
     unsigned flags = job->request.call->flags;
     return flags & CALL_WORK || (job->stream && !(flags & (CALL_OWN | CALL_BLOCKS)));
+}
+
+/* may_change_stream holds for each of these. */
+static bool may_start_capturing(const struct job *job)
+{
+    return wire_begins_capture(job->frame.type) || (job->frame.type == OP_cuStreamWaitEvent && captures_open);
 }
 
 static CUresult invoke_traced(struct job *job)
@@ -121,6 +128,10 @@ static CUresult attempt(struct job *job)
     bool changes_stream = may_change_stream(job);
     if (changes_stream)
         activity_begin_call();
+    if (job->stream && may_start_capturing(job)) {
+        CUstream stream = (CUstream)job->stream->raw;
+        activity_prepare_capture(job_stream_context(job, stream), stream);
+    }
     bool timed = job->frame.flags & FRAME_TAGGED;
     if (timed)
         timing_begin(job);

@@ -182,6 +182,35 @@ CASE(a_waiting_stream_copies_what_lies_behind_its_flag)
     }
 }
 
+// Over shared memory, the first registered buffer that kernels see ends the sharing of pinned ones. That needs an idle
+// device, and the driver cannot be asked about a stream while it captures.
+CASE_THAT(ALONE, the_first_registered_buffer_is_seen_in_a_capture_that_began_behind_work)
+{
+    int *shared = pinned<int>(1), *gate = on_device<int>(1);
+    cudaStream_t s = new_stream(), opener = new_stream();
+    cudaEvent_t done;
+    cudaGraph_t graph;
+    cudaGraphExec_t exec;
+    *shared = 4;
+    OK(cudaMemset(gate, 0, sizeof *gate));
+    OK(cudaDeviceSynchronize());
+    OK(cudaEventCreate(&done));
+    add<<<1, 1, 0, s>>>(shared, 1);
+    OK(cuStreamWaitValue32(s, (CUdeviceptr)gate, 1, CU_STREAM_WAIT_VALUE_EQ));
+    OK(cudaEventRecord(done, s));
+    OK(cudaStreamBeginCapture(s, cudaStreamCaptureModeRelaxed));
+    OK(cuStreamWriteValue32(opener, (CUdeviceptr)gate, 1, 0));
+    OK(cudaStreamSynchronize(opener));
+    OK(cudaEventSynchronize(done));
+    int *late = registered<int>(1);
+    move<<<1, 1, 0, s>>>(late, shared);
+    OK(cudaStreamEndCapture(s, &graph));
+    OK(cudaGraphInstantiate(&exec, graph));
+    OK(cudaGraphLaunch(exec, s));
+    OK(cudaStreamSynchronize(s));
+    EQUAL(*late, 5);
+}
+
 // ---- Both sides at once
 
 __global__ void count_up(int *p)

@@ -11,6 +11,7 @@
 #include "client/network/connection.h"
 #include "client/rpc/primary.h"
 #include "client/rpc/route.h"
+#include "client/state/capture.h"
 #include "client/state/context.h"
 #include "client/state/device.h"
 #include "client/state/progress.h"
@@ -137,9 +138,11 @@ static void note_still_shared(struct range *range)
                  range->span.start);
 }
 
+/* During a capture the worker may not be able to tell that the device is idle, and would refuse again and again. */
 static bool wants_unsharing(void)
 {
-    if (range_totals.shared_and_certain && range_totals.mirrored && (!unsharing_is_put_off || progress_is_idle()))
+    if (range_totals.shared_and_certain && range_totals.mirrored &&
+        (!unsharing_is_put_off || (progress_is_idle() && !capture_count)))
         range_update(ADDRESS_PINNED_ZONE, note_to_unshare);
     return range_totals.wanted;
 }

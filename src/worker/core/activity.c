@@ -146,6 +146,15 @@ static void poll_locked(void)
             remove_locked(busy_at(i));
 }
 
+/* An event would make a blocking stream wait for the legacy stream's work. While there is any, both may therefore count
+ * as busy until the capture ends. */
+void activity_prepare_capture(CUcontext context, CUstream stream)
+{
+    poll_locked();
+    if (!find_locked(context, NULL) && !context_is_capturing(stream))
+        activity_forget_stream(context, stream);
+}
+
 bool activity_poll(bool now)
 {
     if (!busy_devices)

@@ -21,6 +21,10 @@ void activity_end_call(const struct job *job, CUresult result);
 /* Call it between those two, before the stream is destroyed. Its unfinished work is then followed through an event. */
 void activity_forget_stream(CUcontext context, CUstream stream);
 
+/* Call it between those two, before the stream may begin or join a capture. From then on the driver cannot be asked
+ * whether its earlier work has ended. */
+void activity_prepare_capture(CUcontext context, CUstream stream);
+
 void activity_drop_context(CUcontext context);
 
 /* Drops the streams that have finished, and returns whether any still has work. Unless `now` is set, it does not ask

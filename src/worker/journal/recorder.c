@@ -68,12 +68,6 @@ static bool ends_context(enum opcode opcode)
            opcode == OP_cuDevicePrimaryCtxReset_v2;
 }
 
-static bool begins_capture(enum opcode opcode)
-{
-    return opcode == OP_cuStreamBeginCapture_v2 || opcode == OP_cuStreamBeginCaptureToGraph ||
-           opcode == OP_cuStreamBeginRecaptureToGraph;
-}
-
 static bool loads_image(enum opcode opcode)
 {
     return opcode == OP_ydLoadModule || opcode == OP_ydLoadLibrary;
@@ -282,7 +276,7 @@ void recorder_read(struct job *job, struct frame *frame, struct replay *replay)
 {
     const struct rule *rule = rule_for(frame->type);
     bool matters = rule->effect != EFFECT_NONE &&
-                   (rule->effect != EFFECT_CAPTURED || captures_open || begins_capture(frame->type) ||
+                   (rule->effect != EFFECT_CAPTURED || captures_open || wire_begins_capture(frame->type) ||
                     (frame->type == OP_cuGraphLaunch && graph_memory_users));
     struct draft *draft = matters || replay ? create_draft(rule, frame, replay) : NULL;
     job_read(job, frame, draft ? &draft->trace : NULL);

@@ -62,12 +62,6 @@ static void begin(struct claims *claims, const struct frame *frame)
     claims->context = context ? (CUcontext)context->raw : NULL;
 }
 
-static bool begins_capture(enum opcode opcode)
-{
-    return opcode == OP_cuStreamBeginCapture_v2 || opcode == OP_cuStreamBeginCaptureToGraph ||
-           opcode == OP_cuStreamBeginRecaptureToGraph;
-}
-
 /* A stream that is not in the table may have its creation in the backlog, and may turn out to be a blocking one. */
 static void add_stream(struct claims *claims, uint64_t handle, const struct frame *frame)
 {
@@ -79,7 +73,7 @@ static void add_stream(struct claims *claims, uint64_t handle, const struct fram
     bool blocking = !stream || depth_is_blocking(stream);
     if (blocking)
         add(claims, key_of(OF_LEGACY, (uint64_t)context), legacy);
-    if (legacy || (blocking && begins_capture(frame->type)))
+    if (legacy || (blocking && wire_begins_capture(frame->type)))
         add(claims, key_of(OF_LEGACY_USE, (uint64_t)context), !legacy);
     if (!claims->stream) {
         claims->stream = legacy ? frame->subject : handle;

@@ -67,3 +67,9 @@ def test_explain_names_memory_that_is_compared_in_full(server):
         process.tell(20)
         result = process.finish()
     assert "Each launch compared 64 MiB in full" in result.stderr, result
+
+
+def test_a_capture_does_not_keep_pinned_memory_shared(server):
+    case = "the_first_registered_buffer_is_seen_in_a_capture_that_began_behind_work"
+    result = remote_route(server, "shm").run([suites.program("coherence"), case])
+    assert (result.returncode, result.stderr) == (0, ""), result
