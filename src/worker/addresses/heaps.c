@@ -20,7 +20,7 @@ enum { UVM_MAP_EXTERNAL_ALLOCATION = 33, UVM_FREE = 34, UVM_UNMAP_EXTERNAL = 66 
 enum { MOST_EXTRA = 2 * HEAPS_PAGE, LEAST_HEAP = 4 << 20 };
 
 /* The heads are a table with a slot for each size of block. A slot holds 0, or a block's address, shifted left, with
- * twice the slot's number in its lowest bits. */
+ * twice the slot's number in its lowest bits. The address is 0 once its list has been emptied. */
 enum { HEAD_SLOTS = 8, HEAD_SHIFT = 24, HEAD_NUMBER_MASK = 0xf };
 
 enum { MOST_FILLERS = 8192 };
@@ -164,9 +164,10 @@ static bool is_table_of_heads(struct span heap, const uint64_t *slots)
 {
     bool has_head = false;
     for (uint64_t i = 0; i < HEAD_SLOTS; i++) {
-        if (slots[i] && ((slots[i] >> HEAD_SHIFT) - heap.start >= heap.size || (slots[i] & HEAD_NUMBER_MASK) != 2 * i))
+        uint64_t block = slots[i] >> HEAD_SHIFT;
+        if ((block && block - heap.start >= heap.size) || (slots[i] && (slots[i] & HEAD_NUMBER_MASK) != 2 * i))
             return false;
-        has_head |= slots[i] != 0;
+        has_head |= block != 0;
     }
     return has_head;
 }

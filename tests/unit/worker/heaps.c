@@ -81,7 +81,7 @@ static void heads_are_told_from_pointers(void **state)
 {
     (void)state;
     static uint64_t page[HEAPS_PAGE / 8] = {0x205908180, 0x205908190, 0x2059081a0, 0x205bff90000000a};
-    static const uint64_t words[8] = {0, 0x20575ac00000b82, 0, 0x205400000000286};
+    static const uint64_t words[8] = {0xb80, 0x20575ac00000b82, 0, 0x205400000000286};
     struct span heads;
     assert_int_equal(heaps_search_page(HEAP, 0x1000, page, &heads), 0);
     memcpy(page + 16, words, sizeof words);
