@@ -52,9 +52,12 @@ static void charge(struct map *map, const char *name, uint64_t amount)
     map_put(map, (uint64_t)name, map_get(map, (uint64_t)name) + amount);
 }
 
-/* The start of a line of the trace: the thread, and the seconds since the process began. */
+/* The start of a line of the trace: the thread, and the seconds since the process began. Finding those takes many times
+ * as long as most calls, so it is left out unless the line will be written. */
 #define TRACE(format, ...)                                                                                             \
-    log_trace("[%d] %.6f " format, gettid(), (double)(pace_now_us() - began_us) / 1e6, __VA_ARGS__)
+    (log_enabled(LOG_LEVEL_TRACE)                                                                                      \
+         ? log_trace("[%d] %.6f " format, gettid(), (double)(pace_now_us() - began_us) / 1e6, __VA_ARGS__)             \
+         : (void)0)
 
 void stats_callback(void)
 {
