@@ -52,8 +52,8 @@ def main() -> int:
     is_real = gpu.present()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--phases", type=int, default=2, help="of each kind")
-    parser.add_argument("--tiny", type=int, default=15000 if is_real else 6000, help="launches in a phase")
-    parser.add_argument("--large", type=int, default=8 if is_real else 200, help="launches in a phase")
+    parser.add_argument("--tiny", type=int, default=2000 if is_real else 1200, help="launches in a phase")
+    parser.add_argument("--large", type=int, default=6 if is_real else 200, help="launches in a phase")
     parser.add_argument("--threads", type=int, default=1 << 22 if is_real else 1 << 15, help="in a large launch")
     parser.add_argument("--gpu", default="--watts 400" if is_real else "--idle-watts 100 --watts 100", help="its flags")
     parser.add_argument("--cpu", default="--idle-watts 0 --watts 250", help="the flags of the CPU device's server")
@@ -68,6 +68,8 @@ def main() -> int:
         for name, flags in MODES.items():
             seconds, energy, moves, result = measure(pair, flags, script, options.threads)
             results.add(result)
+            if name == "--roam" and moves < 2:
+                print("The job has not roamed both ways. Lengthen its phases.")
             print(
                 f"{name:9}{seconds:7.1f} s {energy.joules:7.0f} J, of which {energy.estimated:.0f} J are estimated; "
                 f"{moves} moves; result {result}"

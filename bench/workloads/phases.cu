@@ -1,7 +1,7 @@
 // Phases of tiny and of large launches of one integer kernel, for --roam. It answers each line of input with a line of
 // JSON, and ends at the first wrong word. Its argument is the number of threads in a large launch.
 //
-//   tiny N    N launches of one block, each with a wait and a millisecond of the host's own time
+//   tiny N    N launches of one block, each with a wait and 5 ms of the host's own time
 //   large N   N launches of all blocks
 //   check     compare all words with the host's model, and give their sum as "result"
 //   ask       ask for the free memory, which only the GPU can tell
@@ -78,7 +78,7 @@ int main(int argc, char **argv)
         size_t free, total;
         CUmodule module;
         CUfunction function;
-        for (int i = 0; command == "tiny" && i < atoi(word); i++, usleep(1000))
+        for (int i = 0; command == "tiny" && i < atoi(word); i++, usleep(5000))
             launch(BLOCK);
         for (int i = 0; command == "large" && i < atoi(word); i++)
             launch(copy.size());
