@@ -9,6 +9,7 @@
 #include "link/core/protocol.h"
 #include "server/process/device_probe.h"
 #include "server/process/spawn.h"
+#include "server/process/starter.h"
 #include "server/usage/energy.h"
 
 #include <errno.h>
@@ -178,6 +179,8 @@ int main(int argc, char **argv)
     }
     if (strcmp(name, DEVICE_PROBE_COMMAND) == 0 && argc == 3)
         return inventory_probe_main(argv[2]);
+    if (strcmp(name, STARTER_COMMAND) == 0)
+        return starter_main(argv + 2);
     if (strcmp(name, SENSOR_COMMAND) == 0)
         return sensor_main(argv + 2);
     if (strcmp(name, LINK_PROBE_COMMAND) == 0)

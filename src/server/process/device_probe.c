@@ -8,15 +8,15 @@
 #include <assert.h>
 #include <cuda.h>
 #include <dlfcn.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 enum { PATIENCE_S = 120 };
 
-static_assert(sizeof(struct inventory) < 65536, "it must fit a pipe");
+static_assert(sizeof(struct inventory) < 65536, "it must fit a socket's buffer");
 
 #define CUDA(name, ...)                                                                                                \
     (dlsym(driver, #name) ? ((__typeof__(&name))dlsym(driver, #name))(__VA_ARGS__) : CUDA_ERROR_NOT_FOUND)
@@ -110,16 +110,13 @@ void inventory_take(enum device kind, struct inventory *out)
     char driver[PATH_MAX] = "libcuda.so.1";
     if (kind == DEVICE_CPU)
         layout_path(LAYOUT_CPU_DRIVER, driver);
-    int ends[2];
+    int channel;
     ssize_t size = 0;
-    if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) == 0) {
-        pid_t child =
-            spawn_driver_process((char *[]){"/proc/self/exe", DEVICE_PROBE_COMMAND, driver, NULL}, ends[1], NULL);
-        close(ends[1]);
-        if (child > 0)
-            waitpid(child, NULL, 0);
-        size = read(ends[0], out, sizeof *out);
-        close(ends[0]);
+    pid_t child = spawn_with_channel((char *[]){"/proc/self/exe", DEVICE_PROBE_COMMAND, driver, NULL}, NULL, &channel);
+    if (child > 0) {
+        waitpid(child, NULL, 0);
+        size = recv(channel, out, sizeof *out, MSG_DONTWAIT);
+        close(channel);
     }
     if (size != sizeof *out)
         *out = (struct inventory){.text = "the driver crashed or did not answer"};

@@ -1,4 +1,4 @@
-/* What a worker may reach. The sandbox is closed between fork and exec, so it holds for every thread that a driver
+/* What a worker may reach. The sandbox is closed before the worker's exec, so it holds for every thread that a driver
  * starts and for every program that it runs. docs/security.md says what it promises. */
 #pragma once
 
@@ -37,6 +37,6 @@ void sandbox_add_secret(struct sandbox *sandbox, const char *path);
 /* Gives the folder to the user that workers run as. Returns a negative errno if it cannot. */
 int sandbox_hand_over(const struct sandbox *sandbox, const char *folder);
 
-/* Confines the calling process, which is the child of a fork. After a failure, which it logs, the process may be
+/* Confines the calling process, which has one thread. After a failure, which it logs, the process may be
  * confined in part and must exit. */
 bool sandbox_enter(const struct sandbox *sandbox, const struct sandbox_scope *scope);

@@ -11,12 +11,9 @@ struct spawn_setting {
     struct sandbox_scope scope;    /* its driver is argv[1], and its program is filled in */
 };
 
-/* Runs argv[0] in a process group of its own, with `channel` as LINK_CONTROL_FD, standard error, and no other file
- * of ours. It dies with this process unless it is lasting. `setting` may be null. Returns its id or a
- * negative errno. */
-pid_t spawn_driver_process(char *const argv[], int channel, const struct spawn_setting *setting);
-
-/* The same with a new sequenced-packet socket as the channel, of which it gives our end. */
+/* Runs argv[0] in a process group of its own, with standard error, one end of a new sequenced-packet socket as
+ * LINK_CONTROL_FD, and no other file of ours. `channel` gets the other end. The process dies with this one unless it is
+ * lasting. `setting` may be null. Returns its id or a negative errno. */
 pid_t spawn_with_channel(char *const argv[], const struct spawn_setting *setting, int *channel);
 
 /* The worker of a link probe is "yonder LINK_PROBE_COMMAND". */
