@@ -35,7 +35,7 @@ typedef struct yd_variables {
 /* From a warm worker, whose driver has started with other values. The client then asks for a cold one. */
 #define YD_ERROR_WARM CUDA_ERROR_PRIMARY_CONTEXT_ACTIVE
 
-/* The client's process, as NVML is to show it. See base/pid_namespace.h. */
+/* The client's process, as NVML is to show it. See base/os/pid_namespace.h. */
 typedef struct yd_process {
     uint64_t pid_namespace;
     uint64_t pid;

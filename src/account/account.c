@@ -2,6 +2,7 @@
 
 #include "account/attachment.h"
 #include "base/deadline.h"
+#include "base/saturate.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -70,7 +71,7 @@ uint64_t account_memory_used(const struct account *account, unsigned device)
 static uint64_t room(const struct account *account, unsigned device)
 {
     uint64_t limit = account->terms[device].limit, used = account_memory_used(account, device);
-    return limit > used ? limit - used : 0;
+    return saturating_sub(limit, used);
 }
 
 void account_leave(void)

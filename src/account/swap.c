@@ -3,6 +3,7 @@
 #include "account/account.h"
 #include "account/attachment.h"
 #include "base/pace.h"
+#include "base/saturate.h"
 
 enum { FROZEN_NAP_US = 1000 };
 
@@ -32,7 +33,7 @@ uint64_t account_resident(const struct account *account)
     uint64_t sum = 0;
     for (unsigned slot = 0; slot < account->slot_count && slot < ACCOUNT_SLOTS; slot++) {
         uint64_t swapped = account->slots[slot].swap.swapped, used = capped(account->slots[slot].memory[0]);
-        sum += used > swapped ? used - swapped : 0;
+        sum += saturating_sub(used, swapped);
     }
     return sum;
 }
@@ -117,8 +118,8 @@ uint64_t account_host_share(void)
     uint64_t allowance = account ? account->host_allowance : 0;
     if (!allowance)
         return 0;
-    uint64_t own = account_own->swap.host, all = account_host_held(account), others = all > own ? all - own : 0;
-    return allowance > others ? allowance - others : 0;
+    uint64_t own = account_own->swap.host, all = account_host_held(account), others = saturating_sub(all, own);
+    return saturating_sub(allowance, others);
 }
 
 /* The worker writes first and then looks, as in account_charge_return. */
@@ -135,7 +136,7 @@ bool account_charge_host(uint64_t bytes)
 uint64_t account_own_swappable(void)
 {
     uint64_t used = account_attached ? account_own->memory[0] : 0, fixed = account_swap_slot()->fixed;
-    return used > fixed ? used - fixed : 0;
+    return saturating_sub(used, fixed);
 }
 
 /* ---- Checkpoints */

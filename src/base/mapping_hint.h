@@ -4,6 +4,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/mman.h>
 
 /* A call's mappings lie one after another from `address` on. If that is taken, the first goes to a free address above
  * it, which replaces it. `size` grows to the end of the last. */
@@ -14,7 +15,11 @@ struct mapping_hint {
 /* In the CPU device, the hint for this thread's mappings, or null. */
 extern _Thread_local struct mapping_hint *mapping_hint;
 
-/* An anonymous mmap that follows the hint. */
+/* An anonymous mapping, made with `map`, at a multiple of `unit` above the hint, which may be null. */
+void *mapping_hint_follow(struct mapping_hint *hint, size_t unit, __typeof__(mmap) *map, size_t size, int protection,
+                          int flags);
+
+/* The same in pages, for this thread's hint. */
 void *mapping_hint_map(size_t size, int protection, int flags);
 
 /* What the CPU device tells a worker of a heap for kernels' malloc. Its allocator's state is in these two ranges. */

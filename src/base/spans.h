@@ -17,6 +17,17 @@ static inline uint64_t span_end(const struct span *span)
     return span->start + span->size;
 }
 
+static inline bool span_overlaps(struct span one, struct span other)
+{
+    return one.start < span_end(&other) && other.start < span_end(&one);
+}
+
+/* It holds for any `part`, even one whose end would wrap around. */
+static inline bool span_is_within(struct span part, struct span whole)
+{
+    return part.size <= whole.size && part.start - whole.start <= whole.size - part.size;
+}
+
 static inline size_t spans_count(const struct spans *spans)
 {
     return spans->members.size / sizeof(void *);

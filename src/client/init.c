@@ -49,6 +49,7 @@ static void leave_to_parent(void)
     session = (struct session){.lost = forked, .forked = forked};
     shortcuts_disabled = 0;
     stats_forget();
+    logs_forget();
 }
 
 static CUresult refusal_for(int error)

@@ -25,6 +25,7 @@ struct message {
 };
 
 atomic_bool logs_pending;
+static atomic_bool workers_forward;
 
 /* Held while callbacks run, so that none runs after cuLogsUnregisterCallback has returned. */
 static pthread_rwlock_t callbacks_lock = PTHREAD_RWLOCK_INITIALIZER;
@@ -74,15 +75,22 @@ void logs_deliver(void)
     delivering = false;
 }
 
+void logs_forget(void)
+{
+    callbacks_lock = (pthread_rwlock_t)PTHREAD_RWLOCK_INITIALIZER;
+    messages_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    STAILQ_INIT(&messages);
+    logs_pending = workers_forward = false;
+}
+
 /* Only the first time costs a round trip, so a program may register a callback around each of its calls. */
 static CUresult ask_workers(void)
 {
-    static atomic_bool asked;
     CUresult result = CUDA_SUCCESS;
-    for (struct remote *remote = session.remotes; remote && !asked && !result; remote = remote->next)
+    for (struct remote *remote = session.remotes; remote && !workers_forward && !result; remote = remote->next)
         result = remote_ydForwardLogs_with(OPTIONS(.server = remote));
     if (!result)
-        asked = true;
+        workers_forward = true;
     return result;
 }
 

@@ -16,3 +16,6 @@ void logs_deliver(void);
 /* For cuInit: asks for the log if a callback was registered before, and has it written to the file that CUDA_LOG_FILE
  * names, on this machine. */
 void logs_start(void);
+
+/* For the child of a fork. The messages that wait are the parent's, and another thread may have held a lock. */
+void logs_forget(void);

@@ -1,8 +1,8 @@
 #include "kubernetes/cdi.h"
 
-#include "base/filesystem.h"
 #include "base/layout.h"
 #include "base/log.h"
+#include "base/os/filesystem.h"
 #include "kubernetes/settings.h"
 #include "link/lease_folder.h"
 

@@ -1,7 +1,7 @@
 #include "kubernetes/claims.h"
 
-#include "base/filesystem.h"
 #include "base/log.h"
+#include "base/os/filesystem.h"
 #include "base/text.h"
 #include "kubernetes/allocation.h"
 #include "kubernetes/api.h"

@@ -1,5 +1,5 @@
-#include "base/filesystem.h"
 #include "base/log.h"
+#include "base/os/filesystem.h"
 #include "base/text.h"
 #include "kubernetes/cdi.h"
 #include "kubernetes/claims.h"

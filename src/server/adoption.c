@@ -1,7 +1,7 @@
 #include "server/adoption.h"
 
-#include "base/filesystem.h"
 #include "base/log.h"
+#include "base/os/filesystem.h"
 #include "link/core/net.h"
 
 #include <errno.h>

@@ -218,16 +218,11 @@ static void locate_heap(struct arrival *arrival, uint64_t context)
     answer(arrival, &(struct buffer){.bytes = (uint8_t *)&arrival->heap, .size = sizeof arrival->heap});
 }
 
-static bool is_within(struct span part, struct span whole)
-{
-    return part.size <= whole.size && part.start - whole.start <= whole.size - part.size;
-}
-
 static void store_heap_bytes(struct arrival *arrival, const struct peer_header *header)
 {
     const struct span piece = {header->address, header->size ? header->size : HEAP_PIECE};
     if (header->subject != arrival->heap_context || piece.size > HEAP_PIECE || (piece.start | piece.size) % 8 ||
-        !(is_within(piece, arrival->heap.bytes) || is_within(piece, arrival->heap.heads)))
+        !(span_is_within(piece, arrival->heap.bytes) || span_is_within(piece, arrival->heap.heads)))
         outbox_exit(-EPROTO);
     struct digester *digester;
     check_driver(arrival, digester_for(header->subject, &digester), "writing its kernels' heap");

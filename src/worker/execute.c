@@ -68,23 +68,28 @@ static CUresult invoke_traced(struct job *job)
     return result;
 }
 
-/* Makes a ydLoadKernel for the job's kernel, which the journal keeps. If that fails, the job's own call will say why.
- */
-static void load_kernel(const struct job *job)
+/* Puts a call that the client did not make into the journal. It has one argument, and the context of `job`. `run` makes
+ * the call, and is null if its effect exists already. */
+static void add_own_call(const struct job *job, unsigned opcode, uint64_t argument, CUresult (*run)(struct job *own))
 {
     struct {
         struct frame frame;
-        uint64_t function;
-    } call = {{sizeof call.function, OP_ydLoadKernel, 0, job->frame.subject, 0}, job->function->entry.handle};
-    struct job load;
-    recorder_read(&load, &call.frame, NULL);
-    if (load.trace) {
-        driver_probing = true;
-        CUresult result = invoke_traced(&load);
-        driver_probing = false;
-        recorder_finish(&load, result);
-    }
-    request_fini(&load.request);
+        uint64_t argument;
+    } call = {{sizeof call.argument, opcode, 0, job->frame.subject, 0}, argument};
+    struct job own;
+    recorder_read(&own, &call.frame, NULL);
+    if (own.trace)
+        recorder_finish(&own, run ? run(&own) : CUDA_SUCCESS);
+    request_fini(&own.request);
+}
+
+/* If loading fails, the client's own call will say why. */
+static CUresult load_quietly(struct job *load)
+{
+    driver_probing = true;
+    CUresult result = invoke_traced(load);
+    driver_probing = false;
+    return result;
 }
 
 /* Gives the journal a ydMakeHeap if the job's context has a heap. Its address depends on the streams that were made
@@ -92,18 +97,9 @@ static void load_kernel(const struct job *job)
 static void record_heap(const struct job *job)
 {
     const struct object *context = object_find(job->frame.subject, KIND_CONTEXT);
-    struct {
-        struct frame frame;
-        uint64_t address;
-    } call = {{sizeof call.address, OP_ydMakeHeap, 0, job->frame.subject, 0},
-              context && context->serial ? heaps_find((CUcontext)context->raw).bytes.start : 0};
-    if (!call.address)
-        return;
-    struct job record;
-    recorder_read(&record, &call.frame, NULL);
-    if (record.trace)
-        recorder_finish(&record, CUDA_SUCCESS);
-    request_fini(&record.request);
+    uint64_t address = context && context->serial ? heaps_find((CUcontext)context->raw).bytes.start : 0;
+    if (address)
+        add_own_call(job, OP_ydMakeHeap, address, NULL);
 }
 
 static CUresult invoke(struct job *job)
@@ -118,7 +114,7 @@ static CUresult attempt(struct job *job)
     account_forget_shortage();
     context_enter(job->origin.context);
     if (job->function && !job->deferred.run && !job_is_replay(job) && loads_kernel_first(job))
-        load_kernel(job);
+        add_own_call(job, OP_ydLoadKernel, job->function->entry.handle, load_quietly);
     struct object *dropped = dropped_object(job);
     if (dropped)
         dropped->ending = true;

@@ -1,5 +1,6 @@
 /* The part of `yonder doctor` that runs under a lease and uses CUDA as any program would. */
 #include "base/log.h"
+#include "base/os/dynamic.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/doctor.h"
 #include "cli/probe/link_probe.h"
@@ -23,11 +24,7 @@ static const char kernel[] = ".version 7.0\n.target sm_50\n.address_size 64\n"
                              "    ld.global.u32 %r4, [%rd0];\n    mad.lo.u32 %r4, %r4, 3, %r3;\n"
                              "    st.global.u32 [%rd0], %r4;\n    ret;\n}\n";
 
-/* cuda.h turns some names into those of their newest variants, so they are expanded before they are quoted. */
-#define QUOTE(name) #name
-#define INVOKE(name, ...)                                                                                              \
-    (dlsym(library, QUOTE(name)) ? ((__typeof__(&name))dlsym(library, QUOTE(name)))(__VA_ARGS__) : CUDA_ERROR_NOT_FOUND)
-#define CALL(name, ...) succeeded(library, #name, INVOKE(name, __VA_ARGS__))
+#define CALL(name, ...) succeeded(library, #name, DYNAMIC_CALL(library, CUDA_ERROR_NOT_FOUND, name, __VA_ARGS__))
 
 static const char *advice_for(CUresult result)
 {
@@ -49,7 +46,7 @@ static bool succeeded(void *library, const char *call, CUresult result)
     const char *name = "an unknown error";
     if (result == CUDA_SUCCESS)
         return true;
-    (void)INVOKE(cuGetErrorName, result, &name);
+    (void)DYNAMIC_CALL(library, CUDA_ERROR_NOT_FOUND, cuGetErrorName, result, &name);
     return doctor_say(FINDING_FAILED, "kernel", "%s gave %s. %s", call, name, advice_for(result));
 }
 

@@ -1,5 +1,5 @@
-#include "base/filesystem.h"
 #include "base/log.h"
+#include "base/os/filesystem.h"
 #include "cli/commands/commands.h"
 #include "cli/support/config.h"
 #include "cli/support/server_options.h"

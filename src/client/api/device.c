@@ -1,6 +1,6 @@
 #include "client/api/device.h"
 
-#include "base/pid_namespace.h"
+#include "base/os/pid_namespace.h"
 #include "client/state/context.h"
 #include "client/state/device.h"
 #include "client/state/object.h"

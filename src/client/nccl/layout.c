@@ -29,7 +29,7 @@ static bool add_next(struct layout *layout, struct span buffer, bool is_inside)
 bool layout_add(struct layout *layout, struct span buffer, enum stamp_kind *kind)
 {
     static const enum stamp_kind kinds[NETWORK_BUFFERS] = {STAMPS_NARROW, STAMPS_WIDE, STAMPS_NONE};
-    bool is_inside = buffer.start < span_end(&layout->block) && layout->block.start < span_end(&buffer);
+    bool is_inside = span_overlaps(buffer, layout->block);
     if (layout->count == NETWORK_BUFFERS || !(layout->count ? add_next : add_first)(layout, buffer, is_inside))
         return false;
     *kind = is_inside ? kinds[layout->count] : STAMPS_NONE;

@@ -1,6 +1,7 @@
 #include "client/nccl/links.h"
 
 #include "base/log.h"
+#include "base/os/dynamic.h"
 #include "client/state/device.h"
 #include "client/state/session.h"
 
@@ -10,7 +11,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define NVML(name, ...) (dlsym(nvml, #name) && ((__typeof__(&name))dlsym(nvml, #name))(__VA_ARGS__) == NVML_SUCCESS)
+#define NVML(...) (DYNAMIC_CALL(nvml, NVML_ERROR_FUNCTION_NOT_FOUND, __VA_ARGS__) == NVML_SUCCESS)
 #define BUS_ID "%04x:%02x:%02x.0"
 
 struct links {

@@ -1,8 +1,8 @@
 #include "client/support/compiler_cache.h"
 
-#include "base/filesystem.h"
 #include "base/log.h"
 #include "base/options.h"
+#include "base/os/filesystem.h"
 #include "link/tls/tls.h"
 
 #include <dlfcn.h>

@@ -19,7 +19,7 @@ struct link_grant {
 /* An NVML worker asks the server which processes its client may see on one of its devices. The question and the answer
  * are each one packet on the channel, known by its size. */
 struct process_question {
-    uint64_t pid_namespace; /* the client's: see base/pid_namespace.h */
+    uint64_t pid_namespace; /* the client's: see base/os/pid_namespace.h */
     uint32_t device;        /* an ordinal of the worker's */
     uint32_t serial;        /* set by the link, which tells a late answer by it */
 };

@@ -1,5 +1,5 @@
 /* The processes on a GPU: those of the program's own lease on this machine, under the ids that they have here. */
-#include "base/pid_namespace.h"
+#include "base/os/pid_namespace.h"
 #include "generated/nvml_remote.h"
 
 #include <errno.h>

@@ -8,7 +8,7 @@
 #pragma GCC visibility pop
 
 /* Both give at most `*count` elements, for the client's processes that have a context on the device, and under the ids
- * that those have in the client's PID namespace (see base/pid_namespace.h). Other processes are left out. */
+ * that those have in the client's PID namespace (see base/os/pid_namespace.h). Other processes are left out. */
 nvmlReturn_t yonderListProcesses(nvmlDevice_t device, unsigned long long pid_namespace, unsigned *count,
                                  nvmlProcessInfo_v2_t *processes);
 nvmlReturn_t yonderSampleProcesses(nvmlDevice_t device, unsigned long long pid_namespace, unsigned long long since,

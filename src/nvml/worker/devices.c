@@ -6,7 +6,7 @@
 
 #include "base/log.h"
 
-#define CUDA(...) CALL(cuda, CUDA_ERROR_NOT_FOUND, __VA_ARGS__)
+#define CUDA(...) DYNAMIC_CALL(cuda, CUDA_ERROR_NOT_FOUND, __VA_ARGS__)
 
 static nvmlReturn_t add_by_uuid(struct devices *devices, const CUuuid *uuid)
 {

@@ -2,6 +2,7 @@
  * CUDA_VISIBLE_DEVICES and sorts by bus, so a client's index would not be its CUDA ordinal. */
 #pragma once
 
+#include "base/os/dynamic.h"
 #include "nvml/protocol/query.h"
 #include "wire/pci.h"
 
@@ -14,10 +15,7 @@ struct devices {
     struct pci_address addresses[QUERY_MAX_DEVICES];
 };
 
-/* Calls a function of a loaded library, or gives `missing` if the library has no such function. */
-#define CALL(library, missing, name, ...)                                                                              \
-    (dlsym(library, #name) ? ((__typeof__(&name))dlsym(library, #name))(__VA_ARGS__) : (missing))
-#define NVML(devices, ...) CALL((devices)->library, NVML_ERROR_FUNCTION_NOT_FOUND, __VA_ARGS__)
+#define NVML(devices, ...) DYNAMIC_CALL((devices)->library, NVML_ERROR_FUNCTION_NOT_FOUND, __VA_ARGS__)
 
 /* Loads and starts the NVML library at `path`. */
 nvmlReturn_t devices_init(struct devices *devices, const char *path);

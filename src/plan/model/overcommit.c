@@ -1,11 +1,8 @@
 #include "plan/model/overcommit.h"
 
-#include <sys/param.h>
+#include "base/saturate.h"
 
-static uint64_t less(uint64_t a, uint64_t b)
-{
-    return a > b ? a - b : 0;
-}
+#include <sys/param.h>
 
 struct commitment overcommit_sum(const struct sharer *sharers, unsigned count)
 {
@@ -37,8 +34,8 @@ uint64_t overcommit_most_admitted(const struct commitment *device, uint64_t gpu_
      * holds the excess and the two largest. In the second case the job counts once in the excess, and once more in
      * place of the second largest if it is larger than that. */
     uint64_t reach = gpu_memory - staying;
-    uint64_t beside_all = less(host, device->swappable);
-    uint64_t spare = less(host + reach, device->swappable + device->largest);
-    uint64_t beside_excess = MIN(less(spare, device->second_largest), spare / 2);
+    uint64_t beside_all = saturating_sub(host, device->swappable);
+    uint64_t spare = saturating_sub(host + reach, device->swappable + device->largest);
+    uint64_t beside_excess = MIN(saturating_sub(spare, device->second_largest), spare / 2);
     return MIN(reach, MAX(beside_all, beside_excess));
 }

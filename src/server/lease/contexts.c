@@ -1,5 +1,7 @@
 #include "server/lease/contexts.h"
 
+#include "base/saturate.h"
+
 #include <sys/param.h>
 
 /* A context takes 520 MiB on an H100. The rest is for modules' code, kernels' stacks and warm workers. */
@@ -15,7 +17,7 @@ uint64_t contexts_unit(const struct server_config *config)
 static uint64_t room_beside(const struct server_config *config, unsigned device, uint64_t reservation)
 {
     uint64_t memory = config->inventory.devices[device].memory;
-    return memory > reservation ? memory - reservation : 0;
+    return saturating_sub(memory, reservation);
 }
 
 uint64_t contexts_first(const struct server_config *config, unsigned device, uint64_t reservation)

@@ -1,5 +1,6 @@
 #include "server/lease/fit.h"
 
+#include "base/saturate.h"
 #include "base/text.h"
 #include "pool/policy.h"
 #include "server/lease/contexts.h"
@@ -54,7 +55,8 @@ static uint64_t least_memory(const struct tenant *tenant, const struct lease_req
 static uint64_t unclaimed(const struct lease_table *table, unsigned device, const struct occupancy *all)
 {
     uint64_t contexts = all->leases ? all->contexts + contexts_unit(table->config) : 0;
-    return less(table->config->inventory.devices[device].memory, all->reserved + all->used_unreserved + contexts);
+    return saturating_sub(table->config->inventory.devices[device].memory,
+                          all->reserved + all->used_unreserved + contexts);
 }
 
 uint64_t fit_reservation(const struct lease_table *table, const struct tenant *tenant,
@@ -63,8 +65,8 @@ uint64_t fit_reservation(const struct lease_table *table, const struct tenant *t
     if (stated_memory(tenant, request) || !tenant->memory)
         return stated_memory(tenant, request);
     struct occupancy all = lease_table_occupancy(table, device, NULL);
-    uint64_t rest =
-        least(less(tenant->memory, holdings_of(table, tenant).memory) / count, unclaimed(table, device, &all));
+    uint64_t rest = least(saturating_sub(tenant->memory, holdings_of(table, tenant).memory) / count,
+                          unclaimed(table, device, &all));
     return rest > LEAST_RESERVATION ? rest : LEAST_RESERVATION;
 }
 
@@ -80,9 +82,9 @@ static unsigned allowance(const struct tenant *tenant, const struct lease_reques
     if ((request->exclusive && !may_be_exclusive(tenant)) || request->priority > tenant->priority)
         return 0;
     if (tenant->gpus)
-        most = least(most, less(tenant->gpus, holdings.gpus));
+        most = least(most, saturating_sub(tenant->gpus, holdings.gpus));
     if (tenant->memory)
-        most = least(most, less(tenant->memory, holdings.memory) / least_memory(tenant, request));
+        most = least(most, saturating_sub(tenant->memory, holdings.memory) / least_memory(tenant, request));
     return (unsigned)most;
 }
 
@@ -96,8 +98,8 @@ bool fit_has_room(uint64_t memory, const struct occupancy *all, const struct lea
                   uint64_t reservation)
 {
     return !all->exclusive && !(request->exclusive && all->leases) && all->share + request->share <= 100 &&
-           (reservation ? reservation <= less(memory, all->reserved + all->used_unreserved)
-                        : LEAST_RESERVATION <= less(memory, all->reserved));
+           (reservation ? reservation <= saturating_sub(memory, all->reserved + all->used_unreserved)
+                        : LEAST_RESERVATION <= saturating_sub(memory, all->reserved));
 }
 
 /* Leases with no reservation have been promised nothing, so they do not keep each other out. */
@@ -106,7 +108,8 @@ bool fit_has_room_with_contexts(const struct lease_table *table, unsigned device
 {
     uint64_t own = contexts_first(table->config, device, reservation);
     uint64_t contexts = reservation ? all->contexts + own : all->reserved ? all->reserved_contexts + own : 0;
-    return fit_has_room(less(table->config->inventory.devices[device].memory, contexts), all, request, reservation);
+    return fit_has_room(saturating_sub(table->config->inventory.devices[device].memory, contexts), all, request,
+                        reservation);
 }
 
 static bool has_room(const struct lease_table *table, const struct tenant *tenant, const struct lease_request *request,
@@ -212,7 +215,7 @@ static bool name_ceiling(const struct lease_table *table, const struct tenant *t
                     tenant->gpus == 1 ? "" : "s");
         if (held.gpus)
             text_append(text, capacity, ", and it holds %u", held.gpus);
-    } else if (tenant->memory && less(tenant->memory, held.memory) / least_memory(tenant, request) < wanted) {
+    } else if (tenant->memory && saturating_sub(tenant->memory, held.memory) / least_memory(tenant, request) < wanted) {
         text_append(text, capacity, "allows this tenant at most %s", SIZE_TEXT(tenant->memory));
         if (held.memory)
             text_append(text, capacity, ", and it holds %s", SIZE_TEXT(held.memory));

@@ -1,6 +1,7 @@
 #include "server/lease/host_room.h"
 
 #include "base/deadline.h"
+#include "base/saturate.h"
 #include "server/lease/lending.h"
 
 #include <sys/param.h>
@@ -105,14 +106,14 @@ static bool others_have_surplus(const struct lease *own)
  * allowance does not follow every fall in a lease's memory, since unpinning would interrupt the program each time. */
 static void take_back(const struct lease_table *table, uint64_t size)
 {
-    uint64_t room = less(size, sum_of(table, kept_by));
+    uint64_t room = saturating_sub(size, sum_of(table, kept_by));
     FOR_EACH_CLAIMANT (lease, table) {
         struct residence *residence = &lease->residence;
         uint64_t kept = kept_by(lease), wish = whole_of(lease);
         if (!lease_awaits_host(lease))
             wish = cannot_free(lease) ? 0 : MAX(wish, residence->allowance);
         residence->host_aim = MIN(wish, kept + room);
-        room = less(room, less(residence->host_aim, kept));
+        room = saturating_sub(room, saturating_sub(residence->host_aim, kept));
         allow(lease, MIN(residence->allowance, residence->host_aim));
     }
     /* A lease that is leaving keeps its allowance, or a worker that has not seen the order yet would begin to free. */
@@ -127,11 +128,11 @@ static void take_back(const struct lease_table *table, uint64_t size)
 /* Allowances grow as fast as others free their surplus, so that the pinning and the freeing overlap. */
 static void hand_out(const struct lease_table *table, uint64_t size)
 {
-    uint64_t unused = less(size, sum_of(table, taken_by));
+    uint64_t unused = saturating_sub(size, sum_of(table, taken_by));
     FOR_EACH_CLAIMANT (lease, table) {
         uint64_t taken = taken_by(lease);
         allow(lease, MIN(lease->residence.host_aim, taken + unused));
-        unused -= less(lease->residence.allowance, taken);
+        unused -= saturating_sub(lease->residence.allowance, taken);
     }
 }
 
@@ -160,7 +161,7 @@ void host_room_review(struct lease_table *table)
 {
     if (table->is_adopting)
         return;
-    uint64_t size = less(table->config->swap_size, lending_host_set_aside(table));
+    uint64_t size = saturating_sub(table->config->swap_size, lending_host_set_aside(table));
     take_back(table, size);
     hand_out(table, size);
     end_waits(table, size);

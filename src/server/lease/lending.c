@@ -1,6 +1,7 @@
 #include "server/lease/lending.h"
 
 #include "base/deadline.h"
+#include "base/saturate.h"
 #include "server/lease/contexts.h"
 
 #include <sys/param.h>
@@ -41,7 +42,7 @@ bool lending_footprint(const struct lease *lease, unsigned device, struct footpr
         .need = MAX(claim->memory, used),
         .used = used,
         .swapped = used - resident,
-        .movable = less(resident, fixed),
+        .movable = saturating_sub(resident, fixed),
         .resident = MAX(resident, residence->room),
         .fixed = MAX(fixed, residence->fixed_room),
         .contexts = contexts.resident,
@@ -117,7 +118,7 @@ static uint64_t most_swapped(const struct lease_table *table, unsigned device, c
         swappable += each.is_firm ? 0 : each.need;
         note_largest(largest, each.is_firm ? 0 : each.need);
     }
-    uint64_t excess = less(need + contexts, capacity(table, device));
+    uint64_t excess = saturating_sub(need + contexts, capacity(table, device));
     return need > capacity(table, device) || (is_reserved && excess) ? MIN(swappable, excess + largest[0] + largest[1])
                                                                      : 0;
 }
@@ -188,8 +189,9 @@ static uint64_t reach(const struct lease_table *table, const struct change *chan
     const struct lease *lease;
     TAILQ_FOREACH (lease, &table->leases, entry)
         if (lending_footprint(lease, change->device, &each))
-            kept += each.contexts + (lease == change->lease ? 0 : less(each.need, lendable(lease, &each, idle_only)));
-    return less(capacity(table, change->device), kept);
+            kept += each.contexts +
+                    (lease == change->lease ? 0 : saturating_sub(each.need, lendable(lease, &each, idle_only)));
+    return saturating_sub(capacity(table, change->device), kept);
 }
 
 /* Whether each lease before `end`, or each of all if that is null, could have its whole need on the device if
@@ -200,7 +202,7 @@ static bool all_can_return(const struct lease_table *table, unsigned device, con
     struct footprint total = lending_total(table, device), each;
     for (const struct lease *lease = TAILQ_FIRST(&table->leases); lease != end; lease = TAILQ_NEXT(lease, entry))
         if (lease != taker && lending_footprint(lease, device, &each) &&
-            each.need + each.contexts_out + less(total.fixed, each.fixed) + total.contexts + bytes >
+            each.need + each.contexts_out + saturating_sub(total.fixed, each.fixed) + total.contexts + bytes >
                 capacity(table, device))
             return false;
     return true;

@@ -16,11 +16,6 @@ struct footprint {
     uint64_t contexts_out;    /* the same for those that are checkpointed, which the last leaves out */
 };
 
-static inline uint64_t less(uint64_t a, uint64_t b)
-{
-    return a > b ? a - b : 0;
-}
-
 /* Returns false if the lease is not active on the device. */
 bool lending_footprint(const struct lease *lease, unsigned device, struct footprint *out);
 

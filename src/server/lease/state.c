@@ -1,7 +1,7 @@
 #include "server/lease/state.h"
 
-#include "base/filesystem.h"
 #include "base/log.h"
+#include "base/os/filesystem.h"
 #include "link/core/net.h"
 
 #include <dirent.h>

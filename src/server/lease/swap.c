@@ -2,6 +2,7 @@
 
 #include "base/deadline.h"
 #include "base/log.h"
+#include "base/saturate.h"
 #include "base/text.h"
 #include "server/lease/lending.h"
 
@@ -261,7 +262,7 @@ static uint64_t yield_of(const struct review *review, const struct lease *lease,
     struct footprint footprint = footprint_of(lease);
     if (lease == asker || footprint.is_firm || is_overdue(review, lease))
         return 0;
-    return less(footprint.resident, footprint.used - footprint.swapped) +
+    return saturating_sub(footprint.resident, footprint.used - footprint.swapped) +
            (could_leave(review, lease, asker) ? footprint.movable : 0);
 }
 
@@ -272,13 +273,13 @@ static void make_room(const struct review *review, const struct lease *asker, ui
     FOR_EACH_LEASE (lease, review) {
         struct footprint each = footprint_of(lease);
         if (lease->residence.is_wanted_out)
-            lack = less(lack, yield_of(review, lease, asker));
+            lack = saturating_sub(lack, yield_of(review, lease, asker));
         else if (lease != asker && !each.is_firm && !lease->residence.evicted_at)
-            lack = less(lack, less(each.resident, each.used - each.swapped));
+            lack = saturating_sub(lack, saturating_sub(each.resident, each.used - each.swapped));
     }
     for (struct lease *victim; lack && (victim = choose_victim(review, asker));) {
         order_out(victim);
-        lack = less(lack, is_overdue(review, victim) ? 0 : footprint_of(victim).movable);
+        lack = saturating_sub(lack, is_overdue(review, victim) ? 0 : footprint_of(victim).movable);
     }
 }
 
@@ -425,8 +426,8 @@ static void serve(struct review *review, struct lease *lease)
     if (lease->claims[0].memory)
         room = MIN(room, MAX(lease->claims[0].memory, own.used));
     uint64_t memory = review->table->config->inventory.devices[review->device].memory;
-    uint64_t more = residence->is_limited ? less(room, own.resident) : 0, obtainable = 0;
-    uint64_t lack = more ? less(total.resident + total.contexts + more, memory) : 0;
+    uint64_t more = residence->is_limited ? saturating_sub(room, own.resident) : 0, obtainable = 0;
+    uint64_t lack = more ? saturating_sub(total.resident + total.contexts + more, memory) : 0;
     bool has_overdue = false;
     FOR_EACH_LEASE (other, review) {
         obtainable += yield_of(review, other, lease);
@@ -446,7 +447,7 @@ static void serve(struct review *review, struct lease *lease)
     if (more && review->has_head && (own.swapped || !has_turn(review, lease)))
         return;
     if (!lack) {
-        grant(review, lease, room, fixed, less(memory, total.resident + total.contexts + more));
+        grant(review, lease, room, fixed, saturating_sub(memory, total.resident + total.contexts + more));
     } else if (lack > obtainable) {
         FOR_EACH_LEASE (other, review)
             other->residence.is_wanted_out |= other != lease && is_overdue(review, other);

@@ -2,6 +2,7 @@
 
 #include "base/deadline.h"
 #include "base/log.h"
+#include "base/saturate.h"
 #include "base/text.h"
 #include "link/servers.h"
 #include "server/lease/contexts.h"
@@ -150,9 +151,8 @@ static void set_terms(struct lease_table *table, unsigned device)
          * anything or is swapped, only the device limits it. */
         unsigned index = (unsigned)(claim - lease->claims);
         uint64_t own = lease_memory_used(lease, index);
-        uint64_t taken =
-            all.reserved + occupancy_set_aside(&all) + (all.used_unreserved > own ? all.used_unreserved - own : 0);
-        uint64_t left = memory > taken ? memory - taken : 0;
+        uint64_t taken = all.reserved + occupancy_set_aside(&all) + saturating_sub(all.used_unreserved, own);
+        uint64_t left = saturating_sub(memory, taken);
         lease->account->terms[index].limit = all.reserved || all.is_swapping ? left : UINT64_MAX;
     }
 }

@@ -1,6 +1,7 @@
 #include "server/process/device_probe.h"
 
 #include "base/layout.h"
+#include "base/os/dynamic.h"
 #include "link/link.h"
 #include "server/process/spawn.h"
 #include "wire/oldest_driver.h"
@@ -18,8 +19,7 @@ enum { PATIENCE_S = 120 };
 
 static_assert(sizeof(struct inventory) < 65536, "it must fit a socket's buffer");
 
-#define CUDA(name, ...)                                                                                                \
-    (dlsym(driver, #name) ? ((__typeof__(&name))dlsym(driver, #name))(__VA_ARGS__) : CUDA_ERROR_NOT_FOUND)
+#define CUDA(...) DYNAMIC_CALL(driver, CUDA_ERROR_NOT_FOUND, __VA_ARGS__)
 
 static CUresult describe(void *driver, CUdevice device, struct device_facts *facts)
 {

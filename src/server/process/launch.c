@@ -1,8 +1,8 @@
 #include "server/process/launch.h"
 
-#include "base/filesystem.h"
 #include "base/layout.h"
 #include "base/log.h"
+#include "base/os/filesystem.h"
 #include "base/text.h"
 #include "server/process/module_cache.h"
 #include "server/process/spawn.h"

@@ -1,6 +1,6 @@
 #include "server/process/module_cache.h"
 
-#include "base/filesystem.h"
+#include "base/os/filesystem.h"
 
 #include <errno.h>
 #include <limits.h>

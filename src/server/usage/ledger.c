@@ -1,7 +1,7 @@
 #include "server/usage/ledger.h"
 
-#include "base/filesystem.h"
 #include "base/log.h"
+#include "base/os/filesystem.h"
 #include "base/output.h"
 
 #include <errno.h>

@@ -17,11 +17,6 @@ static size_t filler_count(const struct graph_fillers *fillers)
     return fillers->each.size / sizeof(struct filler);
 }
 
-static bool overlap(struct span a, struct span b)
-{
-    return a.start < span_end(&b) && b.start < span_end(&a);
-}
-
 /* Returns the new filler's address, or 0. */
 static uint64_t add_filler(struct graph_fillers *fillers, CUdevice device, size_t size)
 {
@@ -49,7 +44,7 @@ static struct span clear(struct graph_fillers *fillers, struct span span)
     struct filler *each = (struct filler *)fillers->each.bytes;
     uint64_t start = span.start, end = span_end(&span);
     for (size_t i = filler_count(fillers); i-- > 0;) {
-        if (!overlap(each[i].chunk, span))
+        if (!span_overlaps(each[i].chunk, span))
             continue;
         start = MIN(start, each[i].chunk.start);
         end = MAX(end, span_end(&each[i].chunk));
@@ -65,7 +60,7 @@ static bool take(struct graph_fillers *fillers, CUdevice device, struct span spa
 {
     for (int i = 0; i < MOST_HOLES; i++) {
         uint64_t top = fillers->tops[device], address = add_filler(fillers, device, span.size);
-        if (!address || address >= top || overlap((struct span){address, span.size}, span))
+        if (!address || address >= top || span_overlaps((struct span){address, span.size}, span))
             return address == span.start;
     }
     return false;

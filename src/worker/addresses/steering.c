@@ -10,7 +10,7 @@
 #include <sys/mman.h>
 #include <sys/param.h>
 
-enum { MOST_DOUBLINGS = 16, MOST_PLUGS = 1024, MOST_KEPT = 8192 };
+enum { MOST_PLUGS = 1024, MOST_KEPT = 8192 };
 
 static _Thread_local struct mapping_hint *present;
 static _Thread_local unsigned reservations; /* that this thread has made under a hint */
@@ -35,16 +35,7 @@ static void *system_mmap(void *address, size_t size, int protection, int flags, 
 static void *reserve(struct mapping_hint *hint, size_t size, int flags)
 {
     reservations++;
-    for (unsigned tries = 0; hint->address && tries < MOST_DOUBLINGS; tries++) {
-        uint64_t wanted = hint->address + hint->size + STEERING_RESERVATION * ((1ULL << tries) - 1);
-        void *mapped = system_mmap((void *)wanted, size, PROT_NONE, flags | MAP_FIXED_NOREPLACE, -1, 0);
-        if (mapped == MAP_FAILED)
-            continue;
-        hint->address = hint->size ? hint->address : (uint64_t)mapped;
-        hint->size = (uint64_t)mapped + round_up(size, STEERING_RESERVATION) - hint->address;
-        return mapped;
-    }
-    return system_mmap(NULL, size, PROT_NONE, flags, -1, 0);
+    return mapping_hint_follow(hint, STEERING_RESERVATION, system_mmap, size, PROT_NONE, flags);
 }
 
 /* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */

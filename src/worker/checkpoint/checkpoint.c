@@ -3,6 +3,7 @@
 #include "account/swap.h"
 #include "base/log.h"
 #include "base/pace.h"
+#include "base/saturate.h"
 #include "base/text.h"
 #include "worker/checkpoint/calls.h"
 #include "worker/checkpoint/child.h"
@@ -53,7 +54,7 @@ bool checkpoint_save(uint64_t size, uint64_t *taken)
         return false;
     }
     uint64_t after = resident_bytes();
-    *taken = after > before ? after - before : 0;
+    *taken = saturating_sub(after, before);
     /* The driver also rebuilds parts of a context that it has not copied. */
     device_need = MAX(size, *taken + CHECKPOINT_CONTEXT_BYTES / 2);
     has_reported = false;

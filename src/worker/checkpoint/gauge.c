@@ -1,6 +1,7 @@
 #include "worker/checkpoint/gauge.h"
 
 #include "base/log.h"
+#include "base/os/dynamic.h"
 #include "base/text.h"
 #include "link/link.h"
 #include "worker/checkpoint/child.h"
@@ -69,8 +70,7 @@ bool gauge_read(uint64_t *free_bytes)
 
 /* ---- The child */
 
-#define NVML(name, ...)                                                                                                \
-    (dlsym(nvml, #name) ? ((__typeof__(&name))dlsym(nvml, #name))(__VA_ARGS__) : NVML_ERROR_FUNCTION_NOT_FOUND)
+#define NVML(...) DYNAMIC_CALL(nvml, NVML_ERROR_FUNCTION_NOT_FOUND, __VA_ARGS__)
 
 /* The CPU device is its own NVML. */
 static void *load_nvml(const char *driver_path)

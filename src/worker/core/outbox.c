@@ -70,3 +70,11 @@ uint64_t outbox_flush(void)
     pthread_mutex_unlock(&lock);
     return sent;
 }
+
+void outbox_exit_on_failure(CUresult result, const char *purpose)
+{
+    if (!result)
+        return;
+    log_error("a worker cannot %s: the driver gives error %d. See dmesg on this server.", purpose, result);
+    outbox_exit(-EIO);
+}

@@ -4,6 +4,7 @@
 
 #include "link/link.h"
 #include "wire/frame.h"
+#include "worker/core/driver.h"
 
 void outbox_init(struct lane *lane);
 
@@ -18,3 +19,7 @@ uint64_t outbox_flush(void);
 
 /* Ends the process, which frees all that the client held on the device. `cause` is a negative errno. */
 _Noreturn void outbox_exit(int cause);
+
+/* For a call of the driver whose failure would lose the program's data: logs what it was to do, and ends the process.
+ */
+void outbox_exit_on_failure(CUresult result, const char *purpose);

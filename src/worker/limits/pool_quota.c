@@ -1,6 +1,7 @@
 #include "worker/limits/pool_quota.h"
 
 #include "account/account.h"
+#include "base/saturate.h"
 #include "worker/core/context.h"
 #include "worker/core/device.h"
 #include "worker/core/driver.h"
@@ -164,7 +165,7 @@ static bool make_room_locked(struct reserve *reserve, uint64_t size)
     uint64_t spare = reserve->charged - measure(reserve, true);
     if (size > spare && !account_charge(reserve->device, size - spare))
         return false;
-    reserve->charged += size > spare ? size - spare : 0;
+    reserve->charged += saturating_sub(size, spare);
     return true;
 }
 

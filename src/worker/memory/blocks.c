@@ -152,16 +152,6 @@ CUresult blocks_clear_spilled(const struct blocks *blocks)
 
 /* ---- Moving */
 
-/* For a step after which the bytes would be lost. */
-static void require(CUresult result, const char *deed)
-{
-    if (!result)
-        return;
-    log_error("a worker cannot %s its spilled memory: the driver gives error %d. See dmesg on this server.", deed,
-              result);
-    outbox_exit(-EIO);
-}
-
 static CUresult copy_into(const struct block *target, struct span source, CUdeviceptr scratch, CUstream stream)
 {
     const struct span place = {scratch, source.size};
@@ -187,7 +177,7 @@ bool blocks_move(struct blocks *blocks, size_t index, CUdeviceptr scratch, CUstr
     }
     CUresult result = map(span, &moved, 0);
     if (result)
-        require(map(span, block, 0), "map");
+        outbox_exit_on_failure(map(span, block, 0), "map its spilled memory");
     driver.cuMemRelease(result ? moved.handle : block->handle);
     if (!result)
         *block = moved;
@@ -206,7 +196,7 @@ static CUmemGenericAllocationHandle remap(struct block_place place, CUmemGeneric
     CUmemGenericAllocationHandle before = block->handle;
     block->handle = handle;
     block->is_spilled = !block->is_spilled;
-    require(map(span_at(place), block, 0), "map");
+    outbox_exit_on_failure(map(span_at(place), block, 0), "map its spilled memory");
     return before;
 }
 
@@ -229,13 +219,16 @@ bool blocks_exchange(const struct block_pair *pairs, size_t count, CUdeviceptr s
         reading_revoke(spilled);
         reading_revoke(resident);
         if (i)
-            require(driver.cuMemcpyAsync(span_at(pairs[i - 1].spilled).start, resident.start, size, stream), "copy");
-        require(driver.cuMemcpyAsync(resident.start, spilled.start, size, stream), "copy");
+            outbox_exit_on_failure(
+                driver.cuMemcpyAsync(span_at(pairs[i - 1].spilled).start, resident.start, size, stream),
+                "copy its spilled memory");
+        outbox_exit_on_failure(driver.cuMemcpyAsync(resident.start, spilled.start, size, stream),
+                               "copy its spilled memory");
     }
-    require(driver.cuStreamSynchronize(stream), "copy");
+    outbox_exit_on_failure(driver.cuStreamSynchronize(stream), "copy its spilled memory");
     for (size_t i = 0; i < count; i++) {
-        require(driver.cuMemUnmap(span_at(pairs[i].spilled).start, size), "unmap");
-        require(driver.cuMemUnmap(span_at(pairs[i].resident).start, size), "unmap");
+        outbox_exit_on_failure(driver.cuMemUnmap(span_at(pairs[i].spilled).start, size), "unmap its spilled memory");
+        outbox_exit_on_failure(driver.cuMemUnmap(span_at(pairs[i].resident).start, size), "unmap its spilled memory");
         spare.handle = remap(pairs[i].spilled, remap(pairs[i].resident, spare.handle));
     }
     driver.cuMemRelease(spare.handle);

@@ -2,6 +2,7 @@
 
 #include "account/swap.h"
 #include "base/log.h"
+#include "base/saturate.h"
 #include "worker/core/context.h"
 #include "worker/core/outbox.h"
 #include "worker/memory/arena.h"
@@ -106,21 +107,12 @@ static CUresult copy_all_locked(bool to_host)
     return result ? result : waited;
 }
 
-static void require(CUresult result, const char *deed)
-{
-    if (!result)
-        return;
-    log_error("a worker cannot %s its swapped memory: the driver gives error %d. See dmesg on this server.", deed,
-              result);
-    outbox_exit(-EIO);
-}
-
 /* Takes the memory from under the swappable chunks that lie before `end`, or all if that is null. */
 static void vacate_until(const struct chunk *end)
 {
     size_t index = 0;
     for (struct chunk *chunk; (chunk = next_chunk(&index)) != end;)
-        require(arena_vacate(chunk), "unmap");
+        outbox_exit_on_failure(arena_vacate(chunk), "unmap its swapped memory");
 }
 
 static uint64_t save_locked(void)
@@ -172,7 +164,7 @@ bool stash_restore(void)
     CUresult result = restore_locked();
     pthread_mutex_unlock(&lock);
     is_out = result == CUDA_ERROR_OUT_OF_MEMORY;
-    require(is_out ? CUDA_SUCCESS : result, "restore");
+    outbox_exit_on_failure(is_out ? CUDA_SUCCESS : result, "restore its swapped memory");
     return !is_out;
 }
 
@@ -190,7 +182,7 @@ void stash_unpin(void)
 void stash_grow(uint64_t share)
 {
     uint64_t swappable = account_own_swappable(), reserve = physical_reserve_size();
-    uint64_t whole = swappable > reserve ? swappable - reserve : 0, size = MIN(whole, share);
+    uint64_t whole = saturating_sub(swappable, reserve), size = MIN(whole, share);
     if (size < account_swap_slot()->host + MIN(whole / 16 + 1, STASH_HOST_PIECE))
         return;
     pthread_mutex_lock(&lock);

@@ -290,10 +290,15 @@ static bool copy_heap(struct departure *departure, uint64_t context)
     if (!send_to_peer(departure, (struct peer_header){.type = PEER_HEAP_PLACE, .subject = context}, NULL) ||
         !succeeds(departure, heap_locate(context, &own)) || !receive_struct(departure, &other, sizeof other))
         return false;
-    if (!own.heads.size || own.heads.size != other.heads.size || own.bytes.size != other.bytes.size)
+    if (!own.heads.size || !other.heads.size)
         return round_fail(
             departure, "its kernels hold memory from malloc, and the driver's %s cannot be found on the %s",
             (own.heads.size ? other : own).bytes.size ? "lists" : "heap", own.heads.size ? "target" : "source");
+    if (own.heads.size != other.heads.size || own.bytes.size != other.bytes.size)
+        return round_fail(departure,
+                          "its kernels hold memory from malloc, whose heap and lists take %lu and %lu bytes here but "
+                          "%lu and %lu on the target",
+                          own.bytes.size, own.heads.size, other.bytes.size, other.heads.size);
     if (own.bytes.start != other.bytes.start)
         return round_fail(departure,
                           "its kernels hold memory from malloc, whose heap at %#lx would lie at %#lx on the target",

@@ -263,18 +263,14 @@ void connection_close(uint32_t number)
     free(connection);
 }
 
-static bool overlap(struct span one, struct span other)
-{
-    return one.start < span_end(&other) && other.start < span_end(&one);
-}
-
 static struct connection *find_user_locked(struct span span)
 {
     struct connection *connection;
     LIST_FOREACH (connection, &connections, entry) {
-        bool uses = connection->flags.address && overlap((struct span){connection->flags.address, FLAGS_SIZE}, span);
+        bool uses =
+            connection->flags.address && span_overlaps((struct span){connection->flags.address, FLAGS_SIZE}, span);
         for (unsigned i = 0; i < connection->buffer_count; i++)
-            uses |= overlap(connection->buffers[i].buffer, span);
+            uses |= span_overlaps(connection->buffers[i].buffer, span);
         if (uses)
             break;
     }

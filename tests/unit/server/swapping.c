@@ -1,5 +1,6 @@
 /* The server's side of swapping, against simulated workers and with a clock that the test moves. */
 #include "base/deadline.h"
+#include "base/saturate.h"
 #include "server/lease/checkpoints.h"
 #include "server/lease/host_room.h"
 #include "server/lease/lending.h"
@@ -96,7 +97,7 @@ static void follow_allowance(const struct account *account, struct swap_slot *sw
 {
     uint64_t held = swap->host, allowance = account->host_allowance, goal = MIN(allowance, swappable);
     if (held > allowance && !account->swap.keeps_host)
-        swap->host = less(held, HOST_STEP);
+        swap->host = saturating_sub(held, HOST_STEP);
     else if (held < goal)
         swap->host = MIN(held + HOST_STEP, goal);
 }

@@ -1,4 +1,4 @@
-#include "base/filesystem.h"
+#include "base/os/filesystem.h"
 
 #include <dirent.h>
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-#include "base/pid_namespace.h"
+#include "base/os/pid_namespace.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
