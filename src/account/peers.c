@@ -26,3 +26,9 @@ void account_note_ranks(void)
     if (account)
         account->has_ranks = true;
 }
+
+bool account_has_ranks(void)
+{
+    const struct account *account = account_attached;
+    return account && account->has_ranks;
+}

@@ -5,6 +5,7 @@
  * on those GPUs part no ranks. The worker asks through the account, and server/lease/peers.h answers. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* What a device's terms hold in place of a group. */
@@ -16,3 +17,4 @@ uint32_t account_peer_group(unsigned device);
 /* Says that a process of the lease is one of several ranks. Others may spin for its work, in leases that this server
  * knows nothing of. So from then on no hold lasts long, and if it can be, the lease is never swapped. */
 void account_note_ranks(void);
+bool account_has_ranks(void);

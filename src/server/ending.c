@@ -64,6 +64,10 @@ static void check_limits(struct control *control, struct lease *lease)
         ending_end_lease(control, lease, ENDING_DRAIN, *drain->reason ? drain->reason : "the server is drained");
     } else if (lease->workers_killed_at && deadline_left(lease->workers_killed_at + RESTART_US) == 0) {
         ending_end_lease(control, lease, ENDING_WORKERS_KILLED, "its workers were killed on the server");
+    } else if (lease->residence.is_misfit) {
+        ending_end_lease(control, lease, ENDING_RANK_MEMORY,
+                         "its NCCL rank does not fit on the device beside other ranks, and ranks that take turns can "
+                         "wait for each other for ever. Run it with --exclusive or --share, and --wait");
     } else if (tenant && tenant->max_time && lease->seconds_before + lease->total.lease_seconds >= tenant->max_time) {
         snprintf(reason, sizeof reason, "it has reached its tenant's max-time of %s", DURATION_TEXT(tenant->max_time));
         ending_end_lease(control, lease, ENDING_MAX_TIME, reason);

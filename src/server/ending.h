@@ -10,8 +10,8 @@ void ending_end_lease(struct control *control, struct lease *lease, enum ending_
 /* Ends the leases whose keys are no longer in the configuration. */
 void ending_revoke(struct control *control);
 
-/* Starts the timer that ends leases at a drain's deadline, at their tenants' limits on time, or when their workers have
- * been killed. Returns false if memory is short. */
+/* Starts the timer that ends leases at a drain's deadline, at their tenants' limits on time, when their workers have
+ * been killed, or when their ranks do not fit. Returns false if memory is short. */
 bool ending_start(struct control *control);
 void ending_stop(struct control *control);
 

@@ -48,8 +48,10 @@ bool lending_footprint(const struct lease *lease, unsigned device, struct footpr
         .contexts = contexts.resident,
         .contexts_out = contexts.all - contexts.resident,
     };
+    /* While one worker is out, another may fill the room that was granted for its return. A rank's limit keeps that
+     * within what the other ranks leave it, and counting it here would make ranks seem not to fit. */
     if (!claim->memory)
-        out->need = MAX(used + residence->question.growth, out->swapped + out->resident);
+        out->need = MAX(used + residence->question.growth, (residence->is_rank ? 0 : out->swapped) + out->resident);
     if (out->is_firm)
         out->resident = out->fixed = out->need;
     return true;
@@ -174,12 +176,15 @@ bool lending_has_checkpoint_room(const struct lease_table *table, uint64_t bytes
 
 /* ---- Device memory */
 
-/* Only bytes that are known to be swappable are lent. The unused part of a reservation is not, since its lease may yet
- * fill it with fixed memory. */
-static uint64_t lendable(const struct lease *lease, const struct footprint *footprint, bool idle_only)
+/* What the lease does not lend. Only bytes that are known to be swappable are lent. The unused part of a reservation is
+ * not, since its lease may yet fill it with fixed memory, and neither is fixed memory that it has been granted. */
+static uint64_t kept_by(const struct lease *lease, const struct footprint *footprint, bool idle_only)
 {
+    if (footprint->is_firm || lease->residence.is_rank)
+        return footprint->need;
     bool stays = lease_is_stuck(lease) || (idle_only && lending_idle_us(lease) < LENDING_IDLE_US);
-    return footprint->is_firm ? 0 : footprint->swapped + (stays ? 0 : footprint->movable);
+    uint64_t lent = footprint->swapped + (stays ? 0 : footprint->movable);
+    return MAX(saturating_sub(footprint->need, lent), footprint->fixed);
 }
 
 static uint64_t reach(const struct lease_table *table, const struct change *change, bool idle_only)
@@ -189,9 +194,30 @@ static uint64_t reach(const struct lease_table *table, const struct change *chan
     const struct lease *lease;
     TAILQ_FOREACH (lease, &table->leases, entry)
         if (lending_footprint(lease, change->device, &each))
-            kept += each.contexts +
-                    (lease == change->lease ? 0 : saturating_sub(each.need, lendable(lease, &each, idle_only)));
+            kept += each.contexts + (lease == change->lease ? 0 : kept_by(lease, &each, idle_only));
     return saturating_sub(capacity(table, change->device), kept);
+}
+
+bool lending_ranks_fit(const struct lease_table *table, unsigned device, uint64_t bytes)
+{
+    bool has_any = false;
+    struct footprint each;
+    const struct lease *lease;
+    TAILQ_FOREACH (lease, &table->leases, entry) {
+        if (!lending_footprint(lease, device, &each))
+            continue;
+        bytes += each.contexts + (lease->residence.is_rank ? each.need + each.contexts_out : each.fixed);
+        has_any |= lease->residence.is_rank;
+    }
+    return !has_any || bytes <= capacity(table, device);
+}
+
+/* What a rank takes is part of its need, which counts already. A lone rank may not have fitted from the start. Then it
+ * waits for older leases as any other does, so those must not wait for it. */
+static bool spares_ranks(const struct lease_table *table, unsigned device, const struct lease *taker, uint64_t bytes)
+{
+    return (taker && taker->residence.is_rank) || lending_ranks_fit(table, device, bytes) ||
+           !lending_ranks_fit(table, device, 0);
 }
 
 /* Whether each lease before `end`, or each of all if that is null, could have its whole need on the device if
@@ -205,7 +231,7 @@ static bool all_can_return(const struct lease_table *table, unsigned device, con
             each.need + each.contexts_out + saturating_sub(total.fixed, each.fixed) + total.contexts + bytes >
                 capacity(table, device))
             return false;
-    return true;
+    return spares_ranks(table, device, taker, bytes);
 }
 
 static bool allows(const struct lease_table *table, const struct change *change, bool idle_only)
@@ -239,6 +265,8 @@ bool lending_allows_growth(const struct lease *lease, uint64_t bytes, bool idle_
 bool lending_allows_fixed(const struct lease *lease, uint64_t fixed)
 {
     unsigned device = lease->claims[0].device;
+    if (lease->residence.is_rank && lease->claims[0].memory && lending_ranks_fit(lease->table, device, 0))
+        return true;
     struct footprint own;
     return lending_footprint(lease, device, &own) &&
            (fixed <= own.fixed ||

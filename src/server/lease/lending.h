@@ -37,8 +37,15 @@ bool lending_allows_growth(const struct lease *lease, uint64_t bytes, bool idle_
 
 /* Whether the lease may have that much fixed memory in all. It may not if an older lease could then no longer get all
  * its memory back. So the oldest never waits for another to end, and no two wait for each other. A lease with no
- * reservation must spare the younger ones too. */
+ * reservation must spare the younger ones too. Ranks count as older than all other leases. */
 bool lending_allows_fixed(const struct lease *lease, uint64_t fixed);
+
+/* Whether the device's ranks could all have their memory at once, beside everybody's fixed memory and `bytes` more.
+ *
+ * A rank spins until its peers have done their part, and cannot be swapped out meanwhile. So if ranks took turns, one
+ * could wait for the memory of a second, which spins for a peer that waits likewise on another server. The other rules
+ * here keep this true once it is. */
+bool lending_ranks_fit(const struct lease_table *table, unsigned device, uint64_t bytes);
 
 /* Whether `bytes` more of the device can be swapped out, without host memory that another device's leases may need. */
 bool lending_has_host_room(const struct lease_table *table, unsigned device, uint64_t bytes);

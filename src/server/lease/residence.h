@@ -37,6 +37,10 @@ struct residence {
         bool is_reported, is_visited;
     } question;
 
+    /* Whether the server has taken it for one of several ranks of NCCL, or is to end it because it does not fit beside
+     * the device's other ranks. See lending_ranks_fit. */
+    bool is_rank, is_misfit;
+
     unsigned checkpointed; /* its workers that had given up their contexts at the last review */
     uint64_t swaps;
     double swapped_seconds;

@@ -80,6 +80,7 @@ void swap_admit(struct lease *lease)
 
 void swap_adopt(struct lease *lease)
 {
+    lease->residence.is_rank = lease->account->has_ranks;
     if (lease->account->swap.resident_limit != UINT64_MAX)
         take_back_room(lease);
 }
@@ -100,14 +101,31 @@ static bool is_overcommitted(const struct review *review)
     return has_lent && total.need + (has_unreserved ? occupancy_set_aside(&all) : 0) > memory;
 }
 
+static void admit_rank(const struct review *review, struct lease *lease)
+{
+    struct residence *residence = &lease->residence;
+    bool has_other = false;
+    FOR_EACH_LEASE (other, review)
+        has_other |= other->residence.is_rank || other->request.has_peers;
+    residence->is_rank = true;
+    if (has_other && review->is_overcommitted && !footprint_of(lease).is_firm &&
+        !lending_ranks_fit(review->table, review->device, 0)) {
+        residence->is_rank = false;
+        residence->is_misfit = true;
+    }
+}
+
 /* A lease that turns out to be one of several ranks is from then on like one that was admitted as such. That must wait
- * while others have been promised its memory. */
+ * while others have been promised its memory, and until then it takes turns with those. */
 static void keep_ranks(const struct review *review)
 {
-    FOR_EACH_LEASE (lease, review)
-        if (lease->account->has_ranks && !review->is_overcommitted && !lease->residence.evicted_at &&
-            !footprint_of(lease).swapped)
+    FOR_EACH_LEASE (lease, review) {
+        const struct residence *residence = &lease->residence;
+        if (lease->account->has_ranks && !residence->is_rank && !residence->is_misfit)
+            admit_rank(review, lease);
+        if (residence->is_rank && !review->is_overcommitted && !residence->evicted_at && !footprint_of(lease).swapped)
             lease->request.has_peers = true;
+    }
 }
 
 static void set_limits(const struct review *review)
@@ -285,10 +303,12 @@ static void make_room(const struct review *review, const struct lease *asker, ui
 
 /* ---- Choosing who pins host memory ahead */
 
+/* A rank could not give the memory back while it spins, perhaps for a peer whose swap needs it. */
 static bool may_be_chosen(const struct review *review, const struct lease *lease)
 {
     struct footprint footprint = footprint_of(lease);
-    return review->is_overcommitted && !footprint.is_firm && footprint.movable && !lease->residence.evicted_at;
+    return review->is_overcommitted && !footprint.is_firm && footprint.movable && !lease->residence.evicted_at &&
+           !lease->residence.is_rank;
 }
 
 /* Adds one lease at most, so that the times of choosing give the order in which they get host memory. */

@@ -7,6 +7,7 @@
 #include "link/servers.h"
 #include "server/lease/contexts.h"
 #include "server/lease/fit.h"
+#include "server/lease/lending.h"
 #include "server/lease/swap.h"
 
 #include <fcntl.h>
@@ -141,18 +142,18 @@ static void set_terms(struct lease_table *table, unsigned device)
     fit_weigh(table, device);
     swap_review(table, device);
     struct occupancy all = lease_table_occupancy(table, device, NULL);
-    uint64_t memory = table->config->inventory.devices[device].memory;
+    uint64_t memory = table->config->inventory.devices[device].memory, need = lending_total(table, device).need;
     struct lease *lease;
     TAILQ_FOREACH (lease, &table->leases, entry) {
         struct claim *claim = lease->state == LEASE_ACTIVE ? lease_claim_on(lease, device) : NULL;
         if (!claim || claim->memory || lease->residence.is_limited || table->is_adopting)
             continue;
-        /* A lease with no reservation may use what is neither reserved nor used by others. While nobody reserves
-         * anything or is swapped, only the device limits it. */
+        /* A lease with no reservation may use what others have not reserved, used or been granted. While nobody
+         * reserves anything or is swapped, only the device limits it. */
         unsigned index = (unsigned)(claim - lease->claims);
-        uint64_t own = lease_memory_used(lease, index);
-        uint64_t taken = all.reserved + occupancy_set_aside(&all) + saturating_sub(all.used_unreserved, own);
-        uint64_t left = saturating_sub(memory, taken);
+        struct footprint own;
+        lending_footprint(lease, device, &own);
+        uint64_t left = saturating_sub(memory, saturating_sub(need, own.need) + occupancy_set_aside(&all));
         lease->account->terms[index].limit = all.reserved || all.is_swapping ? left : UINT64_MAX;
     }
 }

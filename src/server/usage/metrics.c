@@ -174,6 +174,7 @@ static void print_server(struct evbuffer *out, const struct metering *metering)
         [ENDING_MAX_TIME] = "max_time",
         [ENDING_IDLE_TIMEOUT] = "idle_timeout",
         [ENDING_WORKERS_KILLED] = "workers_killed",
+        [ENDING_RANK_MEMORY] = "rank_memory",
     };
     const struct counters *counters = &metering->table->counters;
     print_number(out, "swap_size_bytes", "The most host memory for swapped leases.",

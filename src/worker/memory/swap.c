@@ -1,5 +1,6 @@
 #include "worker/memory/swap.h"
 
+#include "account/peers.h"
 #include "base/log.h"
 #include "base/pace.h"
 #include "base/text.h"
@@ -83,10 +84,18 @@ static void swap_out(void)
 
 /* ---- The host memory between swaps */
 
+/* A rank keeps none, and frees it before its next call. Once it spins it could not, and the peer that it spins for may
+ * be waiting for a swap that needs this memory. */
 static bool must_free_host(void)
 {
     uint64_t held = account_swap_slot()->host;
-    return held && !account_swap_terms()->keeps_host && held > account_host_share();
+    return held && (account_has_ranks() || (!account_swap_terms()->keeps_host && held > account_host_share()));
+}
+
+static void free_host(bool is_quiet)
+{
+    while (must_free_host() && stash_free_some(is_quiet))
+        continue;
 }
 
 /* Follows the allowance as far as that needs no idle moment. Returns whether calls must be held back to make one. */
@@ -95,16 +104,15 @@ static bool follow_allowance(void)
     if (!must_free_host()) {
         surplus_ends = 0;
         uint64_t share = account_host_share();
-        if (share > account_swap_slot()->host)
+        if (share > account_swap_slot()->host && !account_has_ranks())
             stash_grow(share);
         return false;
     }
     if (!surplus_ends)
-        surplus_ends = pace_now_us() + SURPLUS_US;
+        surplus_ends = pace_now_us() + (account_has_ranks() ? 0 : SURPLUS_US);
     if (pace_now_us() < surplus_ends)
         return false;
-    while (must_free_host() && stash_free_some(false))
-        continue;
+    free_host(false);
     return must_free_host();
 }
 
@@ -133,8 +141,7 @@ bool swap_holds_calls(void)
         begin_pause(pause_us ? MIN(2 * pause_us, LONGEST_PAUSE_US) : FIRST_PAUSE_US);
     if (!stash_is_out() && !has_returned && is_quiet()) {
         if (trims) {
-            while (must_free_host() && stash_free_some(true))
-                continue;
+            free_host(true);
             return false;
         }
         swap_out();
@@ -181,6 +188,8 @@ void swap_bring_back(void)
         account_note_swapped(is_back ? 0 : bytes);
         slot->moving = false;
         has_returned = is_back;
+        if (is_back && account_has_ranks())
+            free_host(is_quiet());
         if (is_back)
             timing_note_swapped(left_at_ns);
         /* Programs that do not use Yonder may have taken the memory. All that can be done then is to wait for it. */

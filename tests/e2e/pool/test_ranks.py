@@ -7,9 +7,9 @@ from collections import namedtuple
 
 import pytest
 from support import twins
-from support.harness import BUILD, Server, wait_until
+from support.harness import BUILD, Server, scratch_folder, wait_until
 from support.pools import Node, tenant
-from support.swapping import AMPLE, Holder, holder_program, leave_only
+from support.swapping import AMPLE, Holder, check_in_turn, holder_program, leave_only
 
 # The library is loaded last, and then asks for a function as NCCL does.
 ASK = f"""
@@ -91,3 +91,29 @@ def test_a_rank_lends_no_memory(stack, tmp_path):
     holder.await_idleness()
     assert "whose NCCL has other ranks" in holder.suspend().stderr
     assert "Use --wait" in node.user("bob").refusal("--memory", "70M")
+
+
+def late_rank(stack, node, name):
+    """Returns a holder of 60 MiB, and a function that has NCCL choose a transport in its lease."""
+    signal = scratch_folder() / "connect"
+    os.mkfifo(signal)
+    ask = [sys.executable, "-c", ASK, "NCCL_P2P_USE_CUDA_MEMCPY", "leave"]
+    script = f'(read line < {signal}; "$@") & exec "$0"'
+    holder = Holder(stack, node, name, "--memory", "70M", program=["sh", "-c", script, holder_program(), *ask])
+    holder.do("plain 60")
+    return holder, lambda: signal.write_text("\n")
+
+
+def test_a_rank_takes_turns_with_other_leases_but_not_with_another_rank(stack, tmp_path):
+    node = stack.enter_context(Node(tmp_path, "", *AMPLE))
+    leave_only(stack, node, 100)
+    (first, connect_first), (second, connect_second) = (late_rank(stack, node, name) for name in ("first", "second"))
+    connect_first()
+    first.process.expect("answers ")
+    check_in_turn([first, second], 2)
+    # The swap-size could hold both, so only a rank frees its host memory.
+    first.do("check")
+    assert first.lease()["swap_held"] == 0 and second.lease()["swap_held"] > 0
+    connect_second()
+    second.process.expect("has ended lease \\d+: its NCCL rank does not fit on the device beside other ranks")
+    first.do("check")

@@ -96,7 +96,9 @@ static void leave(struct swap_slot *swap, uint64_t swappable)
 static void follow_allowance(const struct account *account, struct swap_slot *swap, uint64_t swappable)
 {
     uint64_t held = swap->host, allowance = account->host_allowance, goal = MIN(allowance, swappable);
-    if (held > allowance && !account->swap.keeps_host)
+    if (account->has_ranks)
+        swap->host = 0;
+    else if (held > allowance && !account->swap.keeps_host)
         swap->host = saturating_sub(held, HOST_STEP);
     else if (held < goal)
         swap->host = MIN(held + HOST_STEP, goal);
@@ -137,6 +139,7 @@ static void act(struct job *job)
         job->slot->memory[0] = after;
         swap->fixed += fixed;
         swap->swapped = job->wanted.bytes = 0;
+        swap->host = account->has_ranks ? 0 : swap->host;
         job->steps_left--;
         return;
     }
@@ -449,6 +452,89 @@ static void random_requests_stay_within_a_tight_swap_size(void **state)
     assert_true(prepared_swaps > 100 && unprepared_swaps > 100 && host_waits > 100);
 }
 
+/* ---- Ranks */
+
+static void connect_rank(struct job *job)
+{
+    job->lease->account->has_ranks = true;
+    job->slot->swap.host = 0;
+    lease_table_review(&table);
+}
+
+static void a_rank_on_an_overcommitted_device_takes_turns_but_lends_no_more(void **state)
+{
+    (void)state;
+    fill(&jobs[0], 60, PRIORITY_NORMAL);
+    fill(&jobs[1], 60, PRIORITY_NORMAL);
+    connect_rank(&jobs[1]);
+    assert_false(start(&jobs[2], 41, PRIORITY_NORMAL));
+    ask(&jobs[0]);
+    assert_true(!is_out(&jobs[0]) && is_out(&jobs[1]));
+}
+
+static void only_a_rank_that_does_not_fit_beside_the_others_is_a_misfit(void **state)
+{
+    (void)state;
+    for (int i = 0; i < 3; i++)
+        fill(&jobs[i], 50, PRIORITY_NORMAL);
+    for (int i = 0; i < 3; i++) {
+        connect_rank(&jobs[i]);
+        assert_int_equal(jobs[i].lease->residence.is_misfit, i == 2);
+    }
+}
+
+/* The worst that peers can do: each rank on the device spins for as long as another waits for memory. */
+static void spin_for_peers(void)
+{
+    bool is_awaited = false;
+    for (const struct job *job = jobs; job < jobs + JOBS; job++)
+        is_awaited |= job->lease && job->lease->account->has_ranks && job->is_asking;
+    for (struct job *job = jobs; job < jobs + JOBS; job++)
+        if (job->lease && job->lease->account->has_ranks)
+            job->slot->swap.unable = is_awaited && !job->is_asking && !job->slot->swap.swapped;
+}
+
+static void check_ranks_fit(void)
+{
+    unsigned count = 0;
+    for (const struct job *job = jobs; job < jobs + JOBS; job++)
+        count += job->lease && job->lease->residence.is_rank;
+    assert_true(count < 2 || lending_ranks_fit(&table, 0, 0));
+}
+
+static void random_ranks_all_end(void **state)
+{
+    (void)state;
+    unsigned misfits = 0, turns_of_ranks = 0;
+    for (unsigned first = 1; first <= 60; first++) {
+        unsigned seed = first;
+        config.swap_size = (SWAP_MIB - first % 4 * 40) * MIB;
+        for (int step = 0, running = 1; running || step < 500; step++) {
+            assert_in_range(step, 0, 20000);
+            running = 0;
+            for (struct job *job = jobs; job < jobs + JOBS; job++) {
+                unsigned mebibytes = rand_r(&seed) % 4 ? rand_r(&seed) % 50 + 5 : 0;
+                if (!job->lease && step < 500 && start(job, mebibytes, PRIORITY_NORMAL))
+                    job->steps_left = rand_r(&seed) % 100 + 1;
+                if (!job->lease)
+                    continue;
+                change_at_random(job, &seed);
+                if (!job->is_asking && !job->slot->swap.swapped && rand_r(&seed) % 60 == 0)
+                    connect_rank(job);
+                misfits += job->lease->residence.is_misfit;
+                turns_of_ranks += job->lease->account->has_ranks && job->slot->swap.swapped;
+                if (job->steps_left <= 0 || job->lease->residence.is_misfit)
+                    end(job);
+                running++;
+            }
+            check_ranks_fit();
+            spin_for_peers();
+            pass(STEP_US);
+        }
+    }
+    assert_true(misfits > 10 && turns_of_ranks > 1000);
+}
+
 int main(void)
 {
     setenv("YONDER_LOG", "error", 1);
@@ -466,6 +552,10 @@ int main(void)
         cmocka_unit_test_setup_teardown(restores_take_turns_and_one_that_hangs_is_passed_over, set_up, tear_down),
         cmocka_unit_test_setup_teardown(random_jobs_all_end, set_up, tear_down),
         cmocka_unit_test_setup_teardown(random_requests_stay_within_a_tight_swap_size, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_rank_on_an_overcommitted_device_takes_turns_but_lends_no_more, set_up,
+                                        tear_down),
+        cmocka_unit_test_setup_teardown(only_a_rank_that_does_not_fit_beside_the_others_is_a_misfit, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(random_ranks_all_end, set_up, tear_down),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
