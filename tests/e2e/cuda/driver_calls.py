@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import signal
 import sys
 import threading
 from ctypes import byref, c_size_t, c_void_p
@@ -79,6 +80,29 @@ def log():
     assert cuda.cuLogsUnregisterCallback(handle) == 0 and cuda.cuLogsUnregisterCallback(handle) != 0
     assert cuda.cuMemAlloc_v2(byref(c_void_p()), c_size_t(0)) != 0
     return [first, len(heard)]
+
+
+def fork_during_log():
+    """The exit status of a child that unregisters a callback in which another thread of its parent is."""
+    entered, forked, handle = threading.Event(), threading.Event(), c_void_p()
+
+    @ctypes.CFUNCTYPE(None, c_void_p, ctypes.c_int, c_void_p, c_size_t)
+    def callback(*_):
+        entered.set()
+        forked.wait()
+
+    def fail():
+        start()
+        cuda.cuMemAlloc_v2(byref(c_void_p()), c_size_t(0))
+
+    assert cuda.cuLogsRegisterCallback(callback, None, byref(handle)) == 0
+    threading.Thread(target=fail).start()
+    entered.wait()
+    if not (child := os.fork()):
+        signal.alarm(10)
+        os._exit(cuda.cuLogsUnregisterCallback(handle))
+    forked.set()
+    return os.waitpid(child, 0)[1]
 
 
 def private(table, slot, status):

@@ -149,6 +149,10 @@ def test_the_log_file_is_written_on_the_programs_machine(thirteen, tmp_path):
     assert (tmp_path / "log").read_text() == "[CUDA][E] the allocation failed\n" * 2
 
 
+def test_a_child_is_not_held_up_by_a_log_callback_in_its_parent(thirteen):
+    assert ask(thirteen, "fork_during_log") == 0
+
+
 def test_the_cpu_device_takes_a_log_callback(server):
     assert ask(remote_route(server), "log") == [[], 0]
 
