@@ -84,8 +84,8 @@ static void swap_out(void)
 
 /* ---- The host memory between swaps */
 
-/* A rank keeps none, and frees it before its next call. Once it spins it could not, and the peer that it spins for may
- * be waiting for a swap that needs this memory. */
+/* A rank keeps none, and holds back its calls at once to free it. While it spins it could not, and the peer that it
+ * spins for may be waiting for a swap that needs this memory. */
 static bool must_free_host(void)
 {
     uint64_t held = account_swap_slot()->host;
