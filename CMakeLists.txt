@@ -60,6 +60,12 @@ if(YONDER_PORTABLE)
     link_libraries(newer_glibc)
     # Five programs hold OpenSSL, and use only a part of it.
     add_link_options(LINKER:--gc-sections)
+    # A launch passes through dozens of small functions in many files, which only the linker can inline. With one
+    # partition, the code finds the local symbols that .incbin defines. GCC would otherwise clear a job with `rep stos`,
+    # which starts slowly.
+    set(CMAKE_INTERPROCEDURAL_OPTIMIZATION ON)
+    add_compile_options(-mstringop-strategy=libcall)
+    add_link_options(-flto-partition=one)
 endif()
 
 find_package(Threads REQUIRED)
