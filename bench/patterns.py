@@ -3,9 +3,12 @@
 
 import argparse
 import contextlib
+import random
+import statistics
 import sys
 from pathlib import Path
 
+import builds
 from support.harness import ROOT, Command, Server, keygen, scratch_folder
 from support.routes import Failure, Relay, Route, local_route, remote_route
 from support.toolchain import compile_program, restricted
@@ -15,6 +18,8 @@ REGIONS = ["regions_300", "regions_3000"]
 UPLOADS = ["plain_upload", "scanned_upload"]
 ROUND_TRIPS = ["waited_inputs", "malloc_free", "malloc_async", "load_weights"]
 ENGINES = ["overlapped_uploads", "overlapped_in_place"]
+
+Columns = dict[str, tuple[Route, Command]]  # by title: a route, and what goes before the program's name
 
 
 def program() -> Path:
@@ -29,6 +34,17 @@ def microseconds(route: Route, name: str, prefix: Command = ()) -> float:
     return float(result.stdout.split()[1])
 
 
+def time_pattern(name: str, columns: Columns, processes: int) -> dict[str, list[float]]:
+    times: dict[str, list[float]] = {title: [] for title in columns}
+    order, chance = list(columns), random.Random(0)
+    for _ in range(processes):
+        for title in order:
+            route, prefix = columns[title]
+            times[title].append(microseconds(route, name, prefix))
+        chance.shuffle(order)
+    return times
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--delay", type=int, metavar="US", help="also with this added to the round trip")
@@ -38,14 +54,18 @@ def main() -> int:
     parser.add_argument(
         "names", nargs="*", metavar="PATTERN", default=HOST_MEMORY + REGIONS + UPLOADS + ROUND_TRIPS + ENGINES
     )
+    builds.add_options(parser, most_processes=100)
     options = parser.parse_args()
     failed = False
     with contextlib.ExitStack() as stack:
-        server = stack.enter_context(Server(keygen(scratch_folder() / "bench.key"), "--device", "gpu"))
-        columns: dict[str, tuple[Route, Command]] = {
+        key, flags = keygen(scratch_folder() / "bench.key"), ["--device", "gpu"]
+        server = stack.enter_context(Server(key, *flags))
+        others = builds.other_routes(options.against, stack, key, flags)
+        columns: Columns = {
             "local": (local_route("gpu"), ()),
             "yonder": (remote_route(server), ()),
         }
+        columns |= {title: (route, ()) for title, route in others.items()}
         columns |= {f"no {what}": (remote_route(server), restricted(what)) for what in options.deny}
         if options.delay:
             relay = Relay(server, stack)
@@ -54,8 +74,10 @@ def main() -> int:
         print(f"{'microseconds a step':20}", *(f"{title:>17}" for title in columns))
         for name in options.names:
             try:
-                times = [microseconds(route, name, prefix) for route, prefix in columns.values()]
-                print(f"{name:20}", *(f"{time:17,.0f}" for time in times), flush=True)
+                times = time_pattern(name, columns, options.processes)
+                print(f"{name:20}", *(f"{statistics.median(each):17,.0f}" for each in times.values()), flush=True)
+                for other in others:
+                    print(f"  this build's time over that of {other}: {builds.compare(times['yonder'], times[other])}")
             except Failure as failure:
                 print(failure, server.process.stderr()[-500:], flush=True)
                 failed = True

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from builds import compare
 from calls.timing import CALLS, COPIES
 
 Figures = dict[str, Any]
@@ -79,6 +80,10 @@ def print_workloads(figures: Figures) -> None:
             row += f"{counts['calls']:8.0f}{counts['round_trips']:7.2f}  "
             row += ", ".join(f"{call} {count:.3g}" for call, count in waited)
         print(row)
+    for other in figures["against"]:
+        print(f"\nthis build's time over that of {other}")
+        for name, workload in figures["workloads"].items():
+            print(f"{name:15}{compare(workload['processes']['remote'], workload['processes'][other])}")
 
 
 def print_calls(figures: Figures) -> None:

@@ -14,14 +14,14 @@ import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
+import builds
 from calls import timing
 from report import Figures, print_report
 from support import gpu
 from support.harness import Server, keygen, scratch_folder
 from support.outputs import figures_file
-from support.routes import Failure, Relay, Route, local_route, remote_route
+from support.routes import Failure, Relay, local_route, remote_route
 from support.trial import WORKLOADS, Trial
 
 ROUNDS, CALL_ROUNDS = 12, 5
@@ -38,10 +38,7 @@ class Benchmark:
         # This server still encrypts for each client that does not ask otherwise.
         flags = ["--device", self.device, "--no-encrypt", *shlex.split(options.serve)]
         self.server = stack.enter_context(Server(key, *flags))
-        self.others: dict[str, Route] = {}
-        for name, yonder in options.against:
-            other = stack.enter_context(Server(key, *flags, "--cache-dir", str(scratch_folder()), yonder=yonder))
-            self.others[name] = remote_route(other, options.transport).varied(name)
+        self.others = builds.other_routes(options.against, stack, key, flags, options.transport)
         self.local = remote_route(self.server, "shm").varied("local") if options.rehearse else local_route("gpu")
         self.failures: dict[str, str] = {}
         self.figures: Figures = {
@@ -87,7 +84,10 @@ class Benchmark:
                     relay.set_delay(delay)
                 trial.play(route, steps, label)
             order.shuffle(turns)
-        self.figures["workloads"][trial.name] = {"seconds": trial.seconds()}
+        self.figures["workloads"][trial.name] = {
+            "seconds": trial.seconds(),
+            "processes": {label: trial.seconds_by_process(label) for label in trial.rounds},
+        }
 
     def time_workloads(self, names: list[str]) -> None:
         relay = Relay(self.server, self.stack)
@@ -169,14 +169,6 @@ def microseconds(text: str) -> list[int]:
     return sorted(set(delays))
 
 
-def other_build(text: str) -> tuple[str, Path]:
-    name, _, folder = text.partition("=")
-    yonder = Path(folder, "bin/yonder")
-    if name in ["", "local", "remote", "relayed", *TRANSPORTS] or not yonder.is_file():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a new name, '=' and a folder with bin/yonder")
-    return name, yonder.resolve()
-
-
 def parse_options() -> argparse.Namespace:
     known = [*WORKLOADS, *TRANSPORTS]
     parser = argparse.ArgumentParser(description=__doc__)
@@ -195,17 +187,7 @@ def parse_options() -> argparse.Namespace:
         metavar="US,...",
         help="what the relay adds to the round trip, or '' for no relay (default: %(default)s)",
     )
-    parser.add_argument(
-        "--against", type=other_build, action="append", default=[], metavar="NAME=BUILD", help="also time that build"
-    )
-    parser.add_argument(
-        "--processes",
-        type=int,
-        choices=range(1, 9),
-        default=1,
-        metavar="N",
-        help="on each route, since each process has a speed of its own",
-    )
+    builds.add_options(parser, most_processes=8)
     parser.add_argument("--serve", default="", metavar="FLAGS", help="more flags for the server, as --serve='--x y'")
     parser.add_argument(
         "--stats", action="store_true", help="keep statistics of the single calls too, which slows them"

@@ -69,6 +69,7 @@ class Trial(contextlib.ExitStack):
         self.timeout = timeout
         self.dialogues: list[Dialogue] = []
         self.rounds: dict[str, list[float]] = {}
+        self.players: dict[str, list[int]] = {}  # the route that played each of those rounds
 
     def start(self, routes: list[Route]) -> None:
         """Returns when the workload has warmed up on every route."""
@@ -81,6 +82,11 @@ class Trial(contextlib.ExitStack):
 
     def play(self, route: int, steps: int, label: str) -> None:
         self.rounds.setdefault(label, []).append(self.dialogues[route].ask(steps)["seconds"])
+        self.players.setdefault(label, []).append(route)
+
+    def seconds_by_process(self, label: str) -> list[float]:
+        played = list(zip(self.players[label], self.rounds[label], strict=True))
+        return [statistics.median(time for by, time in played if by == route) for route in set(self.players[label])]
 
     def seconds(self) -> dict[str, float]:
         """A machine's speed drifts, so each round is compared with the local round that ran next to it."""

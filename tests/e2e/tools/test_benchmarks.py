@@ -1,6 +1,7 @@
 """The benchmarks' own tools. Their figures mean nothing without a GPU, and are not looked at."""
 
 import contextlib
+import importlib
 import json
 import sys
 import xml.etree.ElementTree as xml
@@ -21,6 +22,15 @@ def test_the_timing_of_calls_can_be_rehearsed_beside_another_build(tmp_path):
     result = run([*command, "--against", f"old={BUILD}"], timeout=200)
     assert result.returncode == 0 and "up_pinned, shm" in result.stdout, result
     assert json.loads(figures.read_text())["calls"].keys() == {"local", "shm", "old"}
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "expected"),
+    [([3], [2], "1.500"), ([4, 4], [2, 2], "2.000 +- 0.000"), ([1, 4], [2, 2], "1.000 +- 0.693")],
+)
+def test_two_builds_are_compared_with_a_standard_error(ours, theirs, expected, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "bench")
+    assert importlib.import_module("builds").compare(ours, theirs) == expected
 
 
 def test_the_relay_delays_each_round_trip(server):
