@@ -51,7 +51,7 @@ double roaming_saving(const struct stretch *stretch, struct device_power here, s
 /* A move keeps both devices at work. */
 double roaming_move_joules(double seconds, struct device_power here, struct device_power there);
 
-/* How long a move is taken to last: a guess from the job's memory, or as long as the last if that is more. */
+/* How long a move is taken to last: a guess from the job's memory, or an earlier move's time if that is more. */
 double roaming_move_seconds(uint64_t memory, double last_seconds);
 
 /* All zeros at the start. */

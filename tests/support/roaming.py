@@ -59,16 +59,16 @@ def journey_of(job: Dialogue) -> list[str]:
     return ["gpu" if "to the GPU" in line else "cpu" for line in lines if "has roamed to" in line]
 
 
-def repeat_until(job: Dialogue, command: str, text: str, pause: float = 0.1) -> None:
+def repeat_until(job: Dialogue, command: str, text: str, pause: float = 0.1, times: int = 1) -> None:
     """Has the job do that until its standard error has the text. The pause outweighs a tiny launch on any machine."""
     deadline = time.monotonic() + 60
-    while text not in job.process.stderr():
+    while job.process.stderr().count(text) < times:
         assert time.monotonic() < deadline, (text, job.process.stderr())
         job.ask(command)
         time.sleep(pause)
 
 
-def check_both_ways(pair: Pair, threads: int = 1 << 15) -> None:
+def roam_both_ways(pair: Pair, threads: int) -> Dialogue:
     pair.teach(threads)
     job = pair.start("--roam", threads=threads)
     job.ask("large 2")
@@ -79,6 +79,11 @@ def check_both_ways(pair: Pair, threads: int = 1 << 15) -> None:
         with contextlib.closing(sqlite3.connect(pair.folder / "gpu.db")) as ledger, ledger:
             ledger.execute("UPDATE kernels SET seconds = 1e-5")
     repeat_until(job, "large 4", "has roamed to the GPU", pause=0)
+    return job
+
+
+def check_both_ways(pair: Pair, threads: int = 1 << 15) -> None:
+    job = roam_both_ways(pair, threads)
     job.ask("large 1")
     job.ask("check")
     assert journey_of(job)[:2] == ["cpu", "gpu"]

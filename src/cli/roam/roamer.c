@@ -43,6 +43,8 @@ struct roamer {
     int64_t last_us;
     struct balance balance;
     unsigned setbacks; /* of leaving, which outlast a stay on the CPU device */
+    /* Of the last move to the CPU device. It prices a move either way: a return also waits for long kernels, whose time
+     * is not lost. */
     double move_seconds;
     unsigned told;
 };
@@ -182,9 +184,11 @@ static bool move(struct roamer *roamer, const json_t *progress, const json_t *ti
                                "model", field_text(times, "device"), "away", !is_away));
     bool has_moved = move_is_in_state(outcome, "moved");
     if (has_moved) {
-        roamer->move_seconds = field_number(outcome, "seconds");
+        double seconds = field_number(outcome, "seconds");
+        if (!is_away)
+            roamer->move_seconds = seconds;
         log_info("this job has roamed to %s on %s in %.2f s.", is_away ? "the GPU" : "the CPU device",
-                 control_client_name(&roamer->there), roamer->move_seconds);
+                 control_client_name(&roamer->there), seconds);
         change_sides(roamer);
         roamer->balance.setbacks = is_away ? roamer->setbacks : 0;
     } else {
@@ -229,8 +233,12 @@ static bool is_worth_moving(struct roamer *roamer, const json_t *progress, const
         log_warn("this job stays on its GPU while it launches kernels that %s has not timed. Run it once with --roam "
                  "--device cpu.",
                  control_client_name(&roamer->there));
-    return roaming_weigh(&roamer->balance, &stretch, here, there,
-                         roaming_move_seconds(field_count(progress, "memory_used"), roamer->move_seconds));
+    double move_seconds = roaming_move_seconds(field_count(progress, "memory_used"), roamer->move_seconds);
+    if (!roaming_weigh(&roamer->balance, &stretch, here, there, move_seconds))
+        return false;
+    log_info("%s would have saved this job more than the %.0f J that a move costs.",
+             control_client_name(&roamer->there), roaming_move_joules(move_seconds, here, there));
+    return true;
 }
 
 static void consider(struct roamer *roamer, const json_t *progress, double seconds)

@@ -204,6 +204,9 @@ static bool run_round(struct conductor *conductor, enum move_step step)
 /* Another round is of use only while each sends clearly less than the one before. */
 static bool copy_ahead(struct conductor *conductor)
 {
+    /* What the CPU device would compute meanwhile, the GPU does sooner and for less. */
+    if (conductor->plan.comes_home)
+        return true;
     uint64_t before = UINT64_MAX;
     for (int round = 0; round < MOST_ROUNDS; round++, before = conductor->round_bytes) {
         if (!run_round(conductor, MOVE_COPY))
@@ -362,7 +365,8 @@ int conductor_start(const struct move_plan *plan)
     conductor->plan = *plan;
     conductor->settings =
         (struct admission_settings){.key = plan->key, .key_path = "of this lease", .is_impatient = true};
-    conductor->hold_us = FIRST_HOLD_US;
+    /* A job comes home because its kernels are long, and a short hold would only let it start another. */
+    conductor->hold_us = plan->comes_home ? LONGEST_HOLD_US : FIRST_HOLD_US;
     conductor->patience_us = plan->patience_us;
     for (unsigned i = 0; i < plan->count; i++)
         conductor->processes[i] = (struct process){.channel = plan->channels[i], .peer = -1};

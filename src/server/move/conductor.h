@@ -16,6 +16,7 @@ struct move_plan {
     struct server_entry target; /* with the lease's token */
     json_t *question;           /* that takes the lease there */
     bool is_away;               /* at the target; see wire/roaming.h */
+    bool comes_home;            /* from the CPU device to a GPU */
     int64_t patience_us;        /* for which to try to bring about a standstill */
     int server_fd;              /* for its notes. When that closes, it gives up. */
     int channels[ACCOUNT_SLOTS];

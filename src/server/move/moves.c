@@ -186,6 +186,7 @@ static int start_conductor(struct move *move, struct lease *lease, const struct 
     struct move_plan plan = {.key = lease->key,
                              .target = {.name = move->target, .leased = true},
                              .is_away = to->roaming == ROAM_AWAY,
+                             .comes_home = to->roaming == ROAM_HOME && lease->account->roam.state == ROAM_AWAY,
                              .patience_us = (int64_t)(patience_seconds * 1e6),
                              .server_fd = ends[1]};
     memcpy(plan.target.lease, lease->token, sizeof lease->token);

@@ -1,6 +1,7 @@
 """Jobs that roam. The CPU device plays the GPU too, so the servers' configured power decides which is cheaper."""
 
 import contextlib
+import re
 import sqlite3
 import time
 
@@ -45,6 +46,15 @@ def test_a_job_with_phases_moves_both_ways_and_keeps_its_result(stack, tmp_path)
     roaming.check_both_ways(Pair(stack, tmp_path, GPU, HUNGRY))
     for ledger in ("gpu.db", "cpu.db"):
         assert rows(tmp_path / ledger) == [("admin", 7, 128), ("admin", 15, 32768)]
+
+
+def test_a_return_that_waits_for_a_long_kernel_makes_leaving_again_no_dearer(stack, tmp_path):
+    job = roaming.roam_both_ways(Pair(stack, tmp_path, GPU, HUNGRY), threads=1 << 18)
+    repeat_until(job, "tiny 1", "has roamed to the CPU device", times=2)
+    job.ask("check")
+    before, after = job.finish().stderr.split("has roamed to the GPU")
+    cost = re.compile(r"the (\d+) J that a move costs")
+    assert cost.findall(after)[0] == cost.findall(before)[-1]
 
 
 def test_a_call_that_needs_the_gpu_waits_until_that_has_room(pair):
