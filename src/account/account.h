@@ -121,7 +121,7 @@ struct account {
     struct roam_account roam;
 };
 
-_Static_assert(sizeof(struct account) == 1280 + ACCOUNT_SLOTS * 768 + ROAM_TALLIES * 32,
+_Static_assert(sizeof(struct account) == 1280 + ACCOUNT_SLOTS * 832 + ROAM_TALLIES * 32,
                "a new layout needs a new STATE_VERSION");
 
 /* Makes an account, and gives the descriptor that workers attach to. Returns null with errno set. */

@@ -46,6 +46,26 @@ uint64_t account_fixed(const struct account *account)
     return sum;
 }
 
+uint64_t account_prefetched(const struct account *account)
+{
+    uint64_t sum = 0;
+    for (unsigned slot = 0; slot < account->slot_count && slot < ACCOUNT_SLOTS; slot++)
+        sum += capped(account->slots[slot].swap.prefetched);
+    return sum;
+}
+
+bool account_is_departing(const struct account *account)
+{
+    for (unsigned slot = 0; slot < account->slot_count && slot < ACCOUNT_SLOTS; slot++) {
+        const struct swap_slot *swap = &account->slots[slot].swap;
+        bool is_moving = swap->moving;
+        uint64_t swapped = capped(swap->swapped);
+        if (!(is_moving && swapped) && account->slots[slot].memory[0] > swapped + capped(swap->fixed))
+            return false;
+    }
+    return true;
+}
+
 void account_note_swapped(uint64_t bytes)
 {
     account_swap_slot()->swapped = bytes;
@@ -63,10 +83,33 @@ bool account_charge_return(void)
     if (account_resident(account) + swapped > account->swap.resident_limit)
         return false;
     account_own->swap.swapped = 0;
-    if (account_resident(account) <= account->swap.resident_limit)
+    if (account_resident(account) > account->swap.resident_limit) {
+        account_own->swap.swapped = swapped;
+        return false;
+    }
+    account_own->swap.prefetched = 0;
+    return true;
+}
+
+/* The worker writes first and then looks, as in account_charge_return. */
+bool account_charge_prefetch(uint64_t bytes)
+{
+    const struct account *account = account_attached;
+    if (!account || account_prefetched(account) + bytes > account->swap.prefetch_limit)
+        return false;
+    account_own->swap.prefetched += bytes;
+    if (account_prefetched(account) <= account->swap.prefetch_limit)
         return true;
-    account_own->swap.swapped = swapped;
+    account_own->swap.prefetched -= bytes;
     return false;
+}
+
+/* When the server lets the lease return, it raises `resident_limit` before it lowers `prefetch_limit`. */
+bool account_must_drop_prefetched(void)
+{
+    const struct account *account = account_attached;
+    return account_swap_slot()->prefetched && account_prefetched(account) > account->swap.prefetch_limit &&
+           account_resident(account) + account_own->swap.swapped > account->swap.resident_limit;
 }
 
 /* With no server, a lease on an overcommitted device waits for the next: it has been promised its memory. */

@@ -3,7 +3,10 @@
  *
  * Memory is *swappable* or else *fixed*, and swappable memory is *resident* or else *swapped*. While a device is
  * overcommitted, the server limits each lease's resident and fixed bytes. A worker that needs more *asks*, and the
- * server answers once it has made room. */
+ * server answers once it has made room.
+ *
+ * A worker counts its memory as swapped part by part as it leaves. Meanwhile one that waits to return may *prefetch*:
+ * copy its first parts into the room that is free so far. They still count as swapped, and it drops them when told. */
 #pragma once
 
 #include "account/checkpoint.h"
@@ -40,6 +43,12 @@ void account_note_swapped(uint64_t bytes);
 
 /* Counts all that this worker has swapped as resident again, if the lease has room for it. */
 bool account_charge_return(void);
+
+/* Counts `bytes` more as prefetched. Returns false, having counted nothing, if the lease would pass its limit. */
+bool account_charge_prefetch(uint64_t bytes);
+
+/* Whether this worker has prefetched memory for which the lease has neither that limit nor room to return. */
+bool account_must_drop_prefetched(void);
 
 /* Whether a question would be answered. */
 bool account_may_ask(void);
@@ -78,6 +87,7 @@ void account_await_thaw(unsigned device);
 /* Written by the server. */
 struct swap_terms {
     _Atomic uint64_t resident_limit, fixed_limit; /* UINT64_MAX unless the device is overcommitted */
+    _Atomic uint64_t prefetch_limit;              /* for the lease's workers together, beyond `resident_limit` */
     atomic_bool attended;                         /* the server looks for questions and orders swaps promptly */
     atomic_bool evicted;                          /* the lease's workers are to swap out */
     atomic_bool keeps_host;                       /* they may keep their host memory for the next swap */
@@ -90,7 +100,7 @@ struct swap_terms {
 
 /* Written by the worker, but for the answer. */
 struct swap_slot {
-    _Atomic uint64_t fixed, swapped, host;
+    _Atomic uint64_t fixed, swapped, prefetched, host;
     _Atomic uint64_t work; /* rises when the worker gets device work and when it has none left: odd while it has some */
     atomic_bool moving;    /* it is copying out or in */
     atomic_bool unable;    /* its last attempt to swap out failed */
@@ -110,4 +120,8 @@ struct account;
 
 uint64_t account_resident(const struct account *account);
 uint64_t account_fixed(const struct account *account);
+uint64_t account_prefetched(const struct account *account);
 uint64_t account_host_held(const struct account *account);
+
+/* Whether each worker that has swappable memory on the device is in the midst of copying it out. Nothing stops that. */
+bool account_is_departing(const struct account *account);

@@ -11,7 +11,9 @@ foreach(source ${mocks})
     add_library(${name} MODULE ${source})
     set_target_properties(${name} PROPERTIES C_VISIBILITY_PRESET default)
 endforeach()
-target_link_libraries(fragile_driver PRIVATE -Wl,--no-as-needed yonder_cpu)
+foreach(name fragile_driver stalling_driver)
+    target_link_libraries(${name} PRIVATE -Wl,--no-as-needed yonder_cpu)
+endforeach()
 
 # The tests compile these when they need them. The targets give the linter their flags.
 add_executable(restrict restrict.c)

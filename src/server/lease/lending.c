@@ -36,6 +36,7 @@ bool lending_footprint(const struct lease *lease, unsigned device, struct footpr
     uint64_t used = lease_memory_used(lease, (unsigned)(claim - lease->claims));
     uint64_t resident = lease->devices.count == 1 ? MIN(account_resident(lease->account), used) : used;
     uint64_t fixed = lease->devices.count == 1 ? account_fixed(lease->account) : used;
+    uint64_t prefetched = account_prefetched(lease->account);
     struct context_bytes contexts = contexts_of(lease->table->config, lease, claim);
     *out = (struct footprint){
         .is_firm = is_firm(&lease->request, lease->devices.count),
@@ -52,6 +53,9 @@ bool lending_footprint(const struct lease *lease, unsigned device, struct footpr
      * within what the other ranks leave it, and counting it here would make ranks seem not to fit. */
     if (!claim->memory)
         out->need = MAX(used + residence->question.growth, (residence->is_rank ? 0 : out->swapped) + out->resident);
+    /* Once it has room to return, that covers what it has prefetched. */
+    if (out->resident < used)
+        out->resident = MIN(out->resident + MAX(prefetched, residence->prefetch_room), used);
     if (out->is_firm)
         out->resident = out->fixed = out->need;
     return true;

@@ -11,7 +11,7 @@ struct footprint {
     uint64_t need; /* its reservation, or else what it uses or has been allowed to */
     uint64_t used, swapped;
     uint64_t movable;         /* swappable and resident */
-    uint64_t resident, fixed; /* what it has, or may take without asking */
+    uint64_t resident, fixed; /* what it has, or may take without asking, also by prefetching */
     uint64_t contexts;        /* an estimate for its processes' contexts and code, which lie outside all the above */
     uint64_t contexts_out;    /* the same for those that are checkpointed, which the last leaves out */
 };

@@ -9,7 +9,8 @@ struct residence {
      * has the same figures, but a worker can write those. */
     bool is_limited;
     uint64_t room, fixed_room;
-    int64_t granted_at; /* when it last got more of either */
+    uint64_t prefetch_room; /* what it may fill beyond `room` while it waits to return; see account/swap.h */
+    int64_t granted_at;     /* when it last got more of `room` or `fixed_room` */
     int64_t turn_began;
 
     int64_t evicted_at; /* when it was ordered to swap out; 0 if it is not */

@@ -20,7 +20,7 @@
 
 /* Raise the version when a record changes, or the layout of an account, or the packets between server and worker. A
  * server adopts only records of its own version. */
-enum { STATE_VERSION = 3, NAME_SIZE = 64 };
+enum { STATE_VERSION = 4, NAME_SIZE = 64 };
 
 static json_t *hex(const void *bytes, size_t size)
 {

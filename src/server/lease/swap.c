@@ -43,6 +43,8 @@ struct review {
     bool is_overcommitted;
     unsigned questions; /* that are open */
     bool has_head;      /* a question waits for room that is on its way, which later ones must not take */
+    bool has_departure; /* a lease is copying all its memory out, so room will be free within the time of a copy */
+    const struct lease *prefetcher; /* the lease that may fill the room that is free meanwhile, or null */
 };
 
 /* Only a lease with one device can be swapped. */
@@ -63,6 +65,11 @@ static void set_room(struct lease *lease, uint64_t room, uint64_t fixed_room)
 static void take_back_room(struct lease *lease)
 {
     set_room(lease, account_resident(lease->account), account_fixed(lease->account));
+}
+
+static void set_prefetch_room(struct lease *lease, uint64_t bytes)
+{
+    lease->account->swap.prefetch_limit = lease->residence.prefetch_room = bytes;
 }
 
 static void lift_limits(struct lease *lease)
@@ -176,7 +183,7 @@ static bool is_overdue(const struct review *review, const struct lease *lease)
     return !lease_awaits_host(lease) && is_late(review, lease, OVERDUE_US);
 }
 
-static void follow_order(const struct review *review, struct lease *lease)
+static void follow_order(struct review *review, struct lease *lease)
 {
     struct residence *residence = &lease->residence;
     struct footprint footprint = footprint_of(lease);
@@ -191,7 +198,13 @@ static void follow_order(const struct review *review, struct lease *lease)
     if (residence->left_at ? review->now - residence->left_at >= LINGER_US
                            : residence->is_suspending && is_late(review, lease, SUSPENSION_US))
         end_order(residence);
-    residence->is_wanted_out = residence->is_suspending || residence->left_at;
+    /* Its room is free for others as fast as it leaves it. The order stands until the end, though they may need less.
+     */
+    bool is_departing = residence->evicted_at && !residence->left_at && account_is_departing(lease->account);
+    if (is_departing && residence->is_limited)
+        take_back_room(lease);
+    review->has_departure |= is_departing;
+    residence->is_wanted_out = residence->is_suspending || residence->left_at || is_departing;
 }
 
 const char *swap_suspend(struct lease *lease)
@@ -424,6 +437,22 @@ static void grant(struct review *review, struct lease *lease, uint64_t room, uin
     answer(review, lease, true);
 }
 
+/* The bus carries a copy each way at once. So while others leave for it, a lease may begin to come back. */
+static void allow_prefetch(struct review *review, struct lease *lease)
+{
+    struct residence *residence = &lease->residence;
+    struct footprint own = footprint_of(lease);
+    if (!review->has_departure || !residence->is_limited || !own.swapped || own.contexts_out ||
+        residence->question.shortage.is_physical)
+        return;
+    take_back_room(lease);
+    struct footprint total = lending_total(review->table, review->device);
+    uint64_t memory = review->table->config->inventory.devices[review->device].memory;
+    uint64_t spare = saturating_sub(memory, total.resident + total.contexts);
+    set_prefetch_room(lease, MIN(residence->prefetch_room + spare, own.swapped));
+    review->prefetcher = lease;
+}
+
 static void serve(struct review *review, struct lease *lease)
 {
     struct residence *residence = &lease->residence;
@@ -476,6 +505,7 @@ static void serve(struct review *review, struct lease *lease)
     } else if (!review->has_head) {
         review->has_head = true;
         make_room(review, lease, lack);
+        allow_prefetch(review, lease);
         FOR_EACH_LEASE (other, review)
             if (other->residence.is_wanted_out && lease_awaits_host(other) && is_late(review, other, OVERDUE_US))
                 report(review, lease, "other leases hold the host memory for the swap until their work has a break");
@@ -516,6 +546,8 @@ bool swap_review(struct lease_table *table, unsigned device)
     FOR_EACH_LEASE (lease, &review) {
         if (!lease->residence.is_wanted_out)
             end_order(&lease->residence);
+        if (lease != review.prefetcher)
+            set_prefetch_room(lease, 0);
         suspend_if_idle(lease);
     }
     choose_ahead(&review);

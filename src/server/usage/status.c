@@ -55,9 +55,10 @@ static json_t *describe_residence(const struct lease *lease)
         in_us = fmax(in_us, lease->account->slots[slot].swap.in_us);
     }
     return json_pack(
-        "{s:I, s:I, s:I, s:I, s:f, s:f, s:b, s:b, s:f, s:f}", "memory_swapped", (json_int_t)footprint.swapped,
+        "{s:I, s:I, s:I, s:I, s:I, s:f, s:f, s:b, s:b, s:f, s:f}", "memory_swapped", (json_int_t)footprint.swapped,
         "memory_swappable", (json_int_t)(lease_is_stuck(lease) ? 0 : footprint.movable), "swap_held",
-        (json_int_t)(lease->account ? account_host_held(lease->account) : 0), "swaps", (json_int_t)residence->swaps,
+        (json_int_t)(lease->account ? account_host_held(lease->account) : 0), "swap_prefetched",
+        (json_int_t)(lease->account ? account_prefetched(lease->account) : 0), "swaps", (json_int_t)residence->swaps,
         "swapped_seconds", residence->swapped_seconds, "idle_seconds", (double)lending_idle_us(lease) / 1e6,
         "swapping_out", residence->evicted_at && !residence->left_at, "awaits_memory", residence->question.is_open,
         "last_swap_out_seconds", out_us / 1e6, "last_swap_in_seconds", in_us / 1e6);

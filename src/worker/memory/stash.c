@@ -13,8 +13,20 @@
 #include <pthread.h>
 #include <sys/param.h>
 
+/* Memory leaves and is prefetched in about this many batches. A chunk is one allocation of the driver's, and is never
+ * cut. */
+enum { BATCHES = 32 };
+
+/* The swappable chunks between two indices of the arena's, and their place in the host memory. */
+struct batch {
+    size_t first, end;
+    uint64_t offset, size;
+};
+
 static bool is_out;
-static uint64_t reserve_out; /* the size that the reserve had. It holds no data, so it is only made again. */
+static uint64_t chunks_out;     /* their size */
+static struct batch prefetched; /* from the first chunk on */
+static uint64_t reserve_out;    /* the size that the reserve had. It holds no data, so it is only made again. */
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the contexts and the host memory */
 static struct buffer contexts;
@@ -45,18 +57,34 @@ static bool can_swap(const struct charge *charge)
     return charge && charge->is_swappable && charge->bytes;
 }
 
-/* Returns the next chunk that can be swapped, or null. `index` starts at 0. */
-static struct chunk *next_chunk(size_t *index)
+/* Returns the next chunk before the index `end` that can be swapped, or null. */
+static struct chunk *next_chunk(size_t *index, size_t end)
 {
-    struct chunk *chunk;
-    while ((chunk = arena_chunk_at((*index)++)) && !can_swap(chunk->physical.charge))
-        continue;
-    return chunk;
+    for (struct chunk *chunk; *index < end && (chunk = arena_chunk_at(*index));) {
+        ++*index;
+        if (can_swap(chunk->physical.charge))
+            return chunk;
+    }
+    return NULL;
+}
+
+/* Takes chunks until they add up to `size`. The batch is empty if none is left. */
+static struct batch batch_after(struct batch last, uint64_t size)
+{
+    struct batch batch = {last.end, last.end, last.offset + last.size, 0};
+    for (const struct chunk *chunk; batch.size < size && (chunk = next_chunk(&batch.end, SIZE_MAX));)
+        batch.size += chunk->physical.charge->bytes;
+    return batch;
+}
+
+static struct batch next_batch(struct batch last)
+{
+    return batch_after(last, chunks_out / BATCHES);
 }
 
 bool stash_has_any(void)
 {
-    return !is_out && (physical_reserve_size() || next_chunk(&(size_t){0}));
+    return !is_out && (physical_reserve_size() || next_chunk(&(size_t){0}, SIZE_MAX));
 }
 
 bool stash_is_out(void)
@@ -85,49 +113,55 @@ static CUresult copy_part_locked(struct span part, uint64_t offset, bool to_host
     return result;
 }
 
-/* The stream does not synchronise with the legacy stream, so a capture that the client has begun stays valid. */
-static CUresult copy_all_locked(bool to_host)
+/* While the batch is copied, the host memory for the next `pin_ahead` bytes is pinned. The stream does not synchronise
+ * with the legacy stream, so a capture that the client has begun stays valid. */
+static CUresult copy_locked(struct batch batch, bool to_host, uint64_t pin_ahead)
 {
     CUstream stream;
     CUresult result = driver.cuStreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, 0);
     if (result)
         return result;
-    uint64_t offset = 0;
-    size_t index = 0;
+    uint64_t offset = batch.offset;
     bool listened = heat_listens;
     heat_listens = false;
-    for (const struct chunk *chunk; !result && (chunk = next_chunk(&index));) {
+    for (const struct chunk *chunk; !result && (chunk = next_chunk(&batch.first, batch.end));) {
         struct span part;
         for (size_t next = 0; !result && arena_next_unspilled(chunk, &next, &part); offset += part.size)
             result = copy_part_locked(part, offset, to_host, stream);
     }
     heat_listens = listened;
+    if (!result && pin_ahead)
+        stash_host_at(offset + pin_ahead - 1, &(size_t){1});
     CUresult waited = driver.cuStreamSynchronize(stream);
     driver.cuStreamDestroy_v2(stream);
     return result ? result : waited;
 }
 
-/* Takes the memory from under the swappable chunks that lie before `end`, or all if that is null. */
-static void vacate_until(const struct chunk *end)
+static void vacate(size_t first, size_t end)
 {
-    size_t index = 0;
-    for (struct chunk *chunk; (chunk = next_chunk(&index)) != end;)
+    for (struct chunk *chunk; (chunk = next_chunk(&first, end));)
         outbox_exit_on_failure(arena_vacate(chunk), "unmap its swapped memory");
 }
 
+/* The first copy shows whether the context works. After it there is no way back, since other leases take the room. */
 static uint64_t save_locked(void)
 {
-    uint64_t size = 0;
-    size_t index = 0;
-    for (const struct chunk *chunk; (chunk = next_chunk(&index));)
-        size += chunk->physical.charge->bytes;
-    if (!stash_host_obtain(size) || copy_all_locked(true)) {
+    chunks_out = batch_after((struct batch){0}, UINT64_MAX).size;
+    struct batch batch = next_batch((struct batch){0});
+    if (!stash_host_obtain(chunks_out) || copy_locked(batch, true, next_batch(batch).size)) {
         free_host_locked();
         return 0;
     }
-    vacate_until(NULL);
+    for (;;) {
+        vacate(batch.first, batch.end);
+        account_note_swapped(batch.offset + batch.size);
+        batch = next_batch(batch);
+        if (!batch.size)
+            break;
+        outbox_exit_on_failure(copy_locked(batch, true, next_batch(batch).size), "swap out its memory");
+    }
     reserve_out = physical_vacate_reserve();
-    return size + reserve_out;
+    return chunks_out + reserve_out;
 }
 
 uint64_t stash_save(void)
@@ -140,31 +174,67 @@ uint64_t stash_save(void)
     return size;
 }
 
-static CUresult restore_locked(void)
+/* Returns false if the device lacks the memory. */
+static bool had_memory(CUresult result)
+{
+    outbox_exit_on_failure(result == CUDA_ERROR_OUT_OF_MEMORY ? CUDA_SUCCESS : result, "restore its swapped memory");
+    return !result;
+}
+
+/* Adds a batch to what has been prefetched. Returns false, having changed nothing, if the device lacks the memory. */
+static bool fetch_locked(struct batch batch)
 {
     CUresult result = CUDA_SUCCESS;
-    struct chunk *chunk;
-    for (size_t index = 0; (chunk = next_chunk(&index)) && !(result = arena_refill(chunk));)
-        continue;
-    if (!result)
-        result = physical_refill_reserve(reserve_out);
-    if (!result)
-        result = copy_all_locked(false);
-    if (result) {
-        physical_vacate_reserve();
-        vacate_until(chunk);
+    size_t index = batch.first, filled = index;
+    for (struct chunk *chunk; (chunk = next_chunk(&index, batch.end)) && !(result = arena_refill(chunk));)
+        filled = index;
+    if (!had_memory(result ? result : copy_locked(batch, false, 0))) {
+        vacate(batch.first, filled);
+        return false;
     }
-    return result;
+    prefetched = (struct batch){.end = batch.end, .size = batch.offset + batch.size};
+    return true;
+}
+
+static void drop_prefetched_locked(void)
+{
+    vacate(0, prefetched.end);
+    prefetched = (struct batch){0};
+}
+
+uint64_t stash_prefetch_size(void)
+{
+    return next_batch(prefetched).size;
+}
+
+bool stash_prefetch(void)
+{
+    pthread_mutex_lock(&lock);
+    enter_locked();
+    bool has_fetched = fetch_locked(next_batch(prefetched));
+    pthread_mutex_unlock(&lock);
+    return has_fetched;
+}
+
+void stash_drop_prefetched(void)
+{
+    pthread_mutex_lock(&lock);
+    enter_locked();
+    drop_prefetched_locked();
+    pthread_mutex_unlock(&lock);
 }
 
 bool stash_restore(void)
 {
     pthread_mutex_lock(&lock);
     enter_locked();
-    CUresult result = restore_locked();
+    is_out = !had_memory(physical_refill_reserve(reserve_out)) || !fetch_locked(batch_after(prefetched, UINT64_MAX));
+    if (is_out) {
+        physical_vacate_reserve();
+        drop_prefetched_locked();
+    }
+    prefetched = (struct batch){0};
     pthread_mutex_unlock(&lock);
-    is_out = result == CUDA_ERROR_OUT_OF_MEMORY;
-    outbox_exit_on_failure(is_out ? CUDA_SUCCESS : result, "restore its swapped memory");
     return !is_out;
 }
 

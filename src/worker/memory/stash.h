@@ -12,11 +12,19 @@ bool stash_has_any(void);
 
 bool stash_is_out(void);
 
-/* Returns the bytes that it has freed on the device, or 0 if it has changed nothing. */
+/* Returns the bytes that it has freed on the device, or 0 if it has changed nothing. It frees them batch by batch, and
+ * tells the account of each. */
 uint64_t stash_save(void);
 
-/* Returns false, having changed nothing, if the device lacks the memory. */
+/* Returns false if the device lacks the memory. Then all is out, also what had been prefetched. */
 bool stash_restore(void);
+
+/* Prefetching does a restore's work a batch at a time, while the memory counts as out. No call may run between these
+ * and the restore. The first gives the next batch's size, or 0. The second returns false if the device lacks the
+ * memory. */
+uint64_t stash_prefetch_size(void);
+bool stash_prefetch(void);
+void stash_drop_prefetched(void);
 
 /* Hides the host memory from the driver until the next restore, so that a checkpoint has nothing to do with it. */
 void stash_unpin(void);

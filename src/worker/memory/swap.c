@@ -34,6 +34,8 @@ static _Thread_local bool is_dispatcher;
 /* The present order's pause, and the time after it in which calls pass. `pause_us` is 0 while there is no order. */
 static int64_t pause_us, pause_ends, reprieve_ends;
 static int64_t left_at_ns;
+static int64_t fetching_us;  /* spent on bringing back what is out */
+static bool may_prefetch;    /* the driver has not refused it the memory since it left */
 static int64_t surplus_ends; /* 0 while no host memory must go */
 static bool has_returned;    /* in this reprieve, which must then run its course */
 
@@ -70,7 +72,8 @@ static void swap_out(void)
     slot->out_us = (uint32_t)(pace_now_us() - since);
     account_note_swapped(bytes);
     slot->unable = !bytes;
-    surplus_ends = 0;
+    surplus_ends = fetching_us = 0;
+    may_prefetch = true;
     slot->moving = false;
     log_debug("worker %d has swapped out %s in %.3f s, and had %s of host memory ahead.", getpid(), SIZE_TEXT(bytes),
               slot->out_us / 1e6, SIZE_TEXT(ahead));
@@ -149,13 +152,39 @@ bool swap_holds_calls(void)
     return pace_now_us() < pause_ends;
 }
 
-/* A dispatcher that waits still gives up its memory when told to, or two that wait for each other's would never end. */
+/* Returns whether it has copied a batch. It sets `moving` before it looks for a freeze, so that a checkpoint's restore
+ * either stops it or waits for it. */
+static bool prefetch(void)
+{
+    struct swap_slot *slot = account_swap_slot();
+    if (account_must_drop_prefetched()) {
+        stash_drop_prefetched();
+        slot->prefetched = 0;
+    }
+    if (!account_swap_terms()->prefetch_limit || !stash_is_out() || checkpoint_is_out() || !may_prefetch)
+        return false;
+    uint64_t bytes = stash_prefetch_size();
+    if (!bytes || !account_charge_prefetch(bytes))
+        return false;
+    slot->moving = true;
+    int64_t since = pace_now_us();
+    bool has_fetched = !account_is_frozen(0) && (may_prefetch = stash_prefetch());
+    fetching_us += pace_now_us() - since;
+    slot->prefetched -= has_fetched ? 0 : bytes;
+    slot->moving = false;
+    return has_fetched;
+}
+
+/* A dispatcher that waits still gives up its memory when told to, or two that wait for each other's would never end.
+ * Every wait of its ends in swap_bring_back, which completes a prefetch. */
 static void nap(int64_t microseconds)
 {
     if (is_dispatcher) {
         activity_poll(false);
         swap_holds_calls();
         swap_use_idle_moment();
+        if (prefetch())
+            return;
     }
     pace_sleep(microseconds);
 }
@@ -167,7 +196,7 @@ static bool ask(struct shortage shortage)
         nap(POLL_US);
     enum answer answer;
     while ((answer = account_answer()) == ANSWER_NONE_YET)
-        nap(pace_now_us() - since < RETRY_US ? POLL_US : 10 * POLL_US);
+        nap(pace_now_us() - since < RETRY_US || account_swap_terms()->prefetch_limit ? POLL_US : 10 * POLL_US);
     return answer == ANSWER_GRANTED;
 }
 
@@ -175,7 +204,7 @@ void swap_bring_back(void)
 {
     struct swap_slot *slot = account_swap_slot();
     while (stash_is_out()) {
-        uint64_t bytes = slot->swapped;
+        uint64_t bytes = slot->swapped, ahead = slot->prefetched;
         checkpoint_want_back();
         if (!account_charge_return()) {
             ask((struct shortage){0});
@@ -184,14 +213,17 @@ void swap_bring_back(void)
         slot->moving = true;
         int64_t since = pace_now_us();
         bool is_back = checkpoint_restore(bytes) && stash_restore();
-        slot->in_us = (uint32_t)(pace_now_us() - since);
+        slot->in_us = (uint32_t)(fetching_us += pace_now_us() - since);
         account_note_swapped(is_back ? 0 : bytes);
         slot->moving = false;
         has_returned = is_back;
         if (is_back && account_has_ranks())
             free_host(is_quiet());
-        if (is_back)
+        if (is_back) {
             timing_note_swapped(left_at_ns);
+            log_debug("worker %d has swapped in %s in %.3f s, and had prefetched %s.", getpid(), SIZE_TEXT(bytes),
+                      slot->in_us / 1e6, SIZE_TEXT(ahead));
+        }
         /* Programs that do not use Yonder may have taken the memory. All that can be done then is to wait for it. */
         if (!is_back && !ask((struct shortage){.is_physical = true}))
             nap(RETRY_US);

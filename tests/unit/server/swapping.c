@@ -37,6 +37,9 @@ static struct lease_table table;
 static struct job jobs[JOBS];
 /* Swaps that have found all their host memory there or have not, and steps in which a lease has waited for it. */
 static unsigned prepared_swaps, unprepared_swaps, host_waits;
+/* How much a worker copies in a step. Then the steps in which one has prefetched, and in which one has dropped that. */
+static uint64_t bus_step;
+static unsigned prefetches, drops;
 
 static void ignore(void *context)
 {
@@ -47,7 +50,8 @@ static int set_up(void **state)
 {
     (void)state;
     config.swap_size = SWAP_MIB * MIB;
-    prepared_swaps = unprepared_swaps = host_waits = 0;
+    prepared_swaps = unprepared_swaps = host_waits = prefetches = drops = 0;
+    bus_step = DEVICE_MIB * MIB;
     table = (struct lease_table){.config = &config, .on_change = ignore};
     TAILQ_INIT(&table.leases);
     TAILQ_INIT(&table.queue);
@@ -87,10 +91,24 @@ static int tear_down(void **state)
 
 static void leave(struct swap_slot *swap, uint64_t swappable)
 {
-    if (swap->swapped || !swappable)
-        return;
-    ++*(swap->host >= swappable ? &prepared_swaps : &unprepared_swaps);
-    swap->host = swap->swapped = swappable;
+    if (!swap->swapped) {
+        ++*(swap->host >= swappable ? &prepared_swaps : &unprepared_swaps);
+        swap->host = swappable;
+    }
+    swap->swapped = MIN(swap->swapped + bus_step, swappable);
+    swap->moving = swap->swapped < swappable;
+}
+
+static void prefetch(const struct swap_terms *terms, struct swap_slot *swap, uint64_t used)
+{
+    uint64_t goal = MIN(swap->prefetched + bus_step, swap->swapped);
+    if (swap->prefetched > terms->prefetch_limit && used > terms->resident_limit) {
+        swap->prefetched = 0;
+        drops++;
+    } else if (goal > swap->prefetched && goal <= terms->prefetch_limit) {
+        swap->prefetched = goal;
+        prefetches++;
+    }
 }
 
 static void follow_allowance(const struct account *account, struct swap_slot *swap, uint64_t swappable)
@@ -112,10 +130,12 @@ static void act(struct job *job)
     uint64_t used = job->slot->memory[0], fixed = job->wanted.is_fixed ? job->wanted.bytes : 0;
     if (swap->unable) /* stands for work with no break, during which a worker neither leaves nor unpins */
         return;
-    if (account->swap.evicted && used > swap->fixed) {
+    if (swap->moving || (account->swap.evicted && used > swap->fixed && !swap->swapped)) {
         leave(swap, used - swap->fixed);
         return;
     }
+    if (job->is_asking)
+        prefetch(&account->swap, swap, used);
     if (!swap->swapped)
         follow_allowance(account, swap, used - swap->fixed);
     if (account->swap.evicted)
@@ -138,7 +158,7 @@ static void act(struct job *job)
         (!job->wanted.bytes || after <= account->terms[0].limit)) {
         job->slot->memory[0] = after;
         swap->fixed += fixed;
-        swap->swapped = job->wanted.bytes = 0;
+        swap->swapped = swap->prefetched = job->wanted.bytes = 0;
         swap->host = account->has_ranks ? 0 : swap->host;
         job->steps_left--;
         return;
@@ -169,6 +189,14 @@ static uint64_t host_in_use(void)
     return sum;
 }
 
+static uint64_t all_prefetched(void)
+{
+    uint64_t sum = 0;
+    for (const struct job *job = jobs; job < jobs + JOBS; job++)
+        sum += job->lease ? job->slot->swap.prefetched : 0;
+    return sum;
+}
+
 static void pass(int microseconds)
 {
     for (; microseconds > 0; microseconds -= STEP_US) {
@@ -178,7 +206,7 @@ static void pass(int microseconds)
             age(job->lease);
             act(job);
             struct footprint total = lending_total(&table, 0);
-            assert_true(total.used - total.swapped <= DEVICE_MIB * MIB);
+            assert_true(total.used - total.swapped + all_prefetched() <= DEVICE_MIB * MIB);
             lease_table_review(&table);
             host_room_review(&table);
             host_waits += lease_awaits_host(job->lease);
@@ -257,6 +285,16 @@ static void ask(struct job *job)
     for (int step = 0; step < 100 && is_out(job); step++)
         pass(STEP_US);
     job->is_busy = false;
+}
+
+static void a_lease_comes_back_while_another_leaves(void **state)
+{
+    (void)state;
+    fill(&jobs[0], 100, PRIORITY_NORMAL);
+    fill(&jobs[1], 100, PRIORITY_NORMAL);
+    bus_step = 10 * MIB;
+    ask(&jobs[0]);
+    assert_true(!is_out(&jobs[0]) && prefetches >= 9 && drops == 0);
 }
 
 static unsigned host_mib(int job)
@@ -403,6 +441,7 @@ static void random_jobs_all_end(void **state)
         unsigned seed = first;
         int running = 1;
         config.swap_size = (SWAP_MIB - first % 4 * 40) * MIB;
+        bus_step = (first % 3 ? 8 : DEVICE_MIB) * MIB;
         for (int step = 0; running || step < 500; step++) {
             assert_in_range(step, 0, 20000);
             running = 0;
@@ -424,7 +463,7 @@ static void random_jobs_all_end(void **state)
         }
     }
     assert_true(table.counters.swaps > 1000);
-    assert_true(prepared_swaps > 100 && unprepared_swaps > 100);
+    assert_true(prepared_swaps > 100 && unprepared_swaps > 100 && prefetches > 100 && drops > 10);
 }
 
 /* Full leases, and the least swap-size that admits them, so that swaps must often take memory back. */
@@ -433,6 +472,7 @@ static void random_requests_stay_within_a_tight_swap_size(void **state)
     for (unsigned first = 1; first <= 20; first++) {
         unsigned seed = first;
         config.swap_size = 0;
+        bus_step = (first % 3 ? 8 : DEVICE_MIB) * MIB;
         for (struct job *job = jobs; job < jobs + JOBS; job++) {
             unsigned mebibytes = rand_r(&seed) % 30 + 10;
             while (!start(job, mebibytes, PRIORITY_NORMAL))
@@ -509,6 +549,7 @@ static void random_ranks_all_end(void **state)
     for (unsigned first = 1; first <= 60; first++) {
         unsigned seed = first;
         config.swap_size = (SWAP_MIB - first % 4 * 40) * MIB;
+        bus_step = (first % 3 ? 8 : DEVICE_MIB) * MIB;
         for (int step = 0, running = 1; running || step < 500; step++) {
             assert_in_range(step, 0, 20000);
             running = 0;
@@ -542,6 +583,7 @@ int main(void)
         cmocka_unit_test_setup_teardown(the_longest_idle_leaves_and_no_other, set_up, tear_down),
         cmocka_unit_test_setup_teardown(of_busy_leases_the_lower_leaves_and_stays_out, set_up, tear_down),
         cmocka_unit_test_setup_teardown(busy_equals_get_long_and_equal_turns, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_lease_comes_back_while_another_leaves, set_up, tear_down),
         cmocka_unit_test_setup_teardown(the_next_two_to_leave_pin_ahead, set_up, tear_down),
         cmocka_unit_test_setup_teardown(nobody_pins_ahead_on_a_device_with_room, set_up, tear_down),
         cmocka_unit_test_setup_teardown(the_choice_outlasts_a_request_and_then_follows_the_order, set_up, tear_down),
