@@ -60,17 +60,20 @@ def turns(server: Server, options: argparse.Namespace) -> Iterator[Target]:
         for number in range(count):
             holders.append(Holder(stack, server, f"holder {number}", "--memory", f"{each}M", program=program))
             holders[-1].do(f"plain {options.mebibytes}")
-        for name in ("first round", "second round"):
+        for number, pause in enumerate([options.pause[0], *options.pause]):
             answers = []
             for holder in holders:
-                time.sleep(options.pause)
+                time.sleep(pause)
                 answers.append((holder.swapped() > 0, holder.do("check")["seconds"]))
+            name = f"{pause:g} s apart" if number else "at first"
             print(f"{name}:", *(f"{seconds:.3f} s{'' if was_out else ' (resident)'}" for was_out, seconds in answers))
+            if number:
+                slowest = max(seconds for _, seconds in answers)
+                yield Target(f"an answer of {count} x {options.mebibytes} MiB, {name}", slowest, 1, "s")
         leases = [holder.lease() for holder in holders]
     print(f"a device of {room} MiB")
     for way in ("out", "in"):
         print(f"each one's last swap {way}:", *(f"{lease[f'last_swap_{way}_seconds']:.3f} s" for lease in leases))
-    yield Target(f"an answer of {count} x {options.mebibytes} MiB", max(seconds for _, seconds in answers), 1, "s")
 
 
 def priority(server: Server, options: argparse.Namespace) -> Iterator[Target]:
@@ -105,13 +108,15 @@ def main() -> int:
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)} (default: all)")
     parser.add_argument("--mebibytes", type=int, default=4096 if gpu.present() else 64, help="that each process holds")
     parser.add_argument("--processes", type=int, default=2, help="that are asked in turn")
-    parser.add_argument("--pause", type=float, default=0, metavar="SECONDS", help="before each is asked")
+    parser.add_argument(
+        "--pause", type=float, nargs="+", default=[0], metavar="SECONDS", help="before each is asked, for a round each"
+    )
     parser.add_argument("--swap-size", default="16T", help="the server's; pinned memory is kept if this holds all")
     options = parser.parse_args()
     if set(options.parts) - set(PARTS) or options.processes < 2 or options.mebibytes < 1:
         parser.error(f"the parts are {', '.join(PARTS)}, and there must be 2 processes or more, with 1 MiB or more")
-    if not 0 <= options.pause <= 3600:
-        parser.error("the pause must be from 0 to 3600 seconds")
+    if not all(0 <= pause <= 3600 for pause in options.pause):
+        parser.error("a pause must be from 0 to 3600 seconds")
     device, key = "gpu" if gpu.present() else "cpu", keygen(scratch_folder() / "bench.key")
     targets: list[Target] = []
     failed = False
