@@ -26,6 +26,7 @@ struct batch {
 static bool is_out;
 static uint64_t chunks_out;     /* their size */
 static struct batch prefetched; /* from the first chunk on */
+static CUstream copying;        /* the stream of the last batch, until that has been waited for */
 static uint64_t reserve_out;    /* the size that the reserve had. It holds no data, so it is only made again. */
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the contexts and the host memory */
@@ -113,9 +114,20 @@ static CUresult copy_part_locked(struct span part, uint64_t offset, bool to_host
     return result;
 }
 
-/* While the batch is copied, the host memory for the next `pin_ahead` bytes is pinned. The stream does not synchronise
- * with the legacy stream, so a capture that the client has begun stays valid. */
-static CUresult copy_locked(struct batch batch, bool to_host, uint64_t pin_ahead)
+static CUresult await_copy_locked(void)
+{
+    if (!copying)
+        return CUDA_SUCCESS;
+    CUresult result = driver.cuStreamSynchronize(copying);
+    driver.cuStreamDestroy_v2(copying);
+    copying = NULL;
+    return result;
+}
+
+/* Starts the batch's copy, and waits for the one before. So the bus stays busy while other batches are pinned, mapped
+ * and unmapped. The stream does not synchronise with the legacy stream, so a capture that the client has begun stays
+ * valid. */
+static CUresult start_copy_locked(struct batch batch, bool to_host)
 {
     CUstream stream;
     CUresult result = driver.cuStreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, 0);
@@ -130,10 +142,8 @@ static CUresult copy_locked(struct batch batch, bool to_host, uint64_t pin_ahead
             result = copy_part_locked(part, offset, to_host, stream);
     }
     heat_listens = listened;
-    if (!result && pin_ahead)
-        stash_host_at(offset + pin_ahead - 1, &(size_t){1});
-    CUresult waited = driver.cuStreamSynchronize(stream);
-    driver.cuStreamDestroy_v2(stream);
+    CUresult waited = await_copy_locked();
+    copying = stream;
     return result ? result : waited;
 }
 
@@ -148,17 +158,16 @@ static uint64_t save_locked(void)
 {
     chunks_out = batch_after((struct batch){0}, UINT64_MAX).size;
     struct batch batch = next_batch((struct batch){0});
-    if (!stash_host_obtain(chunks_out) || copy_locked(batch, true, next_batch(batch).size)) {
+    if (!stash_host_obtain(chunks_out) || start_copy_locked(batch, true) || await_copy_locked()) {
+        await_copy_locked();
         free_host_locked();
         return 0;
     }
-    for (;;) {
+    for (struct batch next; batch.size; batch = next) {
+        next = next_batch(batch);
+        outbox_exit_on_failure(next.size ? start_copy_locked(next, true) : await_copy_locked(), "swap out its memory");
         vacate(batch.first, batch.end);
-        account_note_swapped(batch.offset + batch.size);
-        batch = next_batch(batch);
-        if (!batch.size)
-            break;
-        outbox_exit_on_failure(copy_locked(batch, true, next_batch(batch).size), "swap out its memory");
+        account_note_swapped(next.offset);
     }
     reserve_out = physical_vacate_reserve();
     return chunks_out + reserve_out;
@@ -181,25 +190,46 @@ static bool had_memory(CUresult result)
     return !result;
 }
 
-/* Adds a batch to what has been prefetched. Returns false, having changed nothing, if the device lacks the memory. */
-static bool fetch_locked(struct batch batch)
+static void drop_locked(size_t end)
 {
+    await_copy_locked();
+    vacate(0, end);
+    prefetched = (struct batch){0};
+}
+
+/* Adds the next batch to what has been prefetched. If the device lacks the memory, it drops all and returns false. */
+static bool fetch_locked(void)
+{
+    const struct batch batch = next_batch(prefetched);
     CUresult result = CUDA_SUCCESS;
     size_t index = batch.first, filled = index;
     for (struct chunk *chunk; (chunk = next_chunk(&index, batch.end)) && !(result = arena_refill(chunk));)
         filled = index;
-    if (!had_memory(result ? result : copy_locked(batch, false, 0))) {
-        vacate(batch.first, filled);
+    if (!had_memory(result ? result : start_copy_locked(batch, false))) {
+        drop_locked(filled);
         return false;
     }
     prefetched = (struct batch){.end = batch.end, .size = batch.offset + batch.size};
     return true;
 }
 
-static void drop_prefetched_locked(void)
+static bool restore_locked(void)
 {
-    vacate(0, prefetched.end);
+    while (next_batch(prefetched).size)
+        if (!fetch_locked())
+            return false;
+    if (!had_memory(physical_refill_reserve(reserve_out)) || !had_memory(await_copy_locked())) {
+        physical_vacate_reserve();
+        drop_locked(prefetched.end);
+        return false;
+    }
     prefetched = (struct batch){0};
+    return true;
+}
+
+uint64_t stash_prefetched(void)
+{
+    return prefetched.size;
 }
 
 uint64_t stash_prefetch_size(void)
@@ -211,7 +241,7 @@ bool stash_prefetch(void)
 {
     pthread_mutex_lock(&lock);
     enter_locked();
-    bool has_fetched = fetch_locked(next_batch(prefetched));
+    bool has_fetched = fetch_locked();
     pthread_mutex_unlock(&lock);
     return has_fetched;
 }
@@ -220,7 +250,7 @@ void stash_drop_prefetched(void)
 {
     pthread_mutex_lock(&lock);
     enter_locked();
-    drop_prefetched_locked();
+    drop_locked(prefetched.end);
     pthread_mutex_unlock(&lock);
 }
 
@@ -228,12 +258,7 @@ bool stash_restore(void)
 {
     pthread_mutex_lock(&lock);
     enter_locked();
-    is_out = !had_memory(physical_refill_reserve(reserve_out)) || !fetch_locked(batch_after(prefetched, UINT64_MAX));
-    if (is_out) {
-        physical_vacate_reserve();
-        drop_prefetched_locked();
-    }
-    prefetched = (struct batch){0};
+    is_out = !restore_locked();
     pthread_mutex_unlock(&lock);
     return !is_out;
 }

@@ -16,14 +16,17 @@ bool stash_is_out(void);
  * tells the account of each. */
 uint64_t stash_save(void);
 
-/* Returns false if the device lacks the memory. Then all is out, also what had been prefetched. */
+/* These return false if the device lacks the memory. Then all is out, also what had been prefetched.
+ *
+ * The second does one batch of the first's work ahead, while the memory counts as out. No call may run between the two.
+ */
 bool stash_restore(void);
-
-/* Prefetching does a restore's work a batch at a time, while the memory counts as out. No call may run between these
- * and the restore. The first gives the next batch's size, or 0. The second returns false if the device lacks the
- * memory. */
-uint64_t stash_prefetch_size(void);
 bool stash_prefetch(void);
+
+/* The bytes that have been prefetched, and those of the next batch, which are 0 after the last. */
+uint64_t stash_prefetched(void);
+uint64_t stash_prefetch_size(void);
+
 void stash_drop_prefetched(void);
 
 /* Hides the host memory from the driver until the next restore, so that a checkpoint has nothing to do with it. */

@@ -170,7 +170,7 @@ static bool prefetch(void)
     int64_t since = pace_now_us();
     bool has_fetched = !account_is_frozen(0) && (may_prefetch = stash_prefetch());
     fetching_us += pace_now_us() - since;
-    slot->prefetched -= has_fetched ? 0 : bytes;
+    slot->prefetched = stash_prefetched();
     slot->moving = false;
     return has_fetched;
 }

@@ -1,5 +1,6 @@
 /* The CPU device, which this is linked with, as a card on which a swap out stops part way. While the file
- * $FAULTS/stalled exists, a process gets two large copies to the host, and the third waits until the file is removed.
+ * $FAULTS/stalled exists, a process gets three large copies to the host, and the fourth waits until the file is
+ * removed.
  */
 #include <cuda.h>
 #include <dlfcn.h>
@@ -10,7 +11,7 @@
 
 #define NEXT(name) ((__typeof__(&(name)))dlsym(RTLD_NEXT, #name))
 
-enum { LARGE = 2 << 20, PASSING = 2 };
+enum { LARGE = 2 << 20, PASSING = 3 };
 
 CUresult cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t size, CUstream stream)
 {
