@@ -95,13 +95,15 @@ def test_long_suspended_programs_give_up_their_contexts_and_come_back(key):
         holder.finish()
 
 
-def test_reservations_that_do_not_fit_together_are_all_there(key):
+@pytest.mark.parametrize("chunks", [1, 32])
+def test_reservations_that_do_not_fit_together_are_all_there(key, chunks):
+    """With many chunks, one comes back while the other leaves."""
     with Server(key, "--device", "gpu", *AMPLE) as server, contextlib.ExitStack() as stack:
         swapping.leave_only(stack, server, 4700 + 3 * swapping.CONTEXT_MIB)
         holders = []
         for name in ("first", "second"):
             holders.append(Holder(stack, server, name, "--memory", "4200M"))
-            holders[-1].do("plain 4096")
+            holders[-1].do(*[f"plain {4096 // chunks}"] * chunks)
         swapping.check_in_turn(holders, 2)
 
 
