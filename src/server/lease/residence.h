@@ -9,8 +9,9 @@ struct residence {
      * has the same figures, but a worker can write those. */
     bool is_limited;
     uint64_t room, fixed_room;
-    uint64_t prefetch_room; /* what it may fill beyond `room` while it waits to return; see account/swap.h */
-    int64_t granted_at;     /* when it last got more of `room` or `fixed_room` */
+    uint64_t prefetch_room;  /* what it may fill beyond `room` while it waits to return; see account/swap.h */
+    int64_t granted_at;      /* when it last got more of `room` or `fixed_room` */
+    uint64_t swaps_at_grant; /* the server's count of swaps then */
     int64_t turn_began;
 
     int64_t evicted_at; /* when it was ordered to swap out; 0 if it is not */
@@ -34,7 +35,6 @@ struct residence {
         uint64_t growth; /* by which a lease with no reservation is to grow */
         bool idle_only;  /* only idle leases may be swapped for it */
         int64_t asked_at;
-        uint64_t swaps_before;
         bool is_reported, is_visited;
     } question;
 

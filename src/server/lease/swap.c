@@ -198,8 +198,7 @@ static void follow_order(struct review *review, struct lease *lease)
     if (residence->left_at ? review->now - residence->left_at >= LINGER_US
                            : residence->is_suspending && is_late(review, lease, SUSPENSION_US))
         end_order(residence);
-    /* Its room is free for others as fast as it leaves it. The order stands until the end, though they may need less.
-     */
+    /* Others get its room as fast as it leaves. The order stands until the end, though they may need less. */
     bool is_departing = residence->evicted_at && !residence->left_at && account_is_departing(lease->account);
     if (is_departing && residence->is_limited)
         take_back_room(lease);
@@ -398,7 +397,6 @@ static void take_question(struct review *review, struct lease *lease)
             .number = number,
             .shortage = {MIN(bytes, 1ULL << 50), slot->asked_fixed, slot->asked_resident, slot->asked_physical, false},
             .asked_at = review->now,
-            .swaps_before = review->table->counters.swaps,
         };
         review->questions++;
         consider_growth(review, lease);
@@ -434,6 +432,7 @@ static void grant(struct review *review, struct lease *lease, uint64_t room, uin
     if (own.swapped || !own.movable || (residence->question.shortage.is_physical && !has_turn(review, lease)))
         residence->turn_began = review->now;
     residence->granted_at = review->now;
+    residence->swaps_at_grant = review->table->counters.swaps;
     answer(review, lease, true);
 }
 
@@ -486,7 +485,9 @@ static void serve(struct review *review, struct lease *lease)
      */
     if (lack > obtainable && total.resident + more <= memory + obtainable)
         lack = obtainable;
-    if (!lack && shortage->is_physical && review->table->counters.swaps == question->swaps_before) {
+    /* A swap that has ended since the last grant may have ended after the driver's refusal, so the lease tries again.
+     */
+    if (!lack && shortage->is_physical && review->table->counters.swaps == residence->swaps_at_grant) {
         if (!obtainable) {
             answer(review, lease, false);
             return;

@@ -18,8 +18,7 @@ uint64_t stash_save(void);
 
 /* These return false if the device lacks the memory. Then all is out, also what had been prefetched.
  *
- * The second does one batch of the first's work ahead, while the memory counts as out. No call may run between the two.
- */
+ * The second does a batch of the first's work ahead, while the memory counts as out. No call may run in between. */
 bool stash_restore(void);
 bool stash_prefetch(void);
 

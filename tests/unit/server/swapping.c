@@ -297,6 +297,27 @@ static void a_lease_comes_back_while_another_leaves(void **state)
     assert_true(!is_out(&jobs[0]) && prefetches >= 9 && drops == 0);
 }
 
+/* Contexts are only estimated, so the driver may lack the room that a lease gets while another is still leaving. */
+static void what_the_driver_refused_during_a_swap_is_tried_again_after_it(void **state)
+{
+    (void)state;
+    fill(&jobs[0], 80, PRIORITY_NORMAL);
+    bus_step = 10 * MIB;
+    assert_true(start(&jobs[1], 40, PRIORITY_NORMAL));
+    jobs[1].wanted.bytes = 40 * MIB;
+    ask(&jobs[1]);
+    assert_true(!is_out(&jobs[1]) && jobs[0].slot->swap.moving);
+    pass(SECOND);
+    struct swap_slot *swap = &jobs[1].slot->swap;
+    swap->asked_bytes = 0;
+    swap->asked_physical = true;
+    for (int attempt = 0; attempt < 2; attempt++) {
+        swap->question++;
+        lease_table_review(&table);
+        assert_true(swap->answered == swap->question && swap->granted == (attempt == 0));
+    }
+}
+
 static unsigned host_mib(int job)
 {
     return (unsigned)(jobs[job].slot->swap.host / MIB);
@@ -584,6 +605,8 @@ int main(void)
         cmocka_unit_test_setup_teardown(of_busy_leases_the_lower_leaves_and_stays_out, set_up, tear_down),
         cmocka_unit_test_setup_teardown(busy_equals_get_long_and_equal_turns, set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_lease_comes_back_while_another_leaves, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(what_the_driver_refused_during_a_swap_is_tried_again_after_it, set_up,
+                                        tear_down),
         cmocka_unit_test_setup_teardown(the_next_two_to_leave_pin_ahead, set_up, tear_down),
         cmocka_unit_test_setup_teardown(nobody_pins_ahead_on_a_device_with_room, set_up, tear_down),
         cmocka_unit_test_setup_teardown(the_choice_outlasts_a_request_and_then_follows_the_order, set_up, tear_down),
