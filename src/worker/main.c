@@ -3,6 +3,7 @@
 #include "account/listener.h"
 #include "account/swap.h"
 #include "base/log.h"
+#include "base/os/mmap_base.h"
 #include "base/pace.h"
 #include "worker/addresses/heaps.h"
 #include "worker/api/context.h"
@@ -66,6 +67,7 @@ static int start_lane(unsigned index, struct lane *lane)
 
 int main(int argc, char **argv)
 {
+    mmap_base_restore_limits();
     if (argc < 2) {
         log_error("only \"yonder serve\" starts a worker.");
         return 2;
@@ -77,8 +79,7 @@ int main(int argc, char **argv)
     if (is_gauge)
         _exit(gauge_main(argv[1], argv[3]));
     if (!space_confine() || !output_divert()) {
-        log_error("a worker cannot lay out its addresses. Lift any limit on the server's virtual memory (ulimit -v), "
-                  "and give its stack a limit (ulimit -s).");
+        log_error("a worker cannot lay out its addresses. Lift any limit on the server's virtual memory (ulimit -v).");
         return 1;
     }
     /* Polling threads sleep for tens of microseconds. The default timer slack of 50 us would add to every such wait. */

@@ -86,6 +86,7 @@ int launch_worker(const struct server_config *config, const struct launch *launc
         .visible = inventory->count > 1 ? visible : NULL,
         .server_index = launch->server_index,
         .lasting = launch->lasting,
+        .mirrors = is_cuda,
         .sandbox = config->sandbox,
         .scope = {.driver = is_probe ? NULL : driver,
                   .home = *grant->cache_folder ? grant->cache_folder : NULL,

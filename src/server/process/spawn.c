@@ -18,6 +18,7 @@ static int send_message(int fd, const struct spawn_setting *setting)
         .server_index = setting->server_index,
         .sets_visible = setting->visible,
         .lasting = setting->lasting,
+        .mirrors = setting->mirrors,
         .is_sandboxed = setting->sandbox,
         .has_driver = setting->scope.driver,
         .has_gpu = setting->scope.has_gpu,

@@ -7,6 +7,7 @@ struct spawn_setting {
     const char *visible;   /* its CUDA_VISIBLE_DEVICES, or null for ours */
     unsigned server_index; /* as in admission_request */
     bool lasting;
+    bool mirrors;                  /* it maps memory at a client's addresses; see base/os/mmap_base.h */
     const struct sandbox *sandbox; /* null for none */
     struct sandbox_scope scope;    /* its driver is argv[1], and its program is filled in */
 };

@@ -3,6 +3,7 @@
 #include "base/compat.h"
 #include "base/layout.h"
 #include "base/log.h"
+#include "base/os/mmap_base.h"
 #include "link/link.h"
 #include "link/servers.h"
 
@@ -146,6 +147,8 @@ static _Noreturn void become_program(const struct starter_message *message, char
         signal(SIGPIPE, SIG_IGN);
     else if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != message->server)
         _exit(1);
+    if (message->mirrors)
+        mmap_base_lower();
     execv(program, argv);
     log_error("cannot start \"%s\": %m. Build or install Yonder again.", argv[0]);
     _exit(127);

@@ -18,7 +18,7 @@ enum { STARTER_VISIBLE, STARTER_HOME, STARTER_SCRATCH, STARTER_FIRST_SECRET };
 struct starter_message {
     pid_t server;
     unsigned server_index;
-    bool sets_visible, lasting, is_sandboxed, has_driver, has_gpu;
+    bool sets_visible, lasting, mirrors, is_sandboxed, has_driver, has_gpu;
     struct sandbox sandbox; /* its `secrets` are among the words */
 };
 

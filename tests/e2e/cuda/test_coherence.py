@@ -1,9 +1,14 @@
 """Mirrored memory with each level of privilege, and what it moves. test_programs.py has full privilege."""
 
+import re
+import resource
+from pathlib import Path
+
 import pytest
 from support import suites
-from support.harness import YONDER, run
+from support.harness import YONDER, Server, run
 from support.routes import local_route, remote_route
+from support.swapping import Holder
 from support.toolchain import restricted
 
 RESTRICTIONS = ["kernel-faults", "userfaultfd"]
@@ -73,3 +78,14 @@ def test_a_capture_does_not_keep_pinned_memory_shared(server):
     case = "the_first_registered_buffer_is_seen_in_a_capture_that_began_behind_work"
     result = remote_route(server, "shm").run([suites.program("coherence"), case])
     assert (result.returncode, result.stderr) == (0, ""), result
+
+
+@pytest.mark.skipif(resource.getrlimit(resource.RLIMIT_STACK)[1] != resource.RLIM_INFINITY, reason="a hard stack limit")
+@pytest.mark.parametrize("stack_limit", ["8388608", "unlimited"])
+def test_a_worker_leaves_the_addresses_of_a_clients_allocations_free(stack, key, stack_limit):
+    server = Server(key, "--device", "cpu", "--warm", "0", prefix=["prlimit", f"--stack={stack_limit}:"])
+    Holder(stack, stack.enter_context(server), "holder").do("managed 2", "check")
+    (worker,) = server.workers()
+    # The kernel's own mappings, such as the stack, have names in brackets.
+    ends = re.findall(r"^\w+-(\w+) r[^\[\n]*$", Path(f"/proc/{worker}/maps").read_text(), re.MULTILINE)
+    assert max(int(end, 16) for end in ends) < 110 << 40

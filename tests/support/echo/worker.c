@@ -2,6 +2,7 @@
  * ECHO_WORKER=stuck makes it outlive its client, =deaf makes it never read, and =crash makes it end at once.
  * With =curious it takes each line for something to try, and says on standard error how that went. */
 #include "account/listener.h"
+#include "base/os/mmap_base.h"
 #include "error_name.h"
 #include "link/link.h"
 
@@ -65,6 +66,7 @@ static void *echo(void *lane)
 
 int main(int argc, char **argv)
 {
+    mmap_base_restore_limits();
     struct link_grant grant;
     struct link_listener *listener;
     if (is("crash") || account_open_listener(LINK_CONTROL_FD, &grant, &listener) < 0)
