@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 from support import moving, older_driver
-from support.harness import BUILD, CPU_DRIVER, Server, sanitizer_environment, scratch_folder, wait_until
+from support.faulty_drivers import faulty_server
+from support.harness import Server, scratch_folder, wait_until
 from support.pools import Node, RestartablePort
 from support.swapping import (
     AMPLE,
@@ -283,12 +284,7 @@ def faults():
 
 @pytest.fixture
 def fragile(stack, key, faults):
-    library = BUILD / "tests/support/libfragile_driver.so"
-    (faults / "libcuda.so.1").symlink_to(library)
-    path = f"{faults}:{library.parent}:{CPU_DRIVER.parent}"
-    env = {**sanitizer_environment(), "LD_LIBRARY_PATH": path, "FAULTS": str(faults)}
-    own_user = ["--worker-user", "root"] if os.geteuid() == 0 else []
-    return stack.enter_context(Server(key, "--device", "gpu", "--warm", "0", *own_user, *AMPLE, *SOON, env=env))
+    return stack.enter_context(faulty_server(key, "fragile_driver", faults, *AMPLE, *SOON))
 
 
 @pytest.mark.parametrize(("fault", "reason"), [("one-way", "a trial"), ("refusing", "a trial"), ("blind", "NVML")])

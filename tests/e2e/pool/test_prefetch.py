@@ -4,7 +4,8 @@ import os
 import signal
 
 import pytest
-from support.harness import BUILD, CPU_DRIVER, Server, sanitizer_environment, scratch_folder, wait_until
+from support.faulty_drivers import faulty_server
+from support.harness import scratch_folder, wait_until
 from support.swapping import AMPLE, MIB, Holder, check_in_turn, leave_only, status
 
 DEVICE_MIB, CHUNK_MIB = 400, 64
@@ -17,13 +18,7 @@ def stall():
 
 @pytest.fixture
 def stalling(stack, key, stall):
-    library = BUILD / "tests/support/libstalling_driver.so"
-    (stall.parent / "libcuda.so.1").symlink_to(library)
-    path = f"{stall.parent}:{library.parent}:{CPU_DRIVER.parent}"
-    env = {**sanitizer_environment(), "LD_LIBRARY_PATH": path, "FAULTS": str(stall.parent)}
-    flags = ["--device", "gpu", "--warm", "0", "--context-memory", "0", *AMPLE]
-    own_user = ["--worker-user", "root"] if os.geteuid() == 0 else []
-    server = stack.enter_context(Server(key, *flags, *own_user, env=env))
+    server = stack.enter_context(faulty_server(key, "stalling_driver", stall.parent, "--context-memory", "0", *AMPLE))
     leave_only(stack, server, DEVICE_MIB)
     return server
 
