@@ -22,26 +22,56 @@ static struct file {
 } files[2 * MAX_FILES];
 static atomic_int file_count;
 
+/* Any thread may take a signal. One that comes while `busy` is set waits in `pending`, so that it finds no file made
+ * but not yet counted, and no pair of which only one has its name. */
+static atomic_flag busy = ATOMIC_FLAG_INIT;
+static atomic_int pending;
+
 void partial_remove_all(void)
 {
     for (int i = 0; i < file_count; i++)
         unlink(files[i].temporary);
 }
 
+static void end_if_signalled(void)
+{
+    int number = pending;
+    if (!number || atomic_flag_test_and_set(&busy))
+        return;
+    partial_remove_all();
+    (void)signal(number, SIG_DFL);
+    (void)raise(number);
+    _exit(128 + number); /* the first process of a container survives its own signal */
+}
+
 static void on_signal(int number)
 {
-    partial_remove_all();
-    (void)raise(number);
+    pending = number;
+    end_if_signalled();
+}
+
+static void defer_signals(void)
+{
+    while (atomic_flag_test_and_set(&busy))
+        pause(); /* another thread is ending the process */
+}
+
+static void allow_signals(void)
+{
+    atomic_flag_clear(&busy);
+    end_if_signalled();
 }
 
 /* A signal that the caller ignores, as nohup does, stays ignored. */
 static void catch_signals(void)
 {
-    static const int endings[] = {SIGHUP, SIGINT, SIGPIPE, SIGTERM, SIGXCPU, SIGXFSZ};
+    static const int endings[] = {SIGALRM, SIGHUP,  SIGINT,  SIGPIPE, SIGQUIT,
+                                  SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU, SIGXFSZ};
+    const struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_NODEFER | SA_RESTART};
     for (size_t i = 0; i < sizeof endings / sizeof *endings; i++) {
         struct sigaction earlier;
         if (sigaction(endings[i], NULL, &earlier) == 0 && earlier.sa_handler == SIG_DFL)
-            sigaction(endings[i], &(struct sigaction){.sa_handler = on_signal, .sa_flags = SA_RESETHAND}, NULL);
+            sigaction(endings[i], &action, NULL);
     }
 }
 
@@ -59,11 +89,13 @@ static int open_temporary(const char *path, mode_t mode)
         (void)snprintf(file->path, sizeof file->path, "%s", path);
     memcpy(stpcpy(file->temporary, file->path), SUFFIX, sizeof SUFFIX);
     catch_signals();
+    defer_signals();
     file->descriptor = mkstemp(file->temporary);
     if (file->descriptor >= 0) {
         file_count++;
         fchmod(file->descriptor, mode);
     }
+    allow_signals();
     return file->descriptor;
 }
 
@@ -89,8 +121,10 @@ void partial_commit_all(void)
     for (int i = 0; i < file_count; i++)
         if (close(files[i].descriptor) != 0)
             fail("cannot write %s: %s", files[i].path, strerror(errno));
+    defer_signals();
     for (int i = 0; i < file_count; i++)
         if (rename(files[i].temporary, files[i].path) != 0)
             fail("cannot write %s: %s", files[i].path, strerror(errno));
     file_count = 0;
+    allow_signals();
 }

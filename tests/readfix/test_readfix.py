@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from accuracy import reverse_complement, score
 from compare import MPIRUN
-from support.harness import BUILD, YONDER, Process, Server, run, sanitizer_environment, wait_until
+from support.harness import BUILD, YONDER, Process, Server, preloading, run, sanitizer_environment, wait_until
 
 READFIX = BUILD / "bin/readfix"
 
@@ -76,6 +76,12 @@ class Readfix:
         launcher = [*MPIRUN, "-n", str(ranks)] if ranks else []
         client = [YONDER, "run", "--server", self.server.address, "--key", self.server.key, "--"]
         return Process([*launcher, "env", *settings, *client, READFIX, "--filter", "3M", *arguments])
+
+    def signal_at(self, moments, in_thread, *arguments):
+        settings = {**preloading("ill_timed_signals"), "SIGNAL_AT": moments}
+        words = [f"{name}={value}" for name, value in settings.items()] + ["SIGNAL_THREAD=1"] * in_thread
+        result = self.server.run(["env", *words, READFIX, "--filter", "3M", *arguments], timeout=200)
+        assert result.returncode == -signal.SIGTERM, result
 
     def run(self, *arguments, ranks=0):
         with self.start(*arguments, ranks=ranks) as process:
@@ -361,6 +367,23 @@ def test_a_signal_leaves_no_output(readfix):
         process.popen.send_signal(signal.SIGTERM)
         assert process.finish().returncode != 0
     assert list(Path().glob("out*")) == []
+
+
+@pytest.mark.parametrize("in_thread", [False, True])
+@pytest.mark.parametrize("moments", ["create", "create unlink"])
+def test_signals_as_an_output_is_made_and_removed_leave_none(readfix, moments, in_thread):
+    Path("in").write_bytes(GOOD)
+    readfix.signal_at(moments, in_thread, "-o", "out", "in")
+    assert list(Path().glob("out*")) == []
+
+
+@pytest.mark.parametrize("in_thread", [False, True])
+def test_a_signal_never_leaves_one_mate_new_and_the_other_old(readfix, in_thread):
+    for mate in "12":
+        Path(f"in{mate}").write_text(fastq(BACKGROUND))
+        Path(f"out{mate}").write_bytes(GOOD)
+    readfix.signal_at("rename", in_thread, "-o", "out1", "-o", "out2", "in1", "in2")
+    assert [len(parse(path.read_text())) for path in Path().glob("out*")] == [len(BACKGROUND)] * 2
 
 
 @pytest.mark.parametrize(

@@ -43,6 +43,12 @@ def sanitizer_environment() -> dict[str, str]:
     return {"LD_PRELOAD": runtime[1], "ASAN_OPTIONS": "detect_leaks=0:protect_shadow_gap=0"} if runtime else {}
 
 
+def preloading(mock: str) -> dict[str, str]:
+    """What makes a program load a library of tests/support/mocks ahead of the C library."""
+    sanitizer = sanitizer_environment()
+    return {**sanitizer, "LD_PRELOAD": f"{sanitizer.get('LD_PRELOAD', '')} {BUILD}/tests/support/lib{mock}.so"}
+
+
 @functools.cache
 def _scratch() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="yonder-")

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from support import suites
 from support.echo_link import EchoServer
-from support.harness import BUILD, YONDER, Process, Server, keygen, run, sanitizer_environment, wait_until
+from support.harness import BUILD, YONDER, Process, Server, keygen, preloading, run, sanitizer_environment, wait_until
 from support.pools import Node, tenant
 
 HAS_LANDLOCK = ctypes.CDLL(None).syscall(444, 0, 0, 1) >= 1
@@ -160,9 +160,7 @@ def test_a_workers_scratch_folder_goes_with_it(tmp_path, key):
 
 
 def test_the_server_starts_workers_without_forking_its_threads(key):
-    preloads = [sanitizer_environment().get("LD_PRELOAD", ""), str(BUILD / "tests/support/libno_threaded_fork.so")]
-    env = {**sanitizer_environment(), "LD_PRELOAD": " ".join(preloads)}
-    with Server(key, "--device", "cpu", "--warm", "0", env=env) as server:
+    with Server(key, "--device", "cpu", "--warm", "0", env=preloading("no_threaded_fork")) as server:
         assert len(list(Path(f"/proc/{server.process.popen.pid}/task").iterdir())) > 1
         result = server.run([suites.program("processes"), "calls_work_in_an_exit_handler"])
         assert result.returncode == 0, (result, server.process.stderr())
