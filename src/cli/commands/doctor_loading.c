@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/doctor.h"
+#include "cli/support/program.h"
 #include "cli/support/scratch.h"
 
 #include <glob.h>
@@ -51,9 +52,9 @@ static int run_traced(char **argv, const char *folder)
     size_t count = 0;
     while (argv[count])
         count++;
-    int status = W_EXITCODE(EXIT_RUN_FAILED, 0);
     pid_t child = fork();
     if (child == 0) {
+        program_release_signals();
         char output[PATH_MAX + 32], **command = calloc(count + 4, sizeof *command);
         snprintf(output, sizeof output, "LD_DEBUG_OUTPUT=%s/loader", folder);
         if (!command)
@@ -63,14 +64,13 @@ static int run_traced(char **argv, const char *folder)
         dup2(STDERR_FILENO, STDOUT_FILENO);
         _exit(run_main(command));
     }
-    if (child > 0)
-        waitpid(child, &status, 0);
-    return status;
+    return child > 0 ? program_wait(child) : W_EXITCODE(EXIT_RUN_FAILED, 0);
 }
 
 bool doctor_trace_program(char **argv)
 {
     char folder[PATH_MAX], pattern[PATH_MAX + 16];
+    program_hold_signals();
     if (scratch_create(folder) < 0)
         return false;
     int status = run_traced(argv, folder);

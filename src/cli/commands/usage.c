@@ -2,6 +2,7 @@
 #include "base/options.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
+#include "cli/support/program.h"
 #include "cli/support/table.h"
 #include "job/pool_options.h"
 #include "server/usage/ledger_queries.h"
@@ -152,7 +153,9 @@ static int back_up(void)
     }
     struct ledger *ledger = ledger_open_to_read(option_text(OPTION_LEDGER));
     bool complete = ledger && has_empty_spool(ledger->path);
+    program_hold_signals(); /* or one would leave a temporary file as large as the ledger */
     bool copied = ledger && ledger_back_up(ledger, option_text(OPTION_BACKUP)) == 0;
+    program_release_signals();
     ledger_close(ledger);
     return copied && complete ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -38,6 +38,24 @@ void program_hold_signals(void)
     inherited_child_handler = signal(SIGCHLD, SIG_DFL);
 }
 
+void program_release_signals(void)
+{
+    signal(SIGCHLD, inherited_child_handler);
+    sigprocmask(SIG_SETMASK, &inherited_mask, NULL);
+}
+
+/* Gives this process a held signal with its default effect. If that is a stop, it returns once continued. */
+static void take_signal(int number)
+{
+    sigset_t only;
+    sigemptyset(&only);
+    sigaddset(&only, number);
+    signal(number, SIG_DFL);
+    raise(number);
+    sigprocmask(SIG_UNBLOCK, &only, NULL);
+    sigprocmask(SIG_BLOCK, &only, NULL);
+}
+
 /* Whether a signal has to be passed on. The kernel sends the terminal's signals to the whole group, so the program has
  * them already. The exceptions are an alarm, and the hang-up that goes only to a session's leader. */
 static bool reached_only_us(const siginfo_t *signal_info)
@@ -46,7 +64,7 @@ static bool reached_only_us(const siginfo_t *signal_info)
            (signal_info->si_signo == SIGHUP && getsid(0) == getpid());
 }
 
-static int wait_for(pid_t program)
+int program_wait(pid_t program)
 {
     for (;;) {
         siginfo_t signal_info;
@@ -60,7 +78,7 @@ static int wait_for(pid_t program)
             /* If job control has stopped the program, this process stops too, so that the shell notices. It does not if
              * a debugger or a SIGSTOP has. */
             if (child == program && WSTOPSIG(status) == SIGTSTP)
-                raise(SIGSTOP);
+                take_signal(SIGTSTP);
         }
     }
 }
@@ -111,12 +129,11 @@ int program_supervise(char **argv)
     }
     if (program == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
-        signal(SIGCHLD, inherited_child_handler);
-        sigprocmask(SIG_SETMASK, &inherited_mask, NULL);
+        program_release_signals();
         _exit(getppid() == parent ? execute(argv) : EXIT_RUN_FAILED);
     }
     close_inherited_files();
-    return wait_for(program);
+    return program_wait(program);
 }
 
 int program_mirror_end(int wait_status)
@@ -125,11 +142,6 @@ int program_mirror_end(int wait_status)
         return WEXITSTATUS(wait_status);
     int number = WTERMSIG(wait_status);
     prctl(PR_SET_DUMPABLE, 0); /* our core would overwrite the program's */
-    signal(number, SIG_DFL);
-    sigset_t only;
-    sigemptyset(&only);
-    sigaddset(&only, number);
-    sigprocmask(SIG_UNBLOCK, &only, NULL);
-    raise(number);
+    take_signal(number);
     return 128 + number;
 }

@@ -3,9 +3,16 @@
 #pragma once
 
 #include <stdbool.h>
+#include <sys/types.h>
 
 /* Holds back signals from now on, so that none ends this process before it has cleaned up. */
 void program_hold_signals(void);
+
+/* Undoes program_hold_signals. A signal that came meanwhile takes effect now. */
+void program_release_signals(void);
+
+/* Passes signals on to a child until it ends, and returns its wait status. Signals must be held. */
+int program_wait(pid_t program);
 
 /* Runs the program as a child, passes signals on to it, and returns its wait status. Signals must be held. */
 int program_supervise(char **argv);

@@ -3,11 +3,12 @@
 import contextlib
 import json
 import shutil
+import signal
 import socket
 import sqlite3
 
 import pytest
-from support.harness import BUILD, YONDER, keygen, run, sanitizer_environment, wait_until
+from support.harness import YONDER, keygen, preloading, run, wait_until
 from support.ledgers import make_ledger
 from support.pools import Network, Node, User, shell, tenant
 
@@ -97,9 +98,16 @@ def test_a_full_disk_is_reported_and_loses_nothing(tmp_path, ending):
         assert ann.usage("--ledger", disk / "ledger.db")["ann"]["leases"] == 4
 
 
+def test_a_signal_leaves_a_whole_backup_and_no_temporary_file(tmp_path, ledger):
+    make_ledger(ledger, keygen(tmp_path / "admin.key"), 5)
+    backup, env = tmp_path / "backup.db", {**preloading("ill_timed_signals"), "SIGNAL_AT": "create"}
+    assert run([YONDER, "usage", "--ledger", ledger, "--backup", backup], env).returncode == -signal.SIGTERM
+    assert list(tmp_path.glob("backup*")) == [backup]
+    assert query(backup, "SELECT count(*) FROM leases") == query(ledger, "SELECT count(*) FROM leases")
+
+
 def test_a_ledger_on_nfs_works_and_keeps_a_second_server_out(tmp_path, ledger):
-    preloads = [sanitizer_environment().get("LD_PRELOAD", ""), str(BUILD / "tests/support/libnfs.so")]
-    nfs = {**sanitizer_environment(), "LD_PRELOAD": " ".join(preloads)}
+    nfs = preloading("nfs")
     with Node(tmp_path, "", "--ledger", ledger, env=nfs) as node:
         node.admin.do("run", "true")
         assert node.admin.usage()["admin"]["leases"] == NOBODY.usage("--ledger", ledger)["admin"]["leases"] == 1
