@@ -9,6 +9,7 @@ from collections import Counter
 
 import pytest
 from support import suites
+from support.faulty_drivers import compile_wrapper, wrapper_environment
 from support.harness import CPU_DRIVER, ROOT, YONDER, Server, run, scratch_folder, wait_until
 from support.pools import Node, tenant
 from support.routes import Relay
@@ -165,13 +166,10 @@ def test_only_a_trace_is_overwritten(server, tmp_path):
 
 @contextlib.contextmanager
 def server_with_cupti(key, **env):
-    folder = scratch_folder()
-    flags = ["-shared", "-fPIC", "-Wl,--no-as-needed", str(CPU_DRIVER), f"-Wl,-rpath,{CPU_DRIVER.parent}"]
-    library = compile_program(ROOT / "tests/support/traced_driver.c", *flags)
-    (folder / "libcuda.so.1").symlink_to(library)
+    folder, library = scratch_folder(), compile_wrapper("traced_driver")
     (folder / "libnvidia-ml.so.1").symlink_to(CPU_DRIVER)
-    path = f"{folder}:{library.parent}:{CPU_DRIVER.parent}"
-    with Server(key, "--device", "gpu", env={"LD_LIBRARY_PATH": path, "YONDER_CUPTI": str(library), **env}) as server:
+    env = {**wrapper_environment(library, folder), "YONDER_CUPTI": str(library), **env}
+    with Server(key, "--device", "gpu", env=env) as server:
         yield server
 
 

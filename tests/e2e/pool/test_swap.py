@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 from support import suites
-from support.harness import CPU_DRIVER, ROOT, Server, sanitizer_environment, scratch_folder, wait_until
+from support.faulty_drivers import compile_wrapper, wrapper_environment
+from support.harness import Server, scratch_folder, wait_until
 from support.pools import Node, RestartablePort, tenant
 from support.swapping import (
     AMPLE,
@@ -21,7 +22,6 @@ from support.swapping import (
     leave_only,
     status,
 )
-from support.toolchain import compile_program
 from support.traces import Trace
 
 
@@ -171,11 +171,7 @@ def test_a_lease_with_no_reservation_grows_into_idle_memory(stack, small):
 
 
 def test_room_is_made_when_it_is_the_driver_that_has_none(stack, key):
-    flags = ["-shared", "-fPIC", "-Wl,--no-as-needed", str(CPU_DRIVER), f"-Wl,-rpath,{CPU_DRIVER.parent}"]
-    library = compile_program(ROOT / "tests/support/crowded_driver.c", *flags)
-    folder = scratch_folder()
-    (folder / "libcuda.so.1").symlink_to(library)
-    env = {**sanitizer_environment(), "LD_LIBRARY_PATH": f"{folder}:{library.parent}:{CPU_DRIVER.parent}"}
+    env = wrapper_environment(compile_wrapper("crowded_driver"), scratch_folder())
     server = stack.enter_context(Server(key, "--device", "gpu", *AMPLE, env=env))
     check_making_room(Holder(stack, server, "first"), Holder(stack, server, "second"), 60)
 
