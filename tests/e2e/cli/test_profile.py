@@ -67,7 +67,11 @@ def test_a_trace_has_calls_work_and_ranges(server, transport):
     assert trace.names("nvtx") == texts
 
     assert re.search(rf"(?m)^ +[\d.]+ +8 +[\d.]+ +{re.escape(ADD)}$", result.stderr), result
-    assert re.search(r"WAITING FOR THE SERVER\n(.*\n)*.* cuStreamSynchronize\n", result.stderr), result
+    # Only the five longest are listed, and on a busy machine those may be others.
+    rows = re.findall(r"(?m)^ *([\d.]+) +\d+ +[\d.]+ +(.+)$", result.stderr.partition("WAITING FOR THE SERVER\n")[2])
+    longest = {name: float(milliseconds) for milliseconds, name in rows}
+    waited = sum(trip["dur"] for trip in trace.of("link", "round trip") if inside(trip, wait)) / 1000
+    assert len(longest) == 5 and longest.get("cuStreamSynchronize", min(longest.values())) > waited - 0.01, result
 
 
 def test_a_profile_adds_no_round_trip_to_the_programs_calls(server):

@@ -4,6 +4,7 @@ import contextlib
 import re
 import select
 import socket
+import struct
 import threading
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from support.pools import User
 
 RELAYED = "pass through this machine"
 HELLO_SIZE, CLAIM_INDEX_AT, DIRECT_INDEX = 12, 20, 34  # see docs/protocol.md
+NETLINK_SOCK_DIAG, SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST, INODE_AT = 4, 20, 1, 84  # see linux/inet_diag.h
 
 
 def start(stack, servers, ways=None, **env):
@@ -30,13 +32,22 @@ def opening(connection):
     return "direct" if claim[-1] == DIRECT_INDEX else "lane"
 
 
+def far_inode(connection):
+    """Asks sock_diag(7) for one socket. On a busy machine, /proc/net/tcp takes longer to read than a server waits."""
+    (host, far_port), (_, near_port) = connection.getpeername(), connection.getsockname()
+    address = socket.inet_aton(host)
+    request = struct.pack("BBxxi", socket.AF_INET, socket.IPPROTO_TCP, -1)  # in any state
+    request += struct.pack("!HH16s16s4xq", far_port, near_port, address, address, -1)  # with any cookie
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, NETLINK_SOCK_DIAG) as kernel:
+        kernel.send(struct.pack("IHH8x", 16 + len(request), SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST) + request)
+        return struct.unpack_from("I", kernel.recv(4096), INODE_AT)[0]
+
+
 def comes_from(connection, server):
-    rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
-    ends = [f"0100007F:{port:04X}" for _, port in (connection.getpeername(), connection.getsockname())]
-    sockets = {f"socket:[{row[9]}]" for row in rows if row[1:3] == ends}
+    far_end = f"socket:[{far_inode(connection)}]"
     for descriptor in Path(f"/proc/{server.process.popen.pid}").glob("fd/*"):
         with contextlib.suppress(FileNotFoundError):
-            if str(descriptor.readlink()) in sockets:
+            if str(descriptor.readlink()) == far_end:
                 return True
     return False
 
