@@ -106,12 +106,22 @@ static int discard(struct lane *lane, size_t size)
     return error;
 }
 
+/* A worker that stands still has asked for no block. One that comes may be meant for its successor, and would be taken
+ * for a repeat and confirmed. The source would then forget it, and the copy would never end. */
+static void await_end_of_silence(void)
+{
+    pthread_mutex_lock(&speaking);
+    pthread_mutex_unlock(&speaking);
+}
+
 static int receive_frame(struct direct_lane *self)
 {
     struct frame frame;
     struct direct_block *block;
     void *bytes;
     int error = lane_receive_all(self->lane, &frame, sizeof frame);
+    if (!error && frame.type == DIRECT_BLOCK)
+        await_end_of_silence();
     if (error || !direct_blocks_hear(self->peer, &frame, &block, &bytes))
         return error ? error : -EPROTO;
     if (!block)

@@ -15,6 +15,7 @@ void direct_lanes_start(void);
 /* Opens lanes to the peer that the invitation is from. It blocks. `outcome` says if it has failed. */
 void direct_lanes_join(unsigned peer, const struct direct_invitation *invitation, struct direct_outcome *outcome);
 
-/* Between these two nothing is said to the client, as a move's standstill demands. One thread calls both. */
+/* Between these two nothing is said to the client and no block is taken from a lane, as a move's standstill demands.
+ * One thread calls both. */
 void direct_lanes_fall_silent(void);
 void direct_lanes_end_silence(void);

@@ -6,6 +6,7 @@ import select
 import socket
 import struct
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -221,6 +222,43 @@ def test_either_lease_moves_while_copies_flow(stack, key):
         job.process.expect(rf"joined the workers on .*{target.address}\b")
     job.ask("stop")
     assert RELAYED not in job.finish().stderr
+
+
+class Lingerer(Cutter):
+    """Passes on no close until it is cut, so that a worker whose lease has moved lives on."""
+
+    def __init__(self, server):
+        self.direct_bytes = 0  # towards the server
+        super().__init__(server.address)
+
+    def _pump(self, pair):
+        is_direct, talking = opening(pair[0]) == "direct", set(pair)
+        while pair in self._pairs:
+            for end in select.select(talking, [], [], 0.01)[0]:
+                with contextlib.suppress(ConnectionError):
+                    talking.remove(end)
+                    chunk = end.recv(1 << 16)
+                    if chunk:
+                        pair[end is pair[0]].sendall(chunk)
+                        talking.add(end)
+                    if is_direct and end is pair[0]:
+                        self.direct_bytes += len(chunk)
+        raise ConnectionResetError
+
+
+def test_a_worker_that_was_replaced_confirms_no_block_for_its_successor(stack, key, servers):
+    old, new = between.new_server(stack, key), between.new_server(stack, key)
+    way = stack.enter_context(Lingerer(old))
+    job = start(stack, [servers[0], way], YONDER_LOG="info")
+    job.ask("copy 1 2")
+    stack.enter_context(User(key, old.address).start("move", "1", "--to", new.address))
+    job.process.expect("moved from")
+    before = way.direct_bytes
+    job.process.tell("copy 36 8")
+    assert wait_until(lambda: way.direct_bytes > before + between.MIB // 8, 30)
+    time.sleep(0.5)  # for a wrong confirmation to get back, after which the copy would never end
+    way.cut()
+    job.answer()
 
 
 def test_the_journal_does_not_grow_with_copies_or_joins(stack, key, servers):
