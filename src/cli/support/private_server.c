@@ -10,6 +10,7 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -60,6 +61,17 @@ static int take_inventory(struct inventory *inventory)
     return inventory->kind == DEVICE_NONE ? -ENODEV : 0;
 }
 
+static atomic_bool is_orphan;
+
+/* Linux sends the parent-death signal once for each of the parent's threads that has had this child, and getppid
+ * changes only with the last. So the signal is a separate one, and its first arrival is remembered. */
+static void on_parent_death(int number)
+{
+    (void)number;
+    if (!atomic_exchange(&is_orphan, true))
+        kill(getpid(), SIGTERM);
+}
+
 static _Noreturn void serve(struct server_config *config, int listen_fd, pid_t parent, const char *scratch)
 {
     /* In a session of its own the server gets no signal from the terminal. A program that catches Ctrl-C still needs
@@ -72,14 +84,15 @@ static _Noreturn void serve(struct server_config *config, int listen_fd, pid_t p
     struct server *server;
     if (server_create(config, listen_fd, -1, &server) < 0)
         _exit(1);
-    prctl(PR_SET_PDEATHSIG, SIGTERM);
+    signal(SIGRTMIN, on_parent_death);
+    prctl(PR_SET_PDEATHSIG, SIGRTMIN);
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
     if (getppid() == parent)
         server_run(server);
     server_destroy(server);
-    if (getppid() != parent)
+    if (is_orphan || getppid() != parent)
         scratch_remove(scratch);
     _exit(0);
 }

@@ -1,5 +1,6 @@
 """The commands that run a program stop and end with it, and leave nothing behind."""
 
+import ctypes
 import os
 import signal
 import subprocess
@@ -10,6 +11,7 @@ from support.harness import YONDER, environment, sanitizer_environment, wait_unt
 from support.pools import User
 
 WAITS = ["sh", "-c", "echo program $$; read line; exit 3"]
+PTRACE_CONT, PTRACE_SEIZE, PTRACE_O_TRACEEXIT, WAIT_FOR_THREADS = 7, 0x4206, 0x40, 0x40000000
 
 
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
@@ -36,3 +38,19 @@ def test_the_shell_sees_a_job_stop_and_can_continue_it(server, command):
         output, _ = job.communicate("\n", 30)
     assert stopped
     assert "ended with status 3" in output if command == ["doctor"] else job.returncode == 3
+
+
+def test_a_private_server_cleans_up_before_the_last_thread_of_a_killed_run_has_gone(tmp_path):
+    """A tracer holds that thread at its exit, as a busy machine may."""
+    ptrace = ctypes.CDLL(None).ptrace
+    with User(None, None).start("run", "--device", "cpu", "--", *WAITS, TMPDIR=tmp_path) as process:
+        process.expect("program")
+        pid = process.popen.pid
+        (thread,) = {int(task.name) for task in Path(f"/proc/{pid}/task").iterdir()} - {pid}
+        assert list(tmp_path.iterdir())
+        assert ptrace(PTRACE_SEIZE, thread, None, ctypes.c_long(PTRACE_O_TRACEEXIT)) == 0
+        process.popen.kill()
+        is_clean = wait_until(lambda: not list(tmp_path.iterdir()), 30)
+        while os.WIFSTOPPED(os.waitpid(thread, WAIT_FOR_THREADS)[1]):
+            ptrace(PTRACE_CONT, thread, None, None)
+    assert is_clean
