@@ -226,15 +226,30 @@ struct Proxy {
         return result;
     }
 
+    // With no request open, a proxy waits for its kernel alone and calls nothing that could fail. A real job then
+    // learns of a lost server from CUDA, as this does. The plug-in must refuse the next message.
+    int watch_device()
+    {
+        cudaError_t error = cudaStreamQuery(nullptr);
+        if (!error || error == cudaErrorNotReady)
+            return 0;
+        void *request;
+        return network->send(run.to.object, run.to.buffers[run.protocol], 0, 0, nullptr, &request);
+    }
+
     int finish()
     {
+        const bool watches = getenv("WATCHDOG"); // not by default, since the calls could hide a flag that is late
         int result = 0;
         while (!result && (released < run.steps || consumed < run.steps)) {
             int before = offered + sent + released + posted + received + consumed;
             result = advance_sends();
             result = result ? result : advance_receives();
-            if (before == offered + sent + released + posted + received + consumed)
-                usleep(20);
+            if (result || before != offered + sent + released + posted + received + consumed)
+                continue;
+            if (watches && released == sent && received == posted)
+                result = watch_device();
+            usleep(20);
         }
         return result;
     }

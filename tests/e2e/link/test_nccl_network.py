@@ -115,7 +115,7 @@ def test_a_killed_rank_fails_its_peer(stack, servers):
 
 def test_a_killed_server_fails_both_ranks(stack, key, servers):
     doomed = between.new_server(stack, key)
-    own, other = start_endless(stack, [doomed, servers[1]], YONDER_GRACE="3")
+    own, other = start_endless(stack, [doomed, servers[1]], YONDER_GRACE="3", WATCHDOG="1")
     moving.kill(doomed)
     assert other.answer(20)["result"] == REMOTE_ERROR
     assert own.answer(20)["result"] == SYSTEM_ERROR
