@@ -347,6 +347,7 @@ __global__ void sum_all(int **list, int count, int *out)
 
 CASE_THAT(ALONE, more_small_pinned_buffers_than_a_process_may_have_mappings)
 {
+    alarm(3 * CASE_SECONDS); // making and freeing them all takes two seconds of an idle machine
     // Over shared memory NVIDIA's driver pins each by itself, which takes half a millisecond.
     const char *transport = getenv("YONDER_TRANSPORT");
     bool all_mirrored = getenv("YONDER_DISABLE") || (transport && !strcmp(transport, "shm"));
