@@ -232,7 +232,7 @@ uint64_t stash_prefetched(void)
     return prefetched.size;
 }
 
-uint64_t stash_prefetch_size(void)
+uint64_t stash_next_batch_size(void)
 {
     return next_batch(prefetched).size;
 }

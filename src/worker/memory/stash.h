@@ -24,7 +24,7 @@ bool stash_prefetch(void);
 
 /* The bytes that have been prefetched, and those of the next batch, which are 0 after the last. */
 uint64_t stash_prefetched(void);
-uint64_t stash_prefetch_size(void);
+uint64_t stash_next_batch_size(void);
 
 void stash_drop_prefetched(void);
 

@@ -163,7 +163,7 @@ static bool prefetch(void)
     }
     if (!account_swap_terms()->prefetch_limit || !stash_is_out() || checkpoint_is_out() || !may_prefetch)
         return false;
-    uint64_t bytes = stash_prefetch_size();
+    uint64_t bytes = stash_next_batch_size();
     if (!bytes || !account_charge_prefetch(bytes))
         return false;
     slot->moving = true;
