@@ -38,11 +38,10 @@ def add_options(parser: argparse.ArgumentParser, most_processes: int) -> None:
 def other_routes(
     builds: list[tuple[str, Path]], stack: contextlib.ExitStack, key: Path, flags: list[str], transport: str = "tcp"
 ) -> dict[str, Route]:
-    """They keep no statistics, whose cost differs between builds."""
     routes = {}
     for name, yonder in builds:
         server = stack.enter_context(Server(key, *flags, "--cache-dir", str(scratch_folder()), yonder=yonder))
-        routes[name] = replace(remote_route(server, transport), name=name, may_count=False)
+        routes[name] = replace(remote_route(server, transport), name=name)
     return routes
 
 

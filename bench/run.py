@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Times workloads on the local GPU and through Yonder, compares their results and prints the ratios.
 
-All workloads start and warm up together. They are then timed one at a time, the routes taking turns. The exit status
-tells whether everything ran and gave the local results, not whether the targets were met.
+All workloads start and warm up together. They are then timed one at a time, the routes taking turns. One more process
+of each counts its calls, and is not timed. The exit status tells whether everything ran and gave the local results, not
+whether the targets were met.
 """
 
 import argparse
@@ -71,7 +72,9 @@ class Benchmark:
     def time_steps(self, trial: Trial, relay: Relay) -> None:
         steps = 2 if self.options.rehearse else WORKLOADS[trial.name].steps
         turns: list[tuple[int, str, int | None]] = []
-        for number, dialogue in enumerate(trial.dialogues):
+        *timed, counted = trial.dialogues
+        counted.ask(steps)
+        for number, dialogue in enumerate(timed):
             if dialogue.name == relay.route.name:
                 turns += [(number, f"+{delay} us", delay) for delay in self.options.delays]
             else:
@@ -91,13 +94,15 @@ class Benchmark:
 
     def time_workloads(self, names: list[str]) -> None:
         relay = Relay(self.server, self.stack)
-        routes = [self.local, remote_route(self.server, self.options.transport), *self.others.values()]
+        remote = remote_route(self.server, self.options.transport)
+        routes = [self.local, remote, *self.others.values()]
         trials = [self.stack.enter_context(Trial(name, self.device, self.options.timeout)) for name in names]
 
         def start(trial: Trial) -> None:
             with self.attempt(trial.name):
                 delayed = [relay.route] if WORKLOADS[trial.name].delayed and self.options.delays else []
-                trial.start([*routes, *delayed] * self.options.processes)
+                timed = [*routes, *delayed] * self.options.processes
+                trial.start([*timed, remote.varied("counted")], count_last=True)
             if trial.name in self.failures:
                 trial.close()
 
@@ -189,9 +194,7 @@ def parse_options() -> argparse.Namespace:
     )
     builds.add_options(parser, most_processes=8)
     parser.add_argument("--serve", default="", metavar="FLAGS", help="more flags for the server, as --serve='--x y'")
-    parser.add_argument(
-        "--stats", action="store_true", help="keep statistics of the single calls too, which slows them"
-    )
+    parser.add_argument("--stats", action="store_true", help="keep statistics of the single calls, which slows them")
     parser.add_argument("--timeout", type=float, default=120, metavar="SECONDS", help="for a workload to warm up")
     parser.add_argument(
         "--json",

@@ -37,7 +37,7 @@ def check_path(routes, name, **env):
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_workload(routes, name):
     with Trial(name, "gpu", timeout=120) as trial:
-        trial.start(routes[:2])
+        trial.start(routes[:2], count_last=True)
         for route in (0, 1):
             trial.play(route, 3, "untimed")
         trial.compare()

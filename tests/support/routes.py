@@ -34,13 +34,12 @@ class Route:
     env: Environment = field(default_factory=dict)
     server: Server | None = None
     flags: Command = ()  # for `yonder run`
-    may_count: bool = True  # whether its programs may keep statistics
 
     def start(self, command: Command, env: Environment | None = None, label: str = "", stats: bool = True) -> Process:
         env = {**self.env, **(env or {})}
         label = f"{label or Path(command[0]).name}-{self.name}"
         if self.server:
-            return self.server.start(command, env, gpu.hiding_prefix(), label, stats and self.may_count, self.flags)
+            return self.server.start(command, env, gpu.hiding_prefix(), label, stats, self.flags)
         return Process(command, env, output_folder(label))
 
     def run(self, command: Command, env: Environment | None = None, timeout: float = 60) -> Result:

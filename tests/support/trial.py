@@ -71,11 +71,15 @@ class Trial(contextlib.ExitStack):
         self.rounds: dict[str, list[float]] = {}
         self.players: dict[str, list[int]] = {}  # the route that played each of those rounds
 
-    def start(self, routes: list[Route]) -> None:
-        """Returns when the workload has warmed up on every route."""
+    def start(self, routes: list[Route], count_last: bool = False) -> None:
+        """Returns when the workload has warmed up on every route.
+
+        With `count_last`, the last route keeps statistics for `finish`. That slows it, so it is not one to time.
+        """
         command = workload_command(self.name, self.device)
-        for route in routes:
-            process = self.enter_context(route.start(command, framework_environment(), self.name))
+        for number, route in enumerate(routes, 1):
+            stats = count_last and number == len(routes)
+            process = self.enter_context(route.start(command, framework_environment(), self.name, stats))
             self.dialogues.append(Dialogue(route.name, process, min(self.timeout, 20)))
         for dialogue in reversed(self.dialogues):
             dialogue.answer(self.timeout)
@@ -108,12 +112,12 @@ class Trial(contextlib.ExitStack):
         return identical
 
     def finish(self) -> dict[str, Any]:
-        """Ends the programs, and returns the statistics of the first remote route's steps after the warm-up."""
+        """Ends the programs, and returns the statistics of the last route's steps after the warm-up."""
         for dialogue in self.dialogues:
             dialogue.process.close_input()
-        stats = [dialogue.finish().stats for dialogue in self.dialogues][1]
+        stats = [dialogue.finish().stats for dialogue in self.dialogues][-1]
         if not stats.get("calls") and self.device == "gpu":
             raise Failure("the remote run made no call through Yonder")
-        steps = sum(answer["steps"] for answer in self.dialogues[1].answers[1:])
+        steps = sum(answer["steps"] for answer in self.dialogues[-1].answers[1:])
         per_step: dict[str, Any] = {name: stats.get(name, 0) / steps for name in ("calls", "round_trips", "callbacks")}
         return {**per_step, "waited": {name: count / steps for name, count in stats.get("waited", {}).items()}}
