@@ -7,7 +7,7 @@ import sys
 import xml.etree.ElementTree as xml
 
 import pytest
-from support import suites
+from support import suites, trial
 from support.harness import BUILD, ROOT, run
 from support.routes import Relay, remote_route
 from support.toolchain import compile_program
@@ -22,6 +22,23 @@ def test_the_timing_of_calls_can_be_rehearsed_beside_another_build(tmp_path):
     result = run([*command, "--against", f"old={BUILD}"], timeout=200)
     assert result.returncode == 0 and "up_pinned, shm" in result.stdout, result
     assert json.loads(figures.read_text())["calls"].keys() == {"local", "shm", "old"}
+
+
+def test_no_timed_workload_keeps_statistics(monkeypatch):
+    claims_two_seconds_if_counted = """
+import itertools, json, os, sys
+for _ in itertools.chain(["warm-up"], sys.stdin):
+    print(json.dumps({"steps": 1, "seconds": 1 + ("YONDER_STATS_DIR" in os.environ), "results": [0]}), flush=True)
+"""
+    monkeypatch.setattr(trial, "workload_command", lambda *_: [sys.executable, "-c", claims_two_seconds_if_counted])
+    monkeypatch.setattr(sys, "argv", ["run.py", "--rehearse", "--delays=100", "--against", f"old={BUILD}"])
+    monkeypatch.syspath_prepend(ROOT / "bench")
+    script = importlib.import_module("run")
+    with contextlib.ExitStack() as stack:
+        benchmark = script.Benchmark(script.parse_options(), stack)
+        benchmark.time_workloads(["resnet"])
+    assert not benchmark.failures
+    assert benchmark.figures["workloads"]["resnet"]["seconds"] == {"local": 1, "remote": 1, "old": 1, "+100 us": 1}
 
 
 @pytest.mark.parametrize(
