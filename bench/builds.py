@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import math
 import statistics
-from dataclasses import replace
 from pathlib import Path
 
 from support.harness import Server, scratch_folder
@@ -41,7 +40,7 @@ def other_routes(
     routes = {}
     for name, yonder in builds:
         server = stack.enter_context(Server(key, *flags, "--cache-dir", str(scratch_folder()), yonder=yonder))
-        routes[name] = replace(remote_route(server, transport), name=name)
+        routes[name] = remote_route(server, transport).varied(name)
     return routes
 
 
